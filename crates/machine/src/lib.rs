@@ -1,0 +1,1 @@
+//! What nxkv's commands mean: its deterministic state machine.

@@ -1,0 +1,1 @@
+//! The Redis protocol, commands and Lua scripting for nxkv.

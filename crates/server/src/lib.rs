@@ -1,0 +1,1 @@
+//! An nxkv node: replication, and the gRPC and Redis listeners.

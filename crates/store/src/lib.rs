@@ -1,0 +1,1 @@
+//! nxkv's Raft log, snapshots and sled-backed state.

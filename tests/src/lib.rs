@@ -1,0 +1,1 @@
+//! Tests of nxkv on real processes.
