@@ -1,1 +1,48 @@
-//! The async Rust client for nxkv.
+//! The async client for nxkv, a replicated store for locks, idempotency keys and leader election.
+//!
+//! A [`Client`] is given the addresses of a cluster's nodes. It finds the leader, moves on when a
+//! node dies, and retries each write under one request id, so that the write takes effect once and
+//! the winner of a race is never told that it lost. When it does give up, [`Error::outcome`] says
+//! whether the write may have happened.
+//!
+//! - Keys: [`Client::set_nx`], [`Client::get`] and their neighbours.
+//! - Guarded transactions: [`Txn`].
+//! - Locks that renew themselves, with fencing tokens: [`Client::lock`].
+//! - Leader election: [`Client::election`].
+//! - Changes as they happen: [`Client::watch`].
+//! - Running a cluster: [`Client::cluster`].
+//!
+//! ```no_run
+#![doc = include_str!("../examples/gold_bucket.rs")]
+//! ```
+
+#![warn(missing_docs)]
+
+mod client;
+mod cluster;
+mod connection;
+mod election;
+mod error;
+mod keys;
+mod limits;
+mod lock;
+mod pipeline;
+mod retry;
+mod router;
+mod session;
+mod txn;
+mod watch;
+
+pub use client::{Builder, Client, LOCAL_ENDPOINTS};
+pub use cluster::{Cluster, Progress};
+pub use election::{Election, Leader, Leadership, Observer};
+pub use error::{Error, ErrorKind, Outcome, Result};
+pub use limits::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
+pub use lock::{Lock, LockGuard, Loss};
+/// The messages of the gRPC API, some of which the client returns as they are.
+pub use nxkv_proto::v1 as proto;
+pub use proto::{
+    Event, HeldLock, Item, event::Kind as EventKind, operation_result::Response as Reply,
+};
+pub use txn::{Guard, Op, Scan, Set, Txn, TxnReply};
+pub use watch::{Watch, Watcher};

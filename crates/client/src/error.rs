@@ -1,0 +1,142 @@
+//! Why a call failed, and whether it may have taken effect all the same.
+
+use std::{error::Error as _, fmt, iter};
+
+use tonic::Status;
+use tonic_types::StatusExt;
+
+use crate::proto::{Failure, Reason};
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call that failed, after whatever retries were safe.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message} ({outcome})")]
+pub struct Error {
+    kind: ErrorKind,
+    outcome: Outcome,
+    message: String,
+}
+
+/// What became of a failed call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It had no effect, and never will. A failed read is always this.
+    NotApplied,
+    /// It may have taken effect, or may yet.
+    Unknown,
+}
+
+/// The cause of a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request or a setting is malformed or past a limit.
+    Invalid,
+    /// `incr` met a value that is no integer, or the sum overflows.
+    NotANumber,
+    /// The store is at its data limit.
+    Full,
+    /// There are too many requests, waiters or watchers.
+    Overloaded,
+    /// No node could be reached, or none found a quorum, in time.
+    Unavailable,
+    /// The cluster forgot the client's session while the write was being retried.
+    SessionExpired,
+    /// The cluster had already forgotten the write's reply.
+    StaleRequest,
+    /// No node within reach still has the events that a watch needs.
+    HistoryGone,
+    /// The token is missing or wrong.
+    Unauthenticated,
+    /// The call needs the admin token.
+    Forbidden,
+    /// The cluster is in no state for this change.
+    Refused,
+}
+
+impl Error {
+    /// The cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the call may have taken effect.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// The cause in words, without the outcome.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Invalid, outcome: Outcome::NotApplied, message: message.into() }
+    }
+
+    pub(crate) fn unavailable(outcome: Outcome, message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Unavailable, outcome, message: message.into() }
+    }
+
+    pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
+        Self { outcome, ..self }
+    }
+
+    /// Reads a status from the node at `address`. No status code proves that a call was not applied:
+    /// only nxkv's own word does, or a connection that was never made.
+    pub(crate) fn from_status(address: &str, status: &Status) -> Self {
+        if let Some(info) = status.get_details_error_info().filter(|info| info.domain == "nxkv") {
+            return Self::from(Failure {
+                reason: Reason::from_str_name(&info.reason).unwrap_or_default().into(),
+                message: status.message().to_owned(),
+                not_applied: info.metadata.get("outcome").is_some_and(|is| is == "not_applied"),
+            });
+        }
+        let causes = || iter::successors(status.source(), |&cause| cause.source());
+        if let Some(cause) = causes().find(|cause| cause.is::<tonic::ConnectError>()) {
+            return Self::from_connect(address, cause);
+        }
+        let cause = match causes().last() {
+            Some(cause) => cause.to_string(),
+            None if status.message().is_empty() => status.code().to_string(),
+            None => status.message().to_owned(),
+        };
+        Self::unavailable(Outcome::Unknown, format!("{address}: {cause}"))
+    }
+
+    pub(crate) fn from_connect(address: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        let cause = iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error);
+        Self::unavailable(Outcome::NotApplied, format!("cannot connect to {address}: {cause}"))
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure.reason() {
+            Reason::Invalid => ErrorKind::Invalid,
+            Reason::NotANumber => ErrorKind::NotANumber,
+            Reason::Full => ErrorKind::Full,
+            Reason::Overloaded => ErrorKind::Overloaded,
+            Reason::Unavailable => ErrorKind::Unavailable,
+            Reason::SessionExpired => ErrorKind::SessionExpired,
+            Reason::StaleRequest => ErrorKind::StaleRequest,
+            Reason::HistoryGone => ErrorKind::HistoryGone,
+            Reason::Unauthenticated => ErrorKind::Unauthenticated,
+            Reason::Forbidden => ErrorKind::Forbidden,
+            Reason::Refused | Reason::Unspecified => ErrorKind::Refused,
+        };
+        let outcome = if failure.not_applied { Outcome::NotApplied } else { Outcome::Unknown };
+        Self { kind, outcome, message: failure.message }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotApplied => "not applied",
+            Self::Unknown => "outcome unknown",
+        })
+    }
+}

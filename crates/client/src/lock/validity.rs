@@ -1,0 +1,85 @@
+//! How long a holder may still trust its lock.
+
+use std::{fmt, time::Duration};
+
+use tokio::sync::watch;
+
+/// Timers stand still while the machine is suspended, so a wait looks at the clock this often.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Why a lock can no longer be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// No renewal was confirmed in time.
+    Unrenewed,
+    /// The cluster says that this owner does not hold it: it was deleted, overwritten or expired.
+    Gone,
+    /// Its guard was released or dropped.
+    Released,
+}
+
+/// A reading of a monotonic clock which, on Linux, keeps counting while the machine is suspended.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment(Duration);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Validity {
+    Since { sent: Moment, ttl: Duration },
+    Lost(Loss),
+}
+
+impl Moment {
+    #[cfg(target_os = "linux")]
+    pub fn now() -> Self {
+        let now = nix::time::ClockId::CLOCK_BOOTTIME.now();
+        Self(now.expect("Linux has had this clock since 2.6.39").into())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn now() -> Self {
+        use std::{sync::LazyLock, time::Instant};
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Self(START.elapsed())
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Self::now().0.saturating_sub(self.0)
+    }
+}
+
+impl Validity {
+    /// The time left. A tenth of the TTL is held back, for clocks that run at different rates and
+    /// for the holder to act.
+    pub fn left(self) -> Result<Duration, Loss> {
+        match self {
+            Self::Since { sent, ttl } => {
+                (ttl - ttl / 10).checked_sub(sent.elapsed()).ok_or(Loss::Unrenewed)
+            }
+            Self::Lost(loss) => Err(loss),
+        }
+    }
+}
+
+/// Waits until no more than `margin` is left.
+pub async fn lapse(mut validity: watch::Receiver<Validity>, margin: Duration) -> Loss {
+    loop {
+        let left = validity.borrow_and_update().left();
+        let spare = match left {
+            Ok(left) if left > margin => left - margin,
+            Ok(_) => return Loss::Unrenewed,
+            Err(loss) => return loss,
+        };
+        // The guard keeps the sender until it has announced the release.
+        let _ = tokio::time::timeout(spare.min(CLOCK_CHECK_INTERVAL), validity.changed()).await;
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unrenewed => "it could not be renewed in time",
+            Self::Gone => "it was deleted or taken over",
+            Self::Released => "it was released",
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! When to try again, and what to say on giving up.
+//!
+//! | An attempt ends with | Then |
+//! |---|---|
+//! | a reply | that is the call's result, whatever came before |
+//! | no connection, no answer, or `Unavailable` | choose a node anew and try again |
+//! | `Overloaded` | pause and try again |
+//! | `SessionExpired`, and no earlier attempt is in doubt | try again in a new session |
+//! | any other failure, or the deadline | give up |
+//!
+//! An attempt whose outcome is unknown may still be applied later. So from then on the call's
+//! outcome is unknown too, even if every later attempt is plainly refused.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Request;
+
+use crate::{Client, Error, ErrorKind, Outcome, Result, connection::Connection, proto::RequestId};
+
+/// A backstop: pings notice a frozen node sooner, and a node that is cut off says so.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The most time left for a node's "not applied" to arrive before the attempt times out.
+const ANSWER_MARGIN: Duration = Duration::from_millis(250);
+/// A retry with less time than this would only put the outcome in doubt.
+const RETRY_TIME_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MIN: Duration = Duration::from_millis(5);
+const PAUSE_MAX: Duration = Duration::from_millis(200);
+
+/// What sending a call does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing.
+    Read,
+    /// The same however often it is sent, by its nature or by its request id.
+    Idempotent,
+    /// Something that must not be repeated while an attempt is in doubt.
+    Once,
+}
+
+/// The attempts of one call.
+pub struct Retry<'a> {
+    client: &'a Client,
+    effect: Effect,
+    deadline: Instant,
+    /// No attempt times out before this.
+    patient_until: Option<Instant>,
+    in_doubt: bool,
+    pause: Duration,
+}
+
+/// One try on one connection.
+pub struct Attempt {
+    pub connection: Arc<Connection>,
+    /// How long the node has to answer.
+    timeout: Duration,
+    /// Whether an earlier attempt may have been applied.
+    pub in_doubt: bool,
+}
+
+impl<'a> Retry<'a> {
+    pub fn new(client: &'a Client, effect: Effect) -> Self {
+        Self::until(client, effect, Instant::now() + client.timeout)
+    }
+
+    pub fn until(client: &'a Client, effect: Effect, deadline: Instant) -> Self {
+        Self {
+            client,
+            effect,
+            deadline,
+            patient_until: None,
+            in_doubt: false,
+            pause: Duration::ZERO,
+        }
+    }
+
+    /// For a call that a healthy node may hold until `until`.
+    pub fn patient_until(self, until: Instant) -> Self {
+        Self { patient_until: Some(until), ..self }
+    }
+
+    pub async fn run<T, F>(&mut self, mut send: impl FnMut(Attempt) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut earlier: Option<Error> = None;
+        loop {
+            let error = match timeout_at(self.deadline, self.client.router.connection()).await {
+                Ok(Ok(connection)) => match self.attempt(connection, &mut send).await {
+                    Ok(reply) => return Ok(reply),
+                    Err(error) => error,
+                },
+                Ok(Err(error)) => error,
+                Err(_) => earlier.take().unwrap_or_else(|| {
+                    let addresses = self.client.router.addresses();
+                    Error::unavailable(Outcome::NotApplied, format!("no answer from {addresses}"))
+                }),
+            };
+            // A lost session says that this attempt had no effect, and leaves the rest to us.
+            self.in_doubt |= self.effect != Effect::Read
+                && error.outcome() == Outcome::Unknown
+                && error.kind() != ErrorKind::SessionExpired;
+            let passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded);
+            let safe = !(self.in_doubt && self.effect == Effect::Once);
+            if !(passing && safe && self.pause().await) {
+                let outcome = if self.in_doubt { Outcome::Unknown } else { Outcome::NotApplied };
+                return Err(error.with_outcome(outcome));
+            }
+            earlier = Some(error);
+        }
+    }
+
+    async fn attempt<T, F>(
+        &self,
+        connection: Arc<Connection>,
+        send: &mut impl FnMut(Attempt) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let now = Instant::now();
+        let end = (self.patient_until.unwrap_or(now).max(now) + ATTEMPT_TIMEOUT).min(self.deadline);
+        let attempt =
+            Attempt { connection: connection.clone(), timeout: end - now, in_doubt: self.in_doubt };
+        let result = timeout_at(end, send(attempt)).await;
+        let result = result.unwrap_or_else(|_| Err(connection.target.silent()));
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            self.client.router.abandon(&connection);
+        }
+        result
+    }
+
+    /// Waits before the next attempt, unless there is no time for one. The first retry is at once.
+    async fn pause(&mut self) -> bool {
+        let pause = self.pause.mul_f64(rand::random_range(0.5..=1.0));
+        self.pause = (self.pause * 2).clamp(PAUSE_MIN, PAUSE_MAX);
+        let time_min = RETRY_TIME_MIN.min(self.client.timeout / 4);
+        if Instant::now() + pause + time_min >= self.deadline {
+            return false;
+        }
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        true
+    }
+}
+
+impl Client {
+    /// Sends a write under one request id until it is answered.
+    pub(crate) async fn exactly_once<T, F>(
+        &self,
+        mut send: impl FnMut(Attempt, RequestId) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut retry = Retry::new(self, Effect::Idempotent);
+        loop {
+            let ticket = self.ticket(retry.deadline).await?;
+            match retry.run(|attempt| send(attempt, ticket.id())).await {
+                Err(error) if error.kind() == ErrorKind::SessionExpired => {
+                    self.sessions.expire(&ticket);
+                    if retry.in_doubt || !retry.pause().await {
+                        return Err(error);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+impl Attempt {
+    /// How long the node may hold the call.
+    pub fn hold(&self) -> Duration {
+        self.timeout - ANSWER_MARGIN.min(self.timeout / 4)
+    }
+
+    /// A request that tells the node when the attempt times out.
+    pub fn timed<T>(&self, message: T) -> Request<T> {
+        let mut request = self.request(message);
+        request.set_timeout(self.timeout);
+        request
+    }
+}
+
+impl Deref for Attempt {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
