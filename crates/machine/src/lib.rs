@@ -1,1 +1,40 @@
-//! What nxkv's commands mean: its deterministic state machine.
+//! What nxkv's commands mean.
+//!
+//! The whole state is one ordered map of bytes, seen through a [`View`]. [`apply`] takes a view and
+//! a log entry, and returns the writes to make and a [`Report`] of replies and events. It depends on
+//! nothing else: there is no clock, randomness or I/O here, so every replica computes the same.
+//!
+//! A [`Reader`] answers reads without the log, and a [`Speculation`] turns a script into a
+//! transaction. Both run the same code as `apply`, and throw its writes away.
+
+mod apply;
+mod check;
+mod deadlines;
+mod draft;
+mod keys;
+mod layout;
+pub mod limits;
+mod locks;
+pub mod op;
+mod operations;
+mod read;
+mod report;
+mod reservations;
+mod restore;
+mod scan;
+mod sessions;
+mod shelves;
+mod speculation;
+mod transactions;
+mod view;
+
+pub use apply::{Applied, LEVEL, UnknownLevel, apply, encode_entry};
+pub use check::{Invalid, check, check_op, explain, is_read};
+pub use layout::is_resident;
+/// The command form and its replies.
+pub use nxkv_proto::command;
+pub use read::{Listing, Reader};
+pub use report::{Answer, Change, Event, Report, Summary, Wake, summary};
+pub use restore::restored;
+pub use speculation::{Conclusion, Speculation};
+pub use view::{Memory, Records, View, Writes, merge};

@@ -1,0 +1,107 @@
+//! One log entry, from start to end.
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::{
+    command::{Batch, Clock, Entry, Outcome, Txn, outcome::Kind},
+    draft::{Draft, Work},
+    layout::META,
+    limits::BATCH_REPLY_BYTES,
+    report::{Answer, Report, Summary},
+    transactions::refused,
+    view::{View, Writes},
+};
+
+/// The feature level of the entries that this version writes, and the highest that it can apply.
+pub const LEVEL: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the log holds an entry of feature level {0}, and this nxkv knows up to {LEVEL}; upgrade it"
+)]
+pub struct UnknownLevel(pub u32);
+
+#[derive(Debug)]
+pub struct Applied {
+    pub writes: Writes,
+    pub report: Report,
+}
+
+/// Encodes an [`Entry`] round a batch that is encoded already; without one, a tick.
+pub fn encode_entry(clock: Clock, term: u64, batch: Option<&Bytes>) -> Bytes {
+    const BATCH_TAG: u32 = 4;
+    let mut entry = Entry { level: LEVEL, clock: Some(clock), term, batch: None }.encode_to_vec();
+    if let Some(batch) = batch {
+        prost::encoding::bytes::encode(BATCH_TAG, batch, &mut entry);
+    }
+    entry.into()
+}
+
+pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, UnknownLevel> {
+    if entry.level > LEVEL {
+        return Err(UnknownLevel(entry.level));
+    }
+    let mut work = Work::new(view, entry.clock.unwrap_or_default());
+    let mut draft = work.over(view);
+
+    draft.pass_time(entry.term);
+    draft.work.report.answer = entry.batch.as_ref().map(|batch| draft.answer(batch));
+    draft.evict_sessions();
+
+    work.writes.insert(Bytes::from_static(&[META]), Some(work.meta.encode_to_vec().into()));
+    work.report.summary = Summary::of(&work.meta);
+    Ok(Applied { writes: work.writes, report: work.report })
+}
+
+impl Draft<'_> {
+    fn pass_time(&mut self, term: u64) {
+        if std::mem::replace(&mut self.work.meta.term, term) != term {
+            self.renew_all_hosts();
+        }
+        // Before the sweep, so that an expired lock does not pass to a dead waiter.
+        self.drop_dead_waiters();
+        self.sweep();
+        self.collect_garbage();
+        self.end_reservations();
+    }
+
+    fn answer(&mut self, batch: &Batch) -> Answer {
+        self.work.origin = batch.origin;
+        let id = batch.id.unwrap_or_default();
+        let outcomes = match id.session {
+            0 => Ok(self.run_all(&batch.txns)),
+            _ => self.once(id, |draft| draft.run_all(&batch.txns)),
+        };
+        Answer { origin: batch.origin, sequence: id.sequence, outcomes }
+    }
+
+    fn run_all(&mut self, txns: &[Txn]) -> Vec<Outcome> {
+        let (mut reply_bytes, mut deferred) = (0, false);
+        let run = |txn: &Txn| {
+            deferred =
+                (deferred && txn.follows) || reply_bytes > BATCH_REPLY_BYTES || self.must_wait(txn);
+            if deferred {
+                return Outcome { kind: Kind::Deferred.into(), ..Outcome::default() };
+            }
+            let outcome = self.run(txn);
+            reply_bytes += outcome.encoded_len();
+            outcome
+        };
+        txns.iter().map(run).collect()
+    }
+
+    fn run(&mut self, txn: &Txn) -> Outcome {
+        let outcome = match txn.id {
+            None => self.transact(txn),
+            Some(id) => match self.once(id, |draft| vec![draft.transact(txn)]) {
+                Ok(mut first) => first.pop().unwrap_or_default(),
+                Err(refusal) => refused(refusal),
+            },
+        };
+        if txn.reserve_ms > 0 {
+            self.settle_reservation(txn, outcome.kind() == Kind::GuardFailed);
+        }
+        outcome
+    }
+}

@@ -1,0 +1,108 @@
+//! Where each record lives. A storage key is a table byte and then the fields shown, with numbers
+//! big-endian so that they sort. These bytes are stored: never reuse a table byte.
+
+use bytes::{Buf, Bytes};
+use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::limits::DELETE_BUCKETS;
+
+/// → `Meta`
+pub const META: u8 = 0x01;
+/// session → `Session`
+pub const SESSIONS: u8 = 0x02;
+/// session, sequence → `Outcomes`
+pub const REPLIES: u8 = 0x03;
+/// database, key → `Queue`
+pub const QUEUES: u8 = 0x04;
+/// database, key length, key, position → `Waiter`
+pub const WAITERS: u8 = 0x05;
+/// database, key length, key, owner → position
+pub const POSITIONS: u8 = 0x06;
+/// name → `Note`
+pub const SCRIPTS: u8 = 0x07;
+/// cursor → `Note`
+pub const CURSORS: u8 = 0x08;
+/// hash bucket → revision of the last delete
+pub const DELETES: u8 = 0x09;
+/// space (a varint), key → `Record`
+pub const RECORDS: u8 = 0x20;
+/// deadline, the record's storage key → nothing
+pub const DEADLINES: u8 = 0x21;
+
+/// Whether a record belongs to the bounded, busy tables that a store should keep in memory. They sort
+/// before all others.
+pub fn is_resident(key: &[u8]) -> bool {
+    key < [RECORDS].as_slice()
+}
+
+pub fn join(parts: &[&[u8]]) -> Bytes {
+    parts.concat().into()
+}
+
+/// The first key after all that start with `prefix`.
+pub fn end_of(prefix: &[u8]) -> Vec<u8> {
+    let last = prefix.iter().rposition(|&byte| byte != 0xff).expect("no table byte is 0xff");
+    let mut end = prefix[..=last].to_vec();
+    end[last] += 1;
+    end
+}
+
+/// The number in the last eight bytes.
+pub fn last_number(bytes: &[u8]) -> u64 {
+    u64::from_be_bytes(*bytes.last_chunk().expect("a stored number has eight bytes"))
+}
+
+pub fn hash(db: u32, key: &[u8]) -> u64 {
+    xxh3_64_with_seed(key, db.into())
+}
+
+pub fn record(space: u64, key: &[u8]) -> Bytes {
+    let mut bytes = Vec::with_capacity(1 + encoded_len_varint(space) + key.len());
+    bytes.push(RECORDS);
+    encode_varint(space, &mut bytes);
+    bytes.extend_from_slice(key);
+    bytes.into()
+}
+
+/// The space and key of a record's storage key.
+pub fn split_record(stored: &Bytes) -> (u64, Bytes) {
+    let mut rest = stored.slice(1..);
+    (decode_varint(&mut rest).expect("a record's key starts with its space"), rest)
+}
+
+pub fn deadline(at_ms: u64, record: &[u8]) -> Bytes {
+    join(&[&[DEADLINES], &at_ms.to_be_bytes(), record])
+}
+
+/// The deadline and the record's storage key.
+pub fn split_deadline(stored: &Bytes) -> (u64, Bytes) {
+    let mut rest = stored.slice(1..);
+    (rest.get_u64(), rest)
+}
+
+pub fn last_delete(db: u32, key: &[u8]) -> Bytes {
+    join(&[&[DELETES], &((hash(db, key) % DELETE_BUCKETS) as u16).to_be_bytes()])
+}
+
+pub fn session(id: u64) -> Bytes {
+    join(&[&[SESSIONS], &id.to_be_bytes()])
+}
+
+pub fn reply(session: u64, sequence: u64) -> Bytes {
+    join(&[&[REPLIES], &session.to_be_bytes(), &sequence.to_be_bytes()])
+}
+
+pub fn queue(db: u32, key: &[u8]) -> Bytes {
+    join(&[&[QUEUES, db as u8], key])
+}
+
+/// A key in [`WAITERS`] or [`POSITIONS`].
+pub fn in_line(table: u8, db: u32, key: &[u8], rest: &[u8]) -> Bytes {
+    join(&[&[table, db as u8], &(key.len() as u16).to_be_bytes(), key, rest])
+}
+
+/// The database and lock of a key in [`WAITERS`].
+pub fn split_waiter(stored: &Bytes) -> (u32, Bytes) {
+    (stored[1].into(), stored.slice(4..stored.len() - 8))
+}

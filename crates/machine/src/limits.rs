@@ -1,0 +1,55 @@
+//! Every bound that can decide a reply. Replicas must agree on these, so none is a flag, and a change
+//! to one that `apply` reads needs a new feature level.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+pub const DATABASES: u32 = 16;
+pub const KEY_BYTES_MAX: usize = 4 * KIB;
+pub const VALUE_BYTES_MAX: usize = MIB;
+/// The encoded size of one transaction, or of one script's effects.
+pub const TXN_BYTES_MAX: usize = 4 * MIB;
+/// The operations of one transaction, and its guards too.
+pub const TXN_OPS_MAX: usize = 10_000;
+/// The replies of one transaction.
+pub const REPLY_BYTES_MAX: usize = 16 * MIB;
+/// Once a batch's replies pass this, the rest of it is deferred.
+pub(crate) const BATCH_REPLY_BYTES: usize = 4 * MIB;
+/// A page of a scan ends once it holds this much, or has read [`PAGE_READ_BYTES`].
+pub(crate) const PAGE_BYTES: usize = 2 * MIB;
+pub(crate) const PAGE_READ_BYTES: usize = 16 * MIB;
+
+/// The longest TTL of a lock or over gRPC: 100 years. The Redis commands take what Redis takes, which
+/// is any TTL that ends at a Unix time that fits in 63 bits.
+pub const TTL_MS_MAX: u64 = 36_525 * 24 * 3600 * 1000;
+
+/// The data limit of a new cluster.
+pub const DATA_BYTES_DEFAULT: u64 = 4 << 30;
+/// What a key counts against the data limit beyond its name and value. A TTL adds nothing, so that a
+/// full store can still renew.
+pub const KEY_OVERHEAD_BYTES: u64 = 64;
+
+pub const SESSIONS_MAX: u32 = 16_384;
+/// The replies that all sessions keep.
+pub const SESSION_BYTES_MAX: u64 = 256 << 20;
+
+pub const OWNER_BYTES_MAX: usize = KIB;
+pub const WAITERS_MAX: u32 = 50_000;
+pub const WAITERS_PER_LOCK_MAX: u32 = 10_000;
+pub(crate) const CALLS_PER_WAITER_MAX: usize = 16;
+/// How long a node's waiters keep their places after it last vouched for them.
+pub const WAITER_LEASE_MS: u64 = 5_000;
+
+pub const SCRIPTS_MAX: u32 = 4_096;
+pub const SCRIPT_BYTES_MAX: u64 = 32 << 20;
+pub const CURSORS_MAX: u32 = 4_096;
+
+pub(crate) const RESERVATIONS_MAX: usize = 64;
+/// A reservation of more keys than this covers every key.
+pub(crate) const RESERVED_KEYS_MAX: usize = 64;
+pub const RESERVE_MS_MAX: u32 = 1_500;
+
+/// The work that one entry spends on overdue keys, and again on flushed ones, in small records.
+pub(crate) const SWEEP_RECORDS: usize = 256;
+/// WATCH knows of deletes by hash bucket, so a delete of another key aborts it one time in this many.
+pub(crate) const DELETE_BUCKETS: u64 = 65_536;

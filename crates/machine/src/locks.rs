@@ -1,0 +1,212 @@
+//! Locks and their wait queues.
+//!
+//! A lock is an ordinary key whose value is its owner. A key with waiters is never absent: whatever
+//! frees it calls [`Draft::hand_over`] in the same step.
+//!
+//! A place in line belongs to an owner, and lasts while a *call* waits for it. Calls have tickets of
+//! their own because one owner can have two: a client that lost its connection asks again elsewhere,
+//! and the first node's cancel must then take neither its place nor its lock. A call ends when its
+//! node cancels it, or stops renewing the one lease that covers all of that node's calls.
+
+use bytes::Bytes;
+use nxkv_proto::state::{Host, Queue, Waiter, waiter::Call};
+
+use crate::{
+    command::{Acquire, Cancel, Refusal, Reply},
+    draft::{Draft, decode},
+    layout::{self, POSITIONS, QUEUES, WAITERS},
+    limits::{CALLS_PER_WAITER_MAX, WAITER_LEASE_MS, WAITERS_MAX, WAITERS_PER_LOCK_MAX},
+    operations::{done, token},
+    report::Wake,
+};
+
+/// A waiter, and where it is stored.
+struct Place {
+    db: u32,
+    key: Bytes,
+    stored: Bytes,
+    waiter: Waiter,
+}
+
+impl Place {
+    fn decode((stored, waiter): (Bytes, Bytes)) -> Self {
+        let (db, key) = layout::split_waiter(&stored);
+        Self { db, key, stored, waiter: decode(waiter) }
+    }
+
+    fn wake(&self, call: &Call, token: Option<u64>) -> Wake {
+        let (key, owner) = (self.key.clone(), self.waiter.owner.clone());
+        Wake { origin: call.origin, ticket: call.ticket, db: self.db, key, owner, token }
+    }
+}
+
+impl Draft<'_> {
+    pub fn acquire(&mut self, db: u32, key: &[u8], ask: &Acquire) -> Result<Reply, Refusal> {
+        let slot = self.load(db, key);
+        let deadline = self.deadline_after(ask.ttl_ms);
+        let Some(record) = &slot.record else {
+            return self.put(slot, ask.owner.clone(), Some(deadline), vec![ask.ticket]).map(token);
+        };
+        if slot.value() == Some(&ask.owner) {
+            // Another call may have been told of the longer TTL, or of the grant itself, so the TTL
+            // never shrinks and no other call's cancel may release the lock.
+            let deadline =
+                record.deadline.filter(|old| old.at_ms > deadline.at_ms).or(Some(deadline));
+            let only_this_call = record.tickets == [ask.ticket];
+            let tickets = if only_this_call { vec![ask.ticket] } else { Vec::new() };
+            return self.put(slot, ask.owner.clone(), deadline, tickets).map(token);
+        }
+        if ask.wait {
+            self.join_line(db, &slot.key, ask)?;
+        }
+        Ok(Reply { item: self.item(&slot, true), ..done(false) })
+    }
+
+    /// Withdraws a call, and tells whether that released a grant that no call is left to hear of.
+    pub fn cancel(&mut self, db: u32, key: &[u8], cancel: &Cancel) -> bool {
+        if let Some(mut place) = self.place_of(db, key, &cancel.owner) {
+            place.waiter.calls.retain(|call| call.ticket != cancel.ticket);
+            self.update(place);
+        }
+        let slot = self.load(db, key);
+        let mut tickets = slot.record.as_ref().map_or(Vec::new(), |record| record.tickets.clone());
+        if !tickets.contains(&cancel.ticket) {
+            return false;
+        }
+        tickets.retain(|&ticket| ticket != cancel.ticket);
+        if tickets.is_empty() {
+            return self.delete(slot);
+        }
+        let deadline = slot.deadline();
+        self.place(slot, cancel.owner.clone(), deadline, tickets);
+        false
+    }
+
+    pub fn queue(&self, db: u32, key: &[u8]) -> Queue {
+        if self.work.meta.waiters == 0 {
+            return Queue::default();
+        }
+        self.fetch(&layout::queue(db, key)).unwrap_or_default()
+    }
+
+    /// Grants a key that has just been freed to the first in line.
+    pub fn hand_over(&mut self, db: u32, key: &Bytes) {
+        let queue = self.queue(db, key);
+        if let Some(journal) = &mut self.work.journal {
+            journal.read_queue(db, key, queue.version);
+        }
+        if queue.waiters == 0 {
+            return;
+        }
+        let line = layout::in_line(WAITERS, db, key, b"");
+        let first = self.range(&line, &layout::end_of(&line)).next();
+        let Some(mut place) = first.map(Place::decode) else { return };
+
+        let calls = std::mem::take(&mut place.waiter.calls);
+        let (slot, deadline) = (self.load(db, key), self.deadline_after(place.waiter.ttl_ms));
+        let tickets = calls.iter().map(|call| call.ticket).collect();
+        let token = self.place(slot, place.waiter.owner.clone(), Some(deadline), tickets);
+        self.work.report.wakes.extend(calls.iter().map(|call| place.wake(call, Some(token))));
+        self.update(place);
+    }
+
+    pub fn hand_over_all(&mut self, db: u32) {
+        for (stored, _) in self.all(&[QUEUES, db as u8]) {
+            self.hand_over(db, &stored.slice(2..));
+        }
+    }
+
+    /// Starts or renews the lease of the batch's origin.
+    pub fn renew_host(&mut self) {
+        let host = Host { origin: self.work.origin, until_ms: self.now_ms() + WAITER_LEASE_MS };
+        let hosts = &mut self.work.meta.hosts;
+        hosts.retain(|other| other.origin != host.origin);
+        hosts.push(host);
+    }
+
+    /// For a new term: nobody could renew while there was no leader.
+    pub fn renew_all_hosts(&mut self) {
+        let until_ms = self.now_ms() + WAITER_LEASE_MS;
+        self.work.meta.hosts.iter_mut().for_each(|host| host.until_ms = until_ms);
+    }
+
+    /// Drops, all at once, the calls of every node whose lease has ended.
+    pub fn drop_dead_waiters(&mut self) {
+        let now_ms = self.now_ms();
+        let ended = self.work.meta.hosts.extract_if(.., |host| now_ms > host.until_ms);
+        let dead: Vec<_> = ended.map(|host| host.origin).collect();
+        if dead.is_empty() {
+            return;
+        }
+        for mut place in self.all(&[WAITERS]).into_iter().map(Place::decode) {
+            let gone = place.waiter.calls.extract_if(.., |call| dead.contains(&call.origin));
+            let gone: Vec<_> = gone.collect();
+            if !gone.is_empty() {
+                self.work.report.wakes.extend(gone.iter().map(|call| place.wake(call, None)));
+                self.update(place);
+            }
+        }
+    }
+
+    fn join_line(&mut self, db: u32, key: &Bytes, ask: &Acquire) -> Result<(), Refusal> {
+        let mut place = match self.place_of(db, key, &ask.owner) {
+            Some(place) => place,
+            None => self.new_place(db, key, &ask.owner)?,
+        };
+        let calls = &mut place.waiter.calls;
+        calls.retain(|call| call.ticket != ask.ticket);
+        if calls.len() == CALLS_PER_WAITER_MAX {
+            return Err(Refusal::TooManyWaiters);
+        }
+        calls.push(Call { ticket: ask.ticket, origin: self.work.origin });
+        place.waiter.ttl_ms = place.waiter.ttl_ms.max(ask.ttl_ms);
+        self.update(place);
+        self.renew_host();
+        Ok(())
+    }
+
+    fn new_place(&mut self, db: u32, key: &Bytes, owner: &Bytes) -> Result<Place, Refusal> {
+        if self.work.meta.waiters >= WAITERS_MAX
+            || self.queue(db, key).waiters >= WAITERS_PER_LOCK_MAX
+        {
+            return Err(Refusal::TooManyWaiters);
+        }
+        self.resize_queue(db, key, 1);
+        let position = self.work.meta.queue_version.to_be_bytes();
+        self.write(layout::in_line(POSITIONS, db, key, owner), Some(position.to_vec().into()));
+        let stored = layout::in_line(WAITERS, db, key, &position);
+        let waiter = Waiter { owner: owner.clone(), ..Waiter::default() };
+        Ok(Place { db, key: key.clone(), stored, waiter })
+    }
+
+    fn place_of(&self, db: u32, key: &[u8], owner: &[u8]) -> Option<Place> {
+        let position = self.raw(&layout::in_line(POSITIONS, db, key, owner))?;
+        let stored = layout::in_line(WAITERS, db, key, &position);
+        self.raw(&stored).map(|waiter| Place::decode((stored, waiter)))
+    }
+
+    /// Stores a place, or gives it up if no call waits for it any more.
+    fn update(&mut self, Place { db, key, stored, waiter }: Place) {
+        if waiter.calls.is_empty() {
+            self.erase(stored);
+            self.erase(layout::in_line(POSITIONS, db, &key, &waiter.owner));
+            self.resize_queue(db, &key, -1);
+        } else {
+            self.store(stored, &waiter);
+            self.resize_queue(db, &key, 0);
+        }
+    }
+
+    /// Records a change to a queue, which gives it a new version.
+    fn resize_queue(&mut self, db: u32, key: &[u8], by: i32) {
+        let waiters = self.queue(db, key).waiters.saturating_add_signed(by);
+        let meta = &mut self.work.meta;
+        meta.waiters = meta.waiters.saturating_add_signed(by);
+        meta.queue_version += 1;
+        let version = meta.queue_version;
+        match waiters {
+            0 => self.erase(layout::queue(db, key)),
+            _ => self.store(layout::queue(db, key), &Queue { waiters, version }),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What applying an entry tells the node, besides the writes.
+
+use bytes::Bytes;
+use nxkv_proto::state::{Meta, Record};
+
+use crate::{
+    command::{Outcome, Refusal},
+    draft::{decode, stored_meta},
+    keys, layout,
+    view::View,
+};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Unless the entry was a tick.
+    pub answer: Option<Answer>,
+    /// In revision order, one for each revision.
+    pub events: Vec<Event>,
+    pub wakes: Vec<Wake>,
+    /// The names of the digests that were asked for.
+    pub checkpoints: Vec<u64>,
+    pub summary: Summary,
+}
+
+/// What became of a batch.
+#[derive(Debug)]
+pub struct Answer {
+    pub origin: u64,
+    pub sequence: u64,
+    /// One for each transaction, unless the batch's own request id was refused.
+    pub outcomes: Result<Vec<Outcome>, Refusal>,
+}
+
+/// One change to the keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub revision: u64,
+    pub change: Change,
+    pub db: u32,
+    /// Empty for a flush.
+    pub key: Bytes,
+    /// The stored record after a put. Sharing the store's bytes makes history cheap to keep.
+    pub(crate) record: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Put,
+    Delete,
+    Expire,
+    Flush,
+}
+
+impl Event {
+    /// The value and fencing token after a put; otherwise empty and 0.
+    pub fn value_and_token(&self) -> (Bytes, u64) {
+        let record: Record = decode(self.record.clone());
+        (keys::value(&record).clone(), record.token)
+    }
+
+    /// About how much memory the event holds.
+    pub fn size_bytes(&self) -> usize {
+        size_of::<Self>() + self.key.len() + self.record.len()
+    }
+}
+
+/// The end of a call's wait for a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wake {
+    pub origin: u64,
+    pub ticket: u64,
+    pub db: u32,
+    pub key: Bytes,
+    pub owner: Bytes,
+    /// The grant's token; `None` if the call lost its place because its node's lease ended.
+    pub token: Option<u64>,
+}
+
+/// The state in figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub now_ms: u64,
+    pub revision: u64,
+    pub keys: u64,
+    pub data_bytes: u64,
+    pub data_bytes_max: u64,
+    pub waiters: u32,
+    pub sessions: u32,
+    /// No tick has work to do before this time. `None` if nothing waits on the clock.
+    pub due_ms: Option<u64>,
+}
+
+pub fn summary(view: &dyn View) -> Summary {
+    Summary::of(&stored_meta(view))
+}
+
+impl Summary {
+    pub(crate) fn of(meta: &Meta) -> Self {
+        let overdue = (meta.deadlines > 0).then(|| layout::split_deadline(&meta.sweep_from).0 + 1);
+        let leases = meta.hosts.iter().map(|host| host.until_ms + 1);
+        let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
+        Self {
+            now_ms: meta.now_ms,
+            revision: meta.revision,
+            keys: meta.databases.iter().map(|db| db.keys).sum(),
+            data_bytes: keys::data_bytes(meta),
+            data_bytes_max: keys::data_bytes_max(meta),
+            waiters: meta.waiters,
+            sessions: meta.sessions,
+            due_ms: leases.chain(overdue).chain(garbage).min(),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Transactions: guards, and then one list of operations or the other.
+
+use bytes::Bytes;
+use nxkv_proto::state::Meta;
+use prost::Message;
+
+use crate::{
+    command::{
+        Condition, Guard, Op, Outcome, Refusal, Reply, Txn, condition, guard::Kind, outcome,
+    },
+    draft::Draft,
+    limits::REPLY_BYTES_MAX,
+};
+
+pub(crate) fn satisfies(value: Option<&Bytes>, condition: &Condition) -> bool {
+    match condition.kind() {
+        condition::Kind::Always => true,
+        condition::Kind::Absent => value.is_none(),
+        condition::Kind::Present => value.is_some(),
+        condition::Kind::Equal => value == Some(&condition.value),
+        condition::Kind::NotEqual => value != Some(&condition.value),
+    }
+}
+
+/// Rises with every change to a key or a wait queue.
+pub(crate) fn store_version(meta: &Meta) -> u64 {
+    meta.revision + meta.queue_version
+}
+
+pub(crate) fn refused(refusal: Refusal) -> Outcome {
+    Outcome { kind: outcome::Kind::Refused.into(), refusal: refusal.into(), ..Outcome::default() }
+}
+
+impl Draft<'_> {
+    pub fn transact(&mut self, txn: &Txn) -> Outcome {
+        let (kind, ops) = if txn.guards.iter().all(|guard| self.holds(guard)) {
+            (outcome::Kind::Done, &txn.ops)
+        } else {
+            (outcome::Kind::GuardFailed, &txn.otherwise)
+        };
+        // One operation is atomic by itself, and its reply is within the limit.
+        let replies = match ops.len() {
+            0 | 1 => self.operate_all(ops, txn.all_or_nothing),
+            _ => self.atomically(|draft| draft.operate_all(ops, txn.all_or_nothing)),
+        };
+        let revision = self.work.meta.revision;
+        replies.map_or_else(refused, |replies| Outcome {
+            kind: kind.into(),
+            replies,
+            revision,
+            ..Outcome::default()
+        })
+    }
+
+    pub fn holds(&mut self, guard: &Guard) -> bool {
+        let slot = self.load(guard.db, &guard.key);
+        let record = slot.record.as_ref();
+        match guard.kind.as_ref().expect("checked before it was proposed") {
+            Kind::Value(condition) => satisfies(slot.value(), condition),
+            Kind::Revision(revision) => record.map_or(0, |record| record.revision) == *revision,
+            Kind::Token(token) => record.is_some_and(|record| record.token == *token),
+            Kind::UnchangedSince(revision) => self.changed_at(&slot) <= *revision,
+            Kind::QueueVersion(version) => self.queue(guard.db, &guard.key).version == *version,
+            Kind::StoreVersion(version) => store_version(&self.work.meta) == *version,
+        }
+    }
+
+    fn operate_all(&mut self, ops: &[Op], all_or_nothing: bool) -> Result<Vec<Reply>, Refusal> {
+        let mut replies = Vec::with_capacity(ops.len());
+        let mut reply_bytes = 0;
+        for op in ops {
+            let reply = self.operate(op);
+            if all_or_nothing && reply.refusal() != Refusal::None {
+                return Err(reply.refusal());
+            }
+            reply_bytes += reply.encoded_len();
+            if reply_bytes > REPLY_BYTES_MAX {
+                return Err(Refusal::ReplyTooLarge);
+            }
+            replies.push(reply);
+        }
+        Ok(replies)
+    }
+}
