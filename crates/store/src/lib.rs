@@ -1,1 +1,85 @@
-//! nxkv's Raft log, snapshots and sled-backed state.
+//! What a node keeps: its Raft log, its snapshot and its applied state.
+//!
+//! The [`Log`] and the snapshot are the durable record, checksummed and synced. The [`State`] is
+//! sled behind a write buffer, and can always be rebuilt from them. A storage fault stops the node:
+//! it reaches Raft as an error or, if it is sled's, ends the process.
+
+pub mod codec;
+mod data_dir;
+mod disk;
+mod error;
+mod identity;
+mod limits;
+mod log;
+mod machine;
+mod restore;
+mod snapshot;
+mod state;
+mod types;
+
+use std::{io, sync::Arc, time::Duration};
+
+pub use data_dir::DataDir;
+pub use error::Error;
+pub use identity::Identity;
+pub use log::Log;
+pub use machine::{SnapshotBuilder, StateMachine};
+use nxkv_machine::Report;
+pub use restore::restore;
+pub use snapshot::{Incoming, SnapshotFile, Snapshots};
+pub use state::{Frozen, State, StateGuard};
+pub use types::{Command, Entry, LogId, Membership, SnapshotMeta, StoredMembership, Types, Vote};
+
+/// Hears what the store has done. It is called outside the store's locks, and must not block.
+pub trait Observer: Send + Sync {
+    /// An entry's writes are visible, and the next entry's are not yet. `leader` is the term and
+    /// the node that proposed it. Blank and membership entries have no report.
+    fn applied(&self, index: u64, leader: (u64, u64), report: Option<Report>);
+
+    /// A snapshot that reaches to `index` has replaced the state.
+    fn installed(&self, index: u64);
+
+    /// The log has written and synced this many bytes. Called on the log's own thread.
+    fn synced(&self, took: Duration, bytes: usize);
+}
+
+pub struct Store {
+    pub log: Log,
+    pub machine: StateMachine,
+    pub state: State,
+    pub snapshots: Snapshots,
+}
+
+impl Store {
+    /// Verifies the snapshot and the log, and reuses or rebuilds the state. It blocks. Keep `dir`
+    /// for as long as the store: it holds the lock.
+    pub fn open(dir: &DataDir, observer: Arc<dyn Observer>) -> Result<Self, Error> {
+        let path = dir.path();
+        let snapshots = Snapshots::open(&dir.disk, &path.join(data_dir::SNAPSHOTS))?;
+        let snapshot = snapshots.current();
+        let snapshot_id = snapshot.as_ref().and_then(|snapshot| snapshot.meta().last_log_id);
+
+        let log_dir = path.join(data_dir::LOG);
+        let log = Log::open(&dir.disk, dir.limits, &log_dir, snapshot_id, observer.clone())?;
+        if dir.identity().is_none() && !log.is_empty() {
+            return Err(Error::damaged(path, "it has a log, but its `identity` file is missing"));
+        }
+
+        // A state that is ahead of the log will not do either: Raft would purge the log up to it
+        // before taking a snapshot, and a crash between the two would leave neither.
+        let fits = |position: &SnapshotMeta| match position.last_log_id {
+            Some(id) if Some(id) > snapshot_id => log.holds(id),
+            id => Ok(id == snapshot_id),
+        };
+        let state = State::open(&path.join(data_dir::STATE), dir.limits, snapshot, fits)?;
+        let machine = StateMachine { state: state.clone(), snapshots: snapshots.clone(), observer };
+        Ok(Self { log, machine, state, snapshots })
+    }
+}
+
+/// Runs slow work off the runtime's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

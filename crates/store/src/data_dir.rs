@@ -1,0 +1,135 @@
+//! A node's data directory: its layout, its lock, its format version and its identity.
+//!
+//! `format` is written first, and the log's first segment before any identity. So whatever a crash
+//! leaves is recognisably ours, and an identity without a log can only mean that the log was lost.
+
+use std::{
+    fs::{self, Permissions, TryLockError},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    Identity,
+    disk::{self, Disk},
+    error::{Context, Error, Result},
+    limits::Limits,
+    log,
+};
+
+pub(crate) const LOG: &str = "log";
+pub(crate) const SNAPSHOTS: &str = "snapshots";
+pub(crate) const STATE: &str = "state";
+pub(crate) const IDENTITY: &str = "identity";
+const FORMAT: &str = "format";
+
+const FORMAT_PREFIX: &str = "nxkv data format ";
+const FORMAT_VERSION: u32 = 1;
+
+/// An open data directory. No other process can open it until this is dropped.
+pub struct DataDir {
+    path: PathBuf,
+    identity: Mutex<Option<Identity>>,
+    pub(crate) disk: Disk,
+    pub(crate) limits: Limits,
+    _lock: fs::File,
+}
+
+impl DataDir {
+    /// Opens a data directory, or lays one out where there is nothing yet.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_on(Disk::os(), Limits::DEFAULT, path)
+    }
+
+    pub(crate) fn open_on(disk: Disk, limits: Limits, path: &Path) -> Result<Self> {
+        disk.create_dir(path)?;
+        let lock = lock(path)?;
+        if is_vacant(path)? {
+            make_private(path)?;
+            disk.settle(path)?;
+            write_format(&disk, path)?;
+        }
+        check_format(path)?;
+        disk.settle(path)?;
+
+        let identity = Identity::read(&path.join(IDENTITY))?;
+        let log = path.join(LOG);
+        if !log::exists(&log)? {
+            if identity.is_some() {
+                let detail = "the node's log is gone, and its votes with it; \
+                              replace the node with an empty one";
+                return Err(Error::damaged(&log, detail));
+            }
+            log::create(&disk, &limits, &log)?;
+        }
+        disk.create_dir(&path.join(SNAPSHOTS))?;
+        let identity = Mutex::new(identity);
+        Ok(Self { path: path.to_owned(), identity, disk, limits, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `None` until the node founds or joins a cluster.
+    pub fn identity(&self) -> Option<Identity> {
+        self.identity.lock().clone()
+    }
+
+    /// Blocks until the identity is durable. It must be before the log gets a vote or an entry.
+    pub fn set_identity(&self, identity: &Identity) -> Result<()> {
+        let mut current = self.identity.lock();
+        self.disk.replace(&self.path.join(IDENTITY), identity.encode().as_bytes())?;
+        *current = Some(identity.clone());
+        Ok(())
+    }
+}
+
+/// Locks the directory itself, which leaves no file behind in one that turns out not to be ours.
+pub(crate) fn lock(path: &Path) -> Result<fs::File> {
+    let dir = fs::File::open(path).cannot("open", path)?;
+    match dir.try_lock() {
+        Ok(()) => Ok(dir),
+        Err(TryLockError::WouldBlock) => Err(Error::Locked { path: path.to_owned() }),
+        Err(TryLockError::Error(error)) => Err(error).cannot("lock", path),
+    }
+}
+
+/// Whether a directory holds no more than a new file system, or a first start cut short, leaves.
+pub(crate) fn is_vacant(path: &Path) -> Result<bool> {
+    let harmless = |path: &PathBuf| path.ends_with("lost+found") || path.ends_with("format.tmp");
+    Ok(disk::list(path)?.iter().all(harmless))
+}
+
+pub(crate) fn make_private(path: &Path) -> Result<()> {
+    match fs::set_permissions(path, Permissions::from_mode(0o700)) {
+        // A mounted volume may belong to another user. What goes inside is private all the same.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        set => set.cannot("set the permissions of", path),
+    }
+}
+
+pub(crate) fn write_format(disk: &Disk, dir: &Path) -> Result<()> {
+    disk.replace(&dir.join(FORMAT), format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())
+}
+
+pub(crate) fn check_format(dir: &Path) -> Result<()> {
+    let path = dir.join(FORMAT);
+    let bytes = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Err(Error::Foreign { path: dir.to_owned() });
+        }
+        read => read.cannot("read", &path)?,
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    match text.trim_end().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse().ok()) {
+        Some(FORMAT_VERSION) => Ok(()),
+        Some(found) if found > FORMAT_VERSION => {
+            Err(Error::Newer { path: dir.to_owned(), found, known: FORMAT_VERSION })
+        }
+        _ => Err(Error::damaged(&path, "it names no format version")),
+    }
+}

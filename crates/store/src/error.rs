@@ -1,0 +1,67 @@
+//! What can go wrong with stored data. Every message names the cause and the path.
+
+use std::{
+    fmt::Display,
+    io,
+    path::{Path, PathBuf},
+    process,
+};
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {path:?}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{path:?} is in use by another nxkv process")]
+    Locked { path: PathBuf },
+    #[error(
+        "{path:?} is not an nxkv data directory: it has no `format` file \
+         (if a restore into it was interrupted, empty it and restore again)"
+    )]
+    Foreign { path: PathBuf },
+    #[error("{path:?} is not an nxkv backup or snapshot")]
+    NotSnapshot { path: PathBuf },
+    #[error("{path:?} has format version {found}, but this nxkv knows only up to {known}: upgrade")]
+    Newer { path: PathBuf, found: u32, known: u32 },
+    #[error("{path:?} is damaged: {detail}")]
+    Damaged { path: PathBuf, detail: String },
+    #[error("{path:?} is not empty, and a restore never overwrites data")]
+    NotEmpty { path: PathBuf },
+    #[error("cannot restore from {path:?}: {detail}")]
+    Unrestorable { path: PathBuf, detail: String },
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, detail: impl Display) -> Self {
+        Self::Damaged { path: path.to_owned(), detail: detail.to_string() }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Io { cause, .. } => cause.kind(),
+            _ => io::ErrorKind::InvalidData,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// Adds to an I/O error what was being done, and to what.
+pub(crate) trait Context<T> {
+    fn cannot(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+    fn cannot(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause: cause.into() })
+    }
+}
+
+/// Ends the process over a failure of sled. Reads of the state cannot return an error, and
+/// unwinding is no way out, since sled's `Drop` can hang on a full disk.
+pub(crate) fn stop(error: Error) -> ! {
+    tracing::error!("stopping: {error}");
+    process::exit(1)
+}

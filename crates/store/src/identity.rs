@@ -1,0 +1,42 @@
+//! Who a node is, as a few lines of text that end with their own checksum.
+
+use std::{fs, io, path::Path};
+
+use crate::error::{Context, Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster_id: u64,
+    pub node_id: u64,
+    /// The peer address that the node last listened on.
+    pub peer_listen: String,
+}
+
+impl Identity {
+    pub(crate) fn encode(&self) -> String {
+        let Self { cluster_id, node_id, peer_listen } = self;
+        let text = format!("cluster {cluster_id:016x}\nnode {node_id}\npeer {peer_listen}\n");
+        format!("{text}crc32 {:08x}\n", crc32fast::hash(text.as_bytes()))
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.cannot("read", path)?,
+        };
+        let identity = str::from_utf8(&bytes).ok().and_then(Self::decode);
+        identity.map(Some).ok_or_else(|| Error::damaged(path, "it does not match its checksum"))
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (cluster_id, rest) = text.strip_prefix("cluster ")?.split_once("\nnode ")?;
+        let (node_id, rest) = rest.split_once("\npeer ")?;
+        let (peer_listen, _) = rest.rsplit_once("\ncrc32 ")?;
+        let identity = Self {
+            cluster_id: u64::from_str_radix(cluster_id, 16).ok()?,
+            node_id: node_id.parse().ok()?,
+            peer_listen: peer_listen.to_owned(),
+        };
+        (identity.encode() == text).then_some(identity)
+    }
+}

@@ -1,0 +1,236 @@
+//! The thread that makes the log durable: one write and one sync for whatever has gathered.
+//!
+//! Entries, votes, truncations and purges share one queue, so they reach the disk in the order in
+//! which Raft issued them. Zeroing the next segment and removing old ones happen on other threads.
+
+use std::{
+    io, mem,
+    path::PathBuf,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use openraft::storage::IOFlushed;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+use super::{
+    index::{Index, Place},
+    record::Record,
+    segment::{FRAME_HEADER_BYTES, HEADER_BYTES, Segment},
+};
+use crate::{
+    Observer, Types,
+    disk::Disk,
+    error::{Context, Result},
+    limits::Limits,
+};
+
+/// After this long without writes, a mark follows the last frame. Damage to that frame can then no
+/// longer be taken for a torn write.
+const MARK_AFTER: Duration = Duration::from_millis(500);
+
+/// The frame's buffer shrinks back to this after a large batch.
+const FRAME_CAPACITY_BYTES: usize = 2 << 20;
+
+/// What the writer shares with the log's handles.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub index: Mutex<Index>,
+    pub queue: Mutex<Queue>,
+    pub queued: Condvar,
+    pub taken: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub records: Vec<Record>,
+    pub callbacks: Vec<IOFlushed<Types>>,
+    pub bytes: usize,
+    pub closed: bool,
+    /// Why the writer stopped. After a failed sync nothing is known of the file, so it is final.
+    pub failure: Option<String>,
+}
+
+pub(super) struct Writer {
+    disk: Disk,
+    limits: Limits,
+    dir: PathBuf,
+    shared: Arc<Shared>,
+    active: Arc<Segment>,
+    end: usize,
+    frame: Vec<u8>,
+    preparing: Option<JoinHandle<Result<Segment>>>,
+    removing: Option<JoinHandle<Result<()>>>,
+}
+
+impl Writer {
+    pub fn new(
+        disk: Disk,
+        limits: Limits,
+        dir: PathBuf,
+        shared: Arc<Shared>,
+        (active, end): (Arc<Segment>, usize),
+    ) -> Self {
+        let (frame, preparing, removing) = (Vec::new(), None, None);
+        Self { disk, limits, dir, shared, active, end, frame, preparing, removing }
+    }
+
+    /// Serves the queue until it is closed or the disk fails.
+    pub fn run(mut self, observer: &dyn Observer) {
+        let mut marked = true;
+        loop {
+            let mut queue = self.shared.queue.lock();
+            let idle = |queue: &mut Queue| queue.callbacks.is_empty() && !queue.closed;
+            if marked {
+                self.shared.queued.wait_while(&mut queue, idle);
+            } else {
+                self.shared.queued.wait_while_for(&mut queue, idle, MARK_AFTER);
+            }
+            if queue.callbacks.is_empty() && marked {
+                return;
+            }
+            let records = mem::take(&mut queue.records);
+            let callbacks = mem::take(&mut queue.callbacks);
+            queue.bytes = 0;
+            drop(queue);
+            self.shared.taken.notify_waiters();
+
+            marked = records.is_empty();
+            let started = Instant::now();
+            match self.write(records) {
+                Ok(bytes) => {
+                    let took = started.elapsed();
+                    callbacks.into_iter().for_each(|callback| callback.io_completed(Ok(())));
+                    observer.synced(took, bytes);
+                }
+                Err(error) => return self.fail(error.to_string(), callbacks),
+            }
+        }
+    }
+
+    /// Writes and syncs one frame, and returns its size.
+    pub fn write(&mut self, mut records: Vec<Record>) -> Result<usize> {
+        self.complete(&mut records);
+        self.frame.clear();
+        self.frame.shrink_to(FRAME_CAPACITY_BYTES);
+        self.frame.resize(FRAME_HEADER_BYTES, 0);
+        let mut offsets = Vec::with_capacity(records.len());
+        for record in &records {
+            offsets.push((self.end + self.frame.len()) as u32);
+            record.encode(&mut self.frame);
+        }
+        let full = self.end + self.frame.len() >= self.active.size_bytes;
+        let next = full.then(|| self.next_segment()).transpose()?;
+        if full {
+            Record::Seal.encode(&mut self.frame);
+        }
+        self.active.finish_frame(self.end, &mut self.frame);
+        self.disk.write(&self.active.file, self.end as u64, &self.frame)?;
+        self.disk.sync(&self.active.file)?;
+        self.end += self.frame.len();
+
+        let mut index = self.shared.index.lock();
+        for (record, offset) in records.iter().zip(offsets) {
+            index.written(record, Place { segment: self.active.number, offset });
+        }
+        index.trim_cache(self.limits.tail_cache_bytes);
+        if let Some(next) = next {
+            (self.active, self.end) = (Arc::new(next), HEADER_BYTES);
+            index.segments.insert(self.active.number, self.active.clone());
+        }
+        drop(index);
+
+        if self.end >= self.active.size_bytes / 4 {
+            self.prepare()?;
+        }
+        self.remove_purged()?;
+        Ok(self.frame.len())
+    }
+
+    /// Adds to a frame's records what only the writer knows.
+    fn complete(&self, records: &mut Vec<Record>) {
+        let index = self.shared.index.lock();
+        for record in records.iter_mut() {
+            if let Record::Purge(purge) = record {
+                let needed = index.segment_of(purge.through.index + 1);
+                purge.keep_segment = needed.unwrap_or(self.active.number);
+            }
+        }
+        // Each segment restates the vote and the purge point, so that older ones can go.
+        if self.end == HEADER_BYTES {
+            let restated = [index.vote.map(Record::Vote), index.purge.map(Record::Purge)];
+            records.splice(..0, restated.into_iter().flatten());
+        }
+        if records.is_empty() {
+            records.push(Record::Mark);
+        }
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        if self.preparing.is_none() {
+            let (disk, limits, dir) = (self.disk.clone(), self.limits, self.dir.clone());
+            let number = self.active.number + 1;
+            let create = move || Segment::create(&disk, &limits, &dir, number);
+            self.preparing = Some(self.spawn("nxkv-log-zero", create)?);
+        }
+        Ok(())
+    }
+
+    fn next_segment(&mut self) -> Result<Segment> {
+        self.prepare()?;
+        join(self.preparing.take().expect("a segment is being prepared"))
+    }
+
+    fn remove_purged(&mut self) -> Result<()> {
+        if let Some(removing) = self.removing.take_if(|removing| removing.is_finished()) {
+            join(removing)?;
+        }
+        let mut index = self.shared.index.lock();
+        let keep = index.keep_segment();
+        if self.removing.is_some() || index.segments.range(..keep).next().is_none() {
+            return Ok(());
+        }
+        let kept = index.segments.split_off(&keep);
+        let purged = mem::replace(&mut index.segments, kept);
+        drop(index);
+        // Oldest first and each durably, so that a crash leaves no gap.
+        let disk = self.disk.clone();
+        let remove = move || purged.into_values().try_for_each(|old| disk.remove(&old.file.path));
+        self.removing = Some(self.spawn("nxkv-log-purge", remove)?);
+        Ok(())
+    }
+
+    fn spawn<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>> {
+        thread::Builder::new().name(name.into()).spawn(work).cannot("start a thread for", &self.dir)
+    }
+
+    fn fail(&self, failure: String, mut callbacks: Vec<IOFlushed<Types>>) {
+        tracing::error!("the log takes no more writes: {failure}");
+        let mut queue = self.shared.queue.lock();
+        callbacks.append(&mut queue.callbacks);
+        queue.failure = Some(failure.clone());
+        drop(queue);
+        self.shared.taken.notify_waiters();
+        for callback in callbacks {
+            callback.io_completed(Err(io::Error::other(failure.clone())));
+        }
+    }
+}
+
+impl Drop for Writer {
+    /// Leaves no thread at work in the directory. The next start finishes what they could not.
+    fn drop(&mut self) {
+        self.preparing.take().map(join);
+        self.removing.take().map(join);
+    }
+}
+
+fn join<T>(thread: JoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -1,0 +1,179 @@
+//! Making a new one-node cluster from a backup, or from the data directory of a survivor.
+//!
+//! The result is a snapshot, and a log that starts after it. Its `format` file is written last:
+//! until then no node will start on it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+use bytes::Bytes;
+use nxkv_machine::{Memory, Summary, is_resident, restored, summary};
+use openraft::BasicNode;
+
+use crate::{
+    Identity, LogId, Membership, SnapshotMeta, State, StoredMembership, Vote,
+    data_dir::{self, IDENTITY, LOG, SNAPSHOTS, STATE},
+    disk::{self, Disk},
+    error::{Context, Error, Result},
+    limits::Limits,
+    log,
+    snapshot::{
+        CURRENT,
+        format::{Reader, Writer},
+    },
+};
+
+/// Restores `source` into `target`, which must be absent or empty. It blocks.
+///
+/// `source` is a backup file, or the data directory of a stopped node, and is left as it is. All of
+/// that node's log is applied, committed or not. `unix_us` is the present time, which the revision
+/// is lifted to. `progress` hears how many bytes are done, and of how many.
+pub fn restore(
+    source: &Path,
+    target: &Path,
+    identity: &Identity,
+    unix_us: u64,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Summary> {
+    let (disk, limits) = (Disk::os(), Limits::DEFAULT);
+    Restore { disk, limits, source, target, identity, unix_us }.run(&mut progress)
+}
+
+pub(crate) struct Restore<'a> {
+    pub disk: Disk,
+    pub limits: Limits,
+    pub source: &'a Path,
+    pub target: &'a Path,
+    pub identity: &'a Identity,
+    pub unix_us: u64,
+}
+
+type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+impl Restore<'_> {
+    pub fn run(&self, progress: Progress) -> Result<Summary> {
+        let survivor = fs::metadata(self.source).cannot("open", self.source)?.is_dir();
+        let _source_lock = survivor.then(|| data_dir::lock(self.source)).transpose()?;
+        let existed = self.target.exists();
+        self.disk.create_dir(self.target)?;
+        let _target_lock = data_dir::lock(self.target)?;
+        if !data_dir::is_vacant(self.target)? {
+            return Err(Error::NotEmpty { path: self.target.to_owned() });
+        }
+
+        let restored = self.fill(survivor, progress);
+        if restored.is_err() {
+            self.clear(existed).ok();
+        }
+        restored
+    }
+
+    fn fill(&self, survivor: bool, progress: Progress) -> Result<Summary> {
+        data_dir::make_private(self.target)?;
+        self.disk.settle(self.target)?;
+        self.disk.create_dir(&self.target.join(SNAPSHOTS))?;
+        let (id, summary) = if survivor { self.salvage(progress) } else { self.unpack(progress) }?;
+        let vote = Vote::new(id.leader_id.term, id.leader_id.node_id);
+        log::create_after(&self.disk, self.limits, &self.target.join(LOG), vote, id)?;
+        self.disk.replace(&self.target.join(IDENTITY), self.identity.encode().as_bytes())?;
+        data_dir::write_format(&self.disk, self.target)?;
+        Ok(summary)
+    }
+
+    fn unpack(&self, progress: Progress) -> Result<(LogId, Summary)> {
+        let mut backup = Reader::open(self.source)?;
+        let mut report = throttled(progress, backup.size_bytes);
+        self.write_snapshot(backup.meta.last_log_id, || {
+            let record = backup.next();
+            report(backup.read_bytes);
+            record
+        })
+    }
+
+    /// Replays the survivor's snapshot and log into a scratch state, and writes that out.
+    fn salvage(&self, progress: Progress) -> Result<(LogId, Summary)> {
+        data_dir::check_format(self.source)?;
+        let path = self.source.join(SNAPSHOTS).join(CURRENT);
+        let snapshot = path.exists().then(|| Reader::open(&path)).transpose()?;
+        let snapshot_id = snapshot.as_ref().and_then(|snapshot| snapshot.meta.last_log_id);
+        let snapshot_bytes = snapshot.as_ref().map_or(0, |snapshot| snapshot.size_bytes);
+        let mut entries = log::Replay::open(&self.source.join(LOG), self.limits, snapshot_id)?;
+        let replay_bytes = snapshot_bytes + entries.remaining_bytes();
+        // Writing the result is reckoned at a tenth of the work.
+        let total_bytes = replay_bytes + replay_bytes / 10;
+        let mut report = throttled(progress, total_bytes);
+
+        let scratch = self.target.join(STATE);
+        let state = State::build(&scratch, self.limits, snapshot, |at| report(at.read_bytes))?;
+        while let batch = entries.next_batch()?
+            && !batch.is_empty()
+        {
+            for entry in batch {
+                state.room_blocking();
+                state.apply(entry).map_err(|error| self.unrestorable(error.to_string()))?;
+            }
+            report(replay_bytes - entries.remaining_bytes());
+        }
+        let mut records = state.freeze(&[], None);
+        let id = records.position().last_log_id;
+        let written =
+            self.write_snapshot(id, || records.next().transpose().cannot("read", &scratch))?;
+        state.discard()?;
+        report(total_bytes);
+        Ok(written)
+    }
+
+    /// Writes the new cluster's snapshot: the old records, as of one more entry in one more term,
+    /// which makes this node the only member.
+    fn write_snapshot(
+        &self,
+        last: Option<LogId>,
+        mut next: impl FnMut() -> Result<Option<(Bytes, Bytes)>>,
+    ) -> Result<(LogId, Summary)> {
+        let last = last.ok_or_else(|| self.unrestorable("it holds no data".into()))?;
+        let Identity { node_id, peer_listen, .. } = self.identity;
+        let id = LogId::new(Vote::new(last.leader_id.term + 1, *node_id).leader_id, last.index + 1);
+        let nodes = BTreeMap::from([(*node_id, BasicNode::new(peer_listen))]);
+        let members = Membership::new(vec![BTreeSet::from([*node_id])], nodes);
+        let members = StoredMembership::new(Some(id), members.expect("the voter has an address"));
+        let meta = SnapshotMeta { last_log_id: Some(id), last_membership: members };
+
+        let path = self.target.join(SNAPSHOTS).join(CURRENT);
+        let mut writer = Writer::new(self.disk.stage(&path)?, &meta)?;
+        let mut resident = Memory::default();
+        while let Some((key, value)) = next()? {
+            let Some(value) = restored(&key, value, self.unix_us) else { continue };
+            writer.push(&key, &value)?;
+            if is_resident(&key) {
+                resident.0.insert(key, value);
+            }
+        }
+        writer.finish()?.commit(&path)?;
+        Ok((id, summary(&resident)))
+    }
+
+    /// Puts the target back as it was.
+    fn clear(&self, existed: bool) -> Result<()> {
+        let mut ours = disk::list(self.target)?;
+        ours.retain(|path| !path.ends_with("lost+found"));
+        ours.iter().try_for_each(|path| disk::remove_all(path))?;
+        if existed { Ok(()) } else { fs::remove_dir(self.target).cannot("remove", self.target) }
+    }
+
+    fn unrestorable(&self, detail: String) -> Error {
+        Error::Unrestorable { path: self.source.to_owned(), detail }
+    }
+}
+
+/// Passes on only the counts that differ from the last.
+fn throttled(progress: Progress, total_bytes: u64) -> impl FnMut(u64) {
+    let mut reported = None;
+    move |done_bytes| {
+        if reported.replace(done_bytes) != Some(done_bytes) {
+            progress(done_bytes, total_bytes);
+        }
+    }
+}

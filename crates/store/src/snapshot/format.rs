@@ -1,0 +1,212 @@
+//! The snapshot file, which is also the backup file.
+//!
+//! ```text
+//! file:    "NXKVSNAP" | version: u32 | position block | records block... | end block
+//! block:   kind: u8 | body length: u32 | crc32 of body: u32 | crc32 of these three: u32 | body
+//! records: (key length: varint | value length: varint | key | value)..., in key order
+//! end:     record count: u64 | xxh3 of all earlier bodies: u64
+//! ```
+//!
+//! The checksums catch a changed byte before its block is used. The end block catches whole blocks
+//! that are missing, repeated or out of order.
+
+use std::{
+    io::{BufReader, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::{Buf, BufMut, Bytes};
+use nxkv_proto::raft as pb;
+use prost::{
+    Message,
+    encoding::{decode_varint, encode_varint},
+};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::{
+    SnapshotMeta, codec,
+    disk::{File, Staged, Stream},
+    error::{Context, Error, Result},
+};
+
+const MAGIC: &[u8; 8] = b"NXKVSNAP";
+const VERSION: u32 = 1;
+
+const BLOCK_HEADER_BYTES: usize = 13;
+/// A block ends with the record that takes it past this size.
+const BLOCK_BYTES: usize = 256 << 10;
+
+const POSITION: u8 = 1;
+const RECORDS: u8 = 2;
+const END: u8 = 3;
+
+pub(crate) struct Writer {
+    staged: Staged,
+    /// Room for a header, then the body so far.
+    block: Vec<u8>,
+    count: u64,
+    digest: Xxh3Default,
+}
+
+impl Writer {
+    pub fn new(mut staged: Staged, meta: &SnapshotMeta) -> Result<Self> {
+        staged.append(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+        let block = vec![0; BLOCK_HEADER_BYTES];
+        let mut writer = Self { staged, block, count: 0, digest: Xxh3Default::new() };
+        writer.block.extend(codec::encode_position(meta).encode_to_vec());
+        writer.end_block(POSITION)?;
+        Ok(writer)
+    }
+
+    /// Keys must rise.
+    pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        encode_varint(key.len() as u64, &mut self.block);
+        encode_varint(value.len() as u64, &mut self.block);
+        self.block.extend_from_slice(key);
+        self.block.extend_from_slice(value);
+        self.count += 1;
+        if self.block.len() >= BLOCK_BYTES { self.end_block(RECORDS) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> Result<Staged> {
+        if self.block.len() > BLOCK_HEADER_BYTES {
+            self.end_block(RECORDS)?;
+        }
+        self.block.put_u64_le(self.count);
+        self.block.put_u64_le(self.digest.digest());
+        self.end_block(END)?;
+        Ok(self.staged)
+    }
+
+    fn end_block(&mut self, kind: u8) -> Result<()> {
+        let (header, body) = self.block.split_at_mut(BLOCK_HEADER_BYTES);
+        let (fields, crc) = header.split_at_mut(BLOCK_HEADER_BYTES - 4);
+        let mut rest = &mut *fields;
+        rest.put_u8(kind);
+        rest.put_u32_le(body.len() as u32);
+        rest.put_u32_le(crc32fast::hash(body));
+        crc.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
+        self.digest.update(body);
+        self.staged.append(&self.block)?;
+        self.block.truncate(BLOCK_HEADER_BYTES);
+        Ok(())
+    }
+}
+
+/// Reads and checks a snapshot. It is known to be whole only once `next` has returned `None`.
+pub(crate) struct Reader {
+    pub meta: SnapshotMeta,
+    pub size_bytes: u64,
+    pub read_bytes: u64,
+    path: PathBuf,
+    input: BufReader<Stream>,
+    records: Bytes,
+    last_key: Option<Bytes>,
+    count: u64,
+    digest: Xxh3Default,
+}
+
+impl Reader {
+    pub fn new(file: Arc<File>) -> Result<Self> {
+        let mut reader = Self {
+            meta: SnapshotMeta::default(),
+            size_bytes: file.size_bytes()?,
+            read_bytes: 0,
+            path: file.path.clone(),
+            input: BufReader::new(file.stream()),
+            records: Bytes::new(),
+            last_key: None,
+            count: 0,
+            digest: Xxh3Default::new(),
+        };
+        if !MAGIC.starts_with(&reader.take(MAGIC.len().min(reader.size_bytes as usize))?) {
+            return Err(Error::NotSnapshot { path: reader.path });
+        }
+        match reader.take(4)?.get_u32_le() {
+            VERSION => {}
+            0 => return Err(reader.damaged("it names no format version")),
+            found => return Err(Error::Newer { path: reader.path, found, known: VERSION }),
+        }
+        let (kind, body) = reader.block()?;
+        let position = pb::Position::decode(body).ok().filter(|_| kind == POSITION);
+        reader.meta = position
+            .and_then(|position| codec::decode_position(position).ok())
+            .ok_or_else(|| reader.damaged("it does not start with a log position"))?;
+        Ok(reader)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::new(Arc::new(File::open(path, false)?))
+    }
+
+    /// The next record. It shares its block's memory, so copy what is to be kept.
+    pub fn next(&mut self) -> Result<Option<(Bytes, Bytes)>> {
+        while self.records.is_empty() {
+            match self.block()? {
+                (RECORDS, body) => self.records = body,
+                (END, body) => return self.check_end(&body).map(|()| None),
+                _ => return Err(self.damaged("a block is out of place")),
+            }
+        }
+        let record = split_record(&mut self.records);
+        let (key, value) = record
+            .filter(|(key, _)| self.last_key.as_ref().is_none_or(|last| last < key))
+            .ok_or_else(|| self.damaged("a record is out of place"))?;
+        self.last_key = Some(key.clone());
+        self.count += 1;
+        Ok(Some((key, value)))
+    }
+
+    fn check_end(&self, body: &[u8]) -> Result<()> {
+        if body != [self.count.to_le_bytes(), self.digest.digest().to_le_bytes()].concat() {
+            return Err(self.damaged("its records do not match the digest at its end"));
+        }
+        match self.size_bytes - self.read_bytes {
+            0 => Ok(()),
+            extra => Err(self.damaged(&format!("{extra} bytes follow its end"))),
+        }
+    }
+
+    fn block(&mut self) -> Result<(u8, Bytes)> {
+        let start = self.read_bytes;
+        let altered = |reader: &Self| {
+            reader.damaged(&format!("the block at byte {start} does not match its checksum"))
+        };
+        let mut header = self.take(BLOCK_HEADER_BYTES)?;
+        let header_crc = crc32fast::hash(&header[..BLOCK_HEADER_BYTES - 4]);
+        let (kind, length, body_crc) = (header.get_u8(), header.get_u32_le(), header.get_u32_le());
+        if header.get_u32_le() != header_crc {
+            return Err(altered(self));
+        }
+        let body = self.take(length as usize)?;
+        if crc32fast::hash(&body) != body_crc {
+            return Err(altered(self));
+        }
+        if kind != END {
+            self.digest.update(&body);
+        }
+        Ok((kind, body))
+    }
+
+    fn take(&mut self, length: usize) -> Result<Bytes> {
+        if length as u64 > self.size_bytes - self.read_bytes {
+            return Err(self.damaged(&format!("it is truncated, at {} bytes", self.size_bytes)));
+        }
+        let mut bytes = vec![0; length];
+        self.input.read_exact(&mut bytes).cannot("read", &self.path)?;
+        self.read_bytes += length as u64;
+        Ok(bytes.into())
+    }
+
+    fn damaged(&self, detail: &str) -> Error {
+        Error::damaged(&self.path, detail)
+    }
+}
+
+fn split_record(records: &mut Bytes) -> Option<(Bytes, Bytes)> {
+    let key_bytes = decode_varint(records).ok()? as usize;
+    let value_bytes = decode_varint(records).ok()? as usize;
+    (key_bytes.checked_add(value_bytes)? <= records.len())
+        .then(|| (records.split_to(key_bytes), records.split_to(value_bytes)))
+}

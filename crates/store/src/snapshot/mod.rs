@@ -1,0 +1,171 @@
+//! The node's one snapshot, and those on their way to replace it.
+//!
+//! A new snapshot is written under a temporary name, synced, and renamed over the old one. Only
+//! then does Raft hear of it and purge the log. Whoever is reading the old one holds it open, and
+//! can finish.
+
+pub(crate) mod format;
+
+use std::{
+    fmt,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+
+use self::format::{Reader, Writer};
+use crate::{
+    Frozen, SnapshotMeta,
+    disk::{Disk, File, Staged},
+    error::{Context, Result},
+};
+
+pub(crate) const CURRENT: &str = "current.snap";
+
+#[derive(Clone)]
+pub struct Snapshots(Arc<Directory>);
+
+struct Directory {
+    disk: Disk,
+    path: PathBuf,
+    current: Mutex<Option<SnapshotFile>>,
+    /// Held across the syncs of a replacement, which readers of `current` need not wait for.
+    replacing: Mutex<()>,
+    staged_count: AtomicU64,
+}
+
+impl Snapshots {
+    /// Verifies the whole snapshot, so that damage shows before the node has to rely on it.
+    pub(crate) fn open(disk: &Disk, dir: &Path) -> Result<Self> {
+        disk.settle(dir)?;
+        let path = dir.join(CURRENT);
+        let mut current = None;
+        if path.try_exists().cannot("read", &path)? {
+            current = Some(SnapshotFile::verify(Arc::new(File::open(&path, false)?), None)?);
+        }
+        Ok(Self(Arc::new(Directory {
+            disk: disk.clone(),
+            path: dir.to_owned(),
+            current: Mutex::new(current),
+            replacing: Mutex::new(()),
+            staged_count: AtomicU64::new(0),
+        })))
+    }
+
+    pub fn current(&self) -> Option<SnapshotFile> {
+        self.0.current.lock().clone()
+    }
+
+    /// Begins to take in a snapshot from another node.
+    pub fn receive(&self) -> io::Result<Incoming> {
+        Ok(Incoming(self.stage()?))
+    }
+
+    /// Writes a snapshot of the whole state, and returns once it is durable.
+    pub(crate) fn build(&self, state: Frozen) -> io::Result<SnapshotFile> {
+        let meta = state.position().clone();
+        let mut writer = Writer::new(self.stage()?, &meta)?;
+        for record in state {
+            let (key, value) = record?;
+            writer.push(&key, &value)?;
+        }
+        let staged = writer.finish()?;
+        let snapshot = SnapshotFile::new(staged.file.clone(), meta, Some(staged))?;
+        self.publish(&snapshot)?;
+        Ok(snapshot)
+    }
+
+    /// Durably makes a snapshot the current one, unless a later one got there first.
+    pub(crate) fn publish(&self, snapshot: &SnapshotFile) -> io::Result<()> {
+        let Some(staged) = snapshot.0.staged.lock().take() else {
+            // It belongs to another store.
+            let mut copy = self.receive()?;
+            let mut input = BufReader::new(snapshot.open()?);
+            while let chunk @ [_, ..] = input.fill_buf()? {
+                let length = chunk.len();
+                copy.write(chunk)?;
+                input.consume(length);
+            }
+            return self.publish(&copy.finish()?);
+        };
+        let _replacing = self.0.replacing.lock();
+        let reach = |snapshot: &SnapshotFile| snapshot.0.meta.last_log_id;
+        if self.current().is_none_or(|current| reach(&current) <= reach(snapshot)) {
+            staged.commit(&self.0.path.join(CURRENT))?;
+            *self.0.current.lock() = Some(snapshot.clone());
+        }
+        Ok(())
+    }
+
+    fn stage(&self) -> Result<Staged> {
+        let number = self.0.staged_count.fetch_add(1, Ordering::Relaxed);
+        self.0.disk.stage(&self.0.path.join(format!("new-{number}")))
+    }
+}
+
+/// A snapshot being received. Dropping it removes what has arrived. Its methods block.
+pub struct Incoming(Staged);
+
+impl Incoming {
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        Ok(self.0.append(bytes)?)
+    }
+
+    /// Verifies all of it. The result is still temporary until Raft installs it.
+    pub fn finish(self) -> io::Result<SnapshotFile> {
+        Ok(SnapshotFile::verify(self.0.file.clone(), Some(self.0))?)
+    }
+}
+
+/// A whole snapshot. It stays readable for as long as it is held, even once replaced.
+#[derive(Clone)]
+pub struct SnapshotFile(Arc<Contents>);
+
+struct Contents {
+    file: Arc<File>,
+    meta: SnapshotMeta,
+    size_bytes: u64,
+    /// Set until it is published.
+    staged: Mutex<Option<Staged>>,
+}
+
+impl SnapshotFile {
+    fn new(file: Arc<File>, meta: SnapshotMeta, staged: Option<Staged>) -> Result<Self> {
+        let size_bytes = file.size_bytes()?;
+        Ok(Self(Arc::new(Contents { file, meta, size_bytes, staged: Mutex::new(staged) })))
+    }
+
+    fn verify(file: Arc<File>, staged: Option<Staged>) -> Result<Self> {
+        let mut reader = Reader::new(file.clone())?;
+        while reader.next()?.is_some() {}
+        Self::new(file, reader.meta, staged)
+    }
+
+    pub fn meta(&self) -> SnapshotMeta {
+        self.0.meta.clone()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.0.size_bytes
+    }
+
+    /// The file's bytes, for a peer or a backup. Reading blocks.
+    pub fn open(&self) -> io::Result<impl Read + Send + use<>> {
+        Ok(self.0.file.clone().stream())
+    }
+
+    pub(crate) fn records(&self) -> Result<Reader> {
+        Reader::new(self.0.file.clone())
+    }
+}
+
+impl fmt::Debug for SnapshotFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "snapshot {} of {} bytes", self.0.meta, self.0.size_bytes)
+    }
+}

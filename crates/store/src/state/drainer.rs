@@ -1,0 +1,71 @@
+//! The thread that moves records from the write buffer to sled.
+//!
+//! It sweeps the buffer in key order, which suits sled, and holds the state's lock only to pick a
+//! small chunk and to settle it. As sled is never trusted after a crash, nothing here is atomic.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering},
+    thread,
+    time::Instant,
+};
+
+use bytes::Bytes;
+
+use super::Shared;
+
+/// How many sweeps the buffer gets in the time that a record may stay in it.
+const SWEEPS_PER_AGE: u32 = 8;
+
+pub(super) fn run(shared: &Shared) {
+    let age = shared.limits.buffer_age;
+    // The buffer's version at past moments, which dates its slots without a clock in each.
+    let mut versions = VecDeque::new();
+    let mut aged_version = 0;
+    while !shared.closing.load(Ordering::Relaxed) {
+        let now = Instant::now();
+        versions.push_back((now, shared.layers.read().buffer.version));
+        while let Some((_, version)) = versions.pop_front_if(|(at, _)| now - *at >= age) {
+            aged_version = version;
+        }
+        sweep(shared, aged_version);
+        if !shared.is_pressed(&shared.layers.read()) {
+            thread::park_timeout(age / SWEEPS_PER_AGE);
+        }
+    }
+}
+
+/// Drains deletes and what was last written at or before `version`; under pressure, anything.
+pub(super) fn sweep(shared: &Shared, version: u64) {
+    let mut cursor = None;
+    loop {
+        drain_chunk(shared, &mut cursor, version);
+        if cursor.is_none() {
+            return;
+        }
+    }
+}
+
+fn drain_chunk(shared: &Shared, cursor: &mut Option<Bytes>, version: u64) {
+    let mut layers = shared.layers.write();
+    let version = if shared.is_pressed(&layers) { u64::MAX } else { version };
+    let changes = layers.buffer.pick(cursor, version);
+    let settled = layers.settled.clone();
+    drop(layers);
+    if changes.is_empty() {
+        return;
+    }
+
+    let replaced = settled.write(&changes);
+
+    let mut layers = shared.layers.write();
+    // Unless a snapshot has replaced the state meanwhile.
+    if Arc::ptr_eq(&settled, &layers.settled) {
+        for (change, old) in changes.iter().zip(&replaced) {
+            layers.account(&change.key, old.as_deref(), change.value.as_deref());
+            layers.buffer.settle(change);
+        }
+    }
+    drop(layers);
+    shared.drained.notify_waiters();
+}

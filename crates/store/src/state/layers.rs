@@ -1,0 +1,138 @@
+//! The three places a record can be, and the one map that they make together.
+
+use std::{
+    collections::BTreeMap,
+    iter,
+    ops::Bound,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use nxkv_machine::{Records, View, Writes, is_resident, merge};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{buffer::Buffer, filter::Filter, frozen::Settled, tree::Tree};
+use crate::{SnapshotMeta, error::Result, limits::Limits, snapshot::format::Reader};
+
+pub(super) struct Layers {
+    pub position: SnapshotMeta,
+    /// The machine's small, busy tables, which sort before all else and never go to sled.
+    pub resident: BTreeMap<Bytes, Bytes>,
+    pub buffer: Buffer,
+    pub settled: Arc<Settled>,
+    /// The keys in sled, and a sum of the hashes of its records. Both lag behind a write to sled
+    /// for as long as the buffer hides it.
+    pub filter: Filter,
+    pub digest: u64,
+}
+
+impl Layers {
+    pub fn over(tree: Tree) -> Self {
+        Self {
+            position: SnapshotMeta::default(),
+            resident: BTreeMap::new(),
+            buffer: Buffer::default(),
+            settled: Arc::new(Settled::new(tree)),
+            filter: Filter::new(),
+            digest: 0,
+        }
+    }
+
+    /// Builds a state from a snapshot, with a new sled database in `dir`.
+    pub fn build(
+        dir: &Path,
+        limits: &Limits,
+        snapshot: Option<Reader>,
+        progress: impl FnMut(&Reader),
+    ) -> Result<Self> {
+        let mut layers = Self::over(Tree::open(dir, limits)?);
+        if let Some(snapshot) = snapshot {
+            layers.load(snapshot, progress)?;
+        }
+        Ok(layers)
+    }
+
+    /// Takes the position and the records of a snapshot. None of its keys may be here already.
+    pub fn load(&mut self, mut snapshot: Reader, mut progress: impl FnMut(&Reader)) -> Result<()> {
+        while let Some((key, value)) = snapshot.next()? {
+            if is_resident(&key) {
+                self.resident.insert(Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&value));
+            } else {
+                self.settled.tree.write(&key, Some(&value));
+                self.account(&key, None, Some(&value));
+            }
+            progress(&snapshot);
+        }
+        self.position = snapshot.meta;
+        Ok(())
+    }
+
+    pub fn write(&mut self, writes: Writes) {
+        for (key, value) in writes {
+            match (is_resident(&key), value) {
+                (true, Some(value)) => drop(self.resident.insert(key, value)),
+                (true, None) => drop(self.resident.remove(&key)),
+                (false, value) => self.buffer.write(key, value, &self.filter),
+            }
+        }
+    }
+
+    /// Brings the filter and the digest up to date with a change to sled.
+    pub fn account(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
+        match (old, new) {
+            (None, Some(_)) => self.filter.insert(key),
+            (Some(_), None) => self.filter.remove(key),
+            _ => {}
+        }
+        let seed = xxh3_64(key);
+        let hash = |value: Option<&[u8]>| value.map_or(0, |value| xxh3_64_with_seed(value, seed));
+        self.digest = self.digest.wrapping_add(hash(new)).wrapping_sub(hash(old));
+    }
+
+    pub fn resident_range<'a>(
+        &'a self,
+        from: &[u8],
+        to: Bound<&[u8]>,
+    ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'a> {
+        let records = self.resident.range::<[u8], _>((Bound::Included(from), to));
+        records.map(|(key, value)| (key.clone(), value.clone()))
+    }
+}
+
+impl View for Layers {
+    fn get(&self, key: &[u8]) -> Option<Bytes> {
+        if is_resident(key) {
+            return self.resident.get(key).cloned();
+        }
+        match self.buffer.get(key) {
+            Some(value) => value,
+            None if self.filter.may_hold(key) => self.settled.tree.get(key),
+            None => None,
+        }
+    }
+
+    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
+        let resident = self.resident_range(from, Bound::Excluded(to));
+        if is_resident(to) {
+            return Box::new(resident);
+        }
+        let buffered = self.buffer.range(from, Bound::Excluded(to));
+        if self.filter.is_empty() {
+            return Box::new(resident.chain(merge(iter::empty(), buffered)));
+        }
+        Box::new(resident.chain(merge(self.settled.tree.range(from, Some(to)), buffered)))
+    }
+}
+
+/// Logs how far a long load has come, every few seconds.
+pub(super) fn log_progress(task: &'static str) -> impl FnMut(&Reader) {
+    let mut logged = Instant::now();
+    move |snapshot| {
+        if logged.elapsed() >= Duration::from_secs(2) {
+            logged = Instant::now();
+            tracing::info!("{task}: {}%", snapshot.read_bytes * 100 / snapshot.size_bytes);
+        }
+    }
+}
