@@ -1,1 +1,29 @@
 //! Tests of nxkv on real processes.
+//!
+//! [`harness`] runs clusters and breaks them. Its main types are exported here:
+//!
+//! ```no_run
+//! # async fn example() {
+//! use nxkv_tests::{Cluster, eventually};
+//!
+//! let cluster = Cluster::start(3).await;
+//! let leader = cluster.leader().await;
+//! leader.kill();
+//! assert_ne!(cluster.leader().await, leader);
+//!
+//! leader.start().await;
+//! eventually("the old leader to serve", async || leader.is_ready().await).await;
+//! # }
+//! ```
+
+pub mod harness;
+
+pub use harness::{
+    cluster::Cluster,
+    grpc::{Refusal, refusal},
+    node::Node,
+    probe::{client_of, connect_redis},
+    program::{Finished, command, example, nxkv, run, run_with_input},
+    proxy::Proxy,
+    wait::{PATIENCE, eventually, eventually_some, within},
+};
