@@ -1,0 +1,168 @@
+//! Commands that describe the server.
+//!
+//! Every node presents itself as a standalone master, since every node takes every command. Only TIME
+//! needs a quorum: some clients will not finish connecting until INFO has answered.
+
+use bytes::Bytes;
+use nxkv_machine::{
+    Speculation, View,
+    command::{Clock, Unit, op::Kind},
+    limits::DATABASES,
+    op, summary,
+};
+
+use super::{Call, Parsed, integer, is, reply};
+use crate::{
+    Glob, REDIS_VERSION, Value,
+    limits::{PATTERNS_MAX, REQUEST_BYTES_MAX},
+    number,
+    table::{self, COMMANDS, Command},
+};
+
+pub fn info(call: &mut Call) -> Parsed {
+    let facts = call.host.facts();
+    let (store, keyspace) = call.host.view(|view| (summary(view), keyspace(view)));
+    let server = format!(
+        "redis_version:{REDIS_VERSION}\nredis_mode:standalone\nnxkv_version:{}\nprocess_id:{}\n\
+         run_id:{:040x}\nuptime_in_seconds:{}\n",
+        env!("CARGO_PKG_VERSION"),
+        std::process::id(),
+        facts.run_id,
+        facts.uptime.as_secs(),
+    );
+    let memory = format!(
+        "used_memory_dataset:{}\nmaxmemory:{}\nmaxmemory_policy:noeviction\n",
+        store.data_bytes, store.data_bytes_max,
+    );
+    let raft = format!(
+        "raft_node_id:{}\nraft_leader_id:{}\nraft_voters:{}\nraft_revision:{}\n",
+        facts.node_id,
+        facts.leader_id.unwrap_or(0),
+        facts.voters,
+        store.revision,
+    );
+    let sections = [
+        ("Server", server),
+        ("Clients", format!("connected_clients:{}\n", facts.connections)),
+        ("Memory", memory),
+        ("Persistence", "loading:0\naof_enabled:0\n".into()),
+        ("Replication", "role:master\nconnected_slaves:0\n".into()),
+        ("Cluster", "cluster_enabled:0\n".into()),
+        ("Raft", raft),
+        ("Keyspace", keyspace),
+    ];
+    let asked = |name: &str| call.args[1..].iter().any(|word| is(word, name));
+    let all = call.args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
+    let shown = sections.iter().filter(|(name, _)| all || asked(name));
+    let shown: Vec<_> = shown.map(|(name, lines)| format!("# {name}\n{lines}")).collect();
+    reply(Value::Verbatim(*b"txt", shown.join("\n").replace('\n', "\r\n").into()))
+}
+
+/// The number of keys in each database, as far as this node has applied the log.
+fn keyspace(view: &dyn View) -> String {
+    let mut state = Speculation::new(view, Clock::default());
+    let counts = (0..DATABASES)
+        .map(|db| (db, state.run(view, &op::new(db, Bytes::new(), Kind::Count(Unit {}))).number));
+    counts.filter(|(_, keys)| *keys > 0).map(|(db, keys)| format!("db{db}:keys={keys}\n")).collect()
+}
+
+pub fn time(call: &mut Call) -> Parsed {
+    call.one(op::global(Kind::Time(Unit {})), |reply| {
+        let parts = [reply.number / 1000, reply.number % 1000 * 1000];
+        Value::Array(parts.map(|part| Value::bulk(part.to_string())).into())
+    })
+}
+
+/// Every acknowledged write is already on the disks of a majority, so there is nothing to wait for.
+pub fn wait(call: &mut Call) -> Parsed {
+    integer(&call.args[1])?;
+    match number::integer(&call.args[2]) {
+        None => Err(Value::err("timeout is not an integer or out of range")),
+        Some(..0) => Err(Value::err("timeout is negative")),
+        Some(_) => reply(Value::Integer(call.host.facts().voters as i64 / 2)),
+    }
+}
+
+pub fn cluster(_: &mut Call) -> Parsed {
+    Err(Value::err("This instance has cluster support disabled"))
+}
+
+pub fn config_get(call: &mut Call) -> Parsed {
+    if call.args[2..].len() > PATTERNS_MAX {
+        return Err(Value::err(format!("CONFIG GET is limited to {PATTERNS_MAX} parameters")));
+    }
+    let globs = call.args[2..].iter().map(|pattern| Glob::new(&pattern.to_ascii_lowercase()));
+    let globs = globs.collect::<Result<Vec<_>, _>>()?;
+    let parameters = [
+        ("appendfsync", "always".to_owned()),
+        ("appendonly", "yes".to_owned()),
+        ("databases", DATABASES.to_string()),
+        ("maxmemory", call.host.view(summary).data_bytes_max.to_string()),
+        ("maxmemory-policy", "noeviction".to_owned()),
+        ("proto-max-bulk-len", REQUEST_BYTES_MAX.to_string()),
+        ("save", String::new()),
+        ("timeout", "0".to_owned()),
+    ];
+    let asked = |(name, _): &(&str, _)| globs.iter().any(|glob| glob.matches(name.as_bytes()));
+    let shown = parameters.into_iter().filter(asked);
+    reply(Value::fields(shown.map(|(name, value)| (name, Value::bulk(value)))))
+}
+
+fn top_level() -> impl Iterator<Item = &'static Command> {
+    COMMANDS.iter().filter(|command| !command.name.contains('|'))
+}
+
+/// The commands named after the subcommand, or else all of them.
+fn chosen(call: &Call) -> Result<Vec<Option<&'static Command>>, Value> {
+    match call.args.get(2..).unwrap_or_default() {
+        [] => Ok(top_level().map(Some).collect()),
+        names if names.len() > 256 => Err(Value::err("COMMAND is limited to 256 names")),
+        names => Ok(names.iter().map(|name| table::named(name)).collect()),
+    }
+}
+
+pub fn command_info(call: &mut Call) -> Parsed {
+    let described = chosen(call)?.into_iter().map(|command| command.map_or(Value::Null, describe));
+    reply(Value::Array(described.collect()))
+}
+
+fn describe(command: &Command) -> Value {
+    let counted = command.keys == table::COUNTED;
+    let (first, last, stride) = if counted { (0, 0, 0) } else { command.keys };
+    let flags = [
+        ("readonly", command.has(table::READ)),
+        ("write", command.has(table::WRITE)),
+        ("noscript", command.has(table::NO_SCRIPT)),
+        ("no_auth", command.has(table::NO_AUTH)),
+        ("movablekeys", counted),
+    ];
+    let flags = flags.into_iter().filter(|(_, set)| *set).map(|(name, _)| Value::status(name));
+    let is_sub = |other: &&Command| other.name.split_once('|').unzip().0 == Some(command.name);
+    Value::Array(vec![
+        Value::bulk(command.name),
+        Value::Integer(command.arity.into()),
+        Value::Set(flags.collect()),
+        Value::Integer(first.into()),
+        Value::Integer(last.into()),
+        Value::Integer(stride.into()),
+        // ACL categories, tips and key specifications.
+        Value::Set(Vec::new()),
+        Value::Set(Vec::new()),
+        Value::Set(Vec::new()),
+        Value::Set(COMMANDS.iter().filter(is_sub).map(describe).collect()),
+    ])
+}
+
+/// The names alone, which is enough for redis-cli to complete them.
+pub fn command_docs(call: &mut Call) -> Parsed {
+    let known = chosen(call)?.into_iter().flatten();
+    reply(Value::fields(known.map(|command| (command.name, Value::Map(Vec::new())))))
+}
+
+pub fn command_list(_: &mut Call) -> Parsed {
+    reply(Value::Array(COMMANDS.iter().map(|command| Value::bulk(command.name)).collect()))
+}
+
+pub fn command_count(_: &mut Call) -> Parsed {
+    reply(Value::Integer(top_level().count() as i64))
+}

@@ -1,0 +1,42 @@
+//! The bounds of the Redis front end. Those on keys, values and transactions are the state machine's.
+
+use std::time::Duration;
+
+use nxkv_machine::limits::TXN_BYTES_MAX;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// One request as sent, and also the commands that a MULTI queues.
+pub const REQUEST_BYTES_MAX: usize = TXN_BYTES_MAX;
+/// Room for a key and a value for each operation of a transaction.
+pub const ARGS_MAX: usize = 32_768;
+pub const INLINE_BYTES_MAX: usize = 64 * KIB;
+pub const UNAUTHENTICATED_BYTES_MAX: usize = 16 * KIB;
+/// A refused request up to this size is skipped. A larger one ends the connection.
+pub const DISCARDED_BYTES_MAX: usize = 512 * MIB;
+pub const DISCARDED_ARGS_MAX: usize = 1 << 20;
+
+pub const CLIENT_NAME_BYTES_MAX: usize = KIB;
+/// A pattern of KEYS or SCAN, from its first wildcard on.
+pub const GLOB_BYTES_MAX: usize = 512;
+/// The names or patterns in one CONFIG GET.
+pub const PATTERNS_MAX: usize = 16;
+/// How many commands a costly one, such as INFO or SCAN, counts for in a MULTI or a batch.
+pub const COSTLY_WEIGHT: usize = 100;
+/// Each page of a SCAN is a commit, so it looks at this many keys whatever COUNT says.
+pub const SCAN_KEYS_MIN: usize = 256;
+
+pub const SCRIPT_TIME_MAX: Duration = Duration::from_secs(1);
+pub const SCRIPT_MEMORY_BYTES_MAX: usize = 32 * MIB;
+/// The stored records that one script may read.
+pub const SCRIPT_READ_BYTES_MAX: usize = 64 * MIB;
+/// A script that needs more than either of these starts again in the slow lane.
+pub const QUICK_TIME_MAX: Duration = Duration::from_millis(50);
+pub const QUICK_MEMORY_BYTES_MAX: usize = 4 * MIB;
+
+/// No more programs join a round once it has passed one of these.
+pub const ROUND_TIME: Duration = Duration::from_millis(20);
+pub const ROUND_OPS: usize = 1_000;
+pub const ROUND_EFFECT_BYTES: usize = 256 * KIB;
+pub const ROUND_REPLY_BYTES: usize = MIB;

@@ -1,0 +1,134 @@
+//! The `redis` table that scripts call.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use mlua::{Lua, MultiValue, Result, Table, Value as LuaValue};
+
+use super::{
+    Run, convert,
+    errors::{function, raise},
+    meter::Limit,
+};
+use crate::{Protocol, Value, limits, number, script};
+
+const CONSTANTS: [(&str, u8); 4] =
+    [("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)];
+
+pub(super) fn table(lua: &Lua, run: &Rc<Run>) -> Result<Table> {
+    let redis = lua.create_table_from(CONSTANTS)?;
+    redis.set("REDIS_VERSION", crate::REDIS_VERSION)?;
+    for (name, raises) in [("call", true), ("pcall", false)] {
+        let run = run.clone();
+        let call = lua.create_function(move |lua, args| match call(&run, args)? {
+            Value::Error(text) if raises => Err(raise(text)),
+            reply => convert::to_lua(lua, reply, run.protocol.get()),
+        })?;
+        redis.set(name, call)?;
+    }
+    let shared = run.clone();
+    redis.set("setresp", lua.create_function(move |lua, args| setresp(lua, &shared, args))?)?;
+
+    let meter = &run.meter;
+    redis.set("error_reply", function(lua, meter, |lua, _, text| reply(lua, text, error))?)?;
+    redis.set("status_reply", function(lua, meter, |lua, _, text| reply(lua, text, status))?)?;
+    redis.set("sha1hex", function(lua, meter, |lua, _, text| sha1hex(lua, text))?)?;
+    redis.set("log", function(lua, meter, |lua, _, args| log(lua, args))?)?;
+    // Effects are all that is ever replicated.
+    redis.set("replicate_commands", function(lua, meter, |_, _, ()| Ok(true))?)?;
+    Ok(redis)
+}
+
+fn call(run: &Run, values: MultiValue) -> Result<Value> {
+    run.meter.check()?;
+    if values.is_empty() {
+        return Ok(Value::error(
+            "ERR Please specify at least one argument for this redis lib call",
+        ));
+    }
+    let mut args = Vec::with_capacity(values.len());
+    let mut bytes = 0;
+    for value in values {
+        let arg = match value {
+            LuaValue::String(text) => Bytes::copy_from_slice(&text.as_bytes()),
+            LuaValue::Integer(whole) => number::double(whole as f64).into(),
+            LuaValue::Number(x) => number::double(x).into(),
+            _ => {
+                let text = "ERR Lua redis lib command arguments must be strings or integers";
+                return Ok(Value::error(text));
+            }
+        };
+        bytes += arg.len();
+        if bytes > limits::REQUEST_BYTES_MAX {
+            return Err(run.meter.stop(Limit::Effects));
+        }
+        args.push(arg);
+    }
+    let mut commands = run.commands.borrow_mut();
+    let commands = commands.as_mut().expect("Lua code runs only within a run");
+    commands(&args).map_err(|limit| run.meter.stop(limit))
+}
+
+fn setresp(lua: &Lua, run: &Run, version: LuaValue) -> Result<()> {
+    if version.is_nil() {
+        return Err(raise("ERR redis.setresp() requires one argument."));
+    }
+    run.protocol.set(match lua.coerce_integer(version)? {
+        Some(2) => Protocol::Resp2,
+        Some(3) => Protocol::Resp3,
+        _ => return Err(raise("ERR RESP version must be 2 or 3.")),
+    });
+    Ok(())
+}
+
+fn reply(lua: &Lua, text: LuaValue, make: fn(&[u8]) -> Value) -> Result<LuaValue> {
+    let reply = match text {
+        LuaValue::String(text) => make(&text.as_bytes()),
+        _ => Value::error("ERR wrong number or type of arguments"),
+    };
+    convert::to_lua(lua, reply, Protocol::Resp2)
+}
+
+fn status(text: &[u8]) -> Value {
+    Value::Status(Bytes::copy_from_slice(text))
+}
+
+/// The first of several words is taken for the error's code.
+fn error(text: &[u8]) -> Value {
+    let text = text.strip_prefix(b"-").unwrap_or(text);
+    let code: &[u8] = if text.contains(&b' ') { b"" } else { b"ERR " };
+    Value::error([code, text].concat())
+}
+
+fn sha1hex(lua: &Lua, text: LuaValue) -> Result<String> {
+    if text.is_nil() {
+        return Err(raise("ERR wrong number of arguments"));
+    }
+    Ok(match lua.coerce_string(text)? {
+        Some(text) => script::sha1_hex(&text.as_bytes()),
+        None => script::sha1_hex(b""),
+    })
+}
+
+/// Every level goes to the debug log: a client must not be able to fill a node's disk, and what a
+/// script says may hold values.
+fn log(lua: &Lua, (level, words): (LuaValue, MultiValue)) -> Result<()> {
+    if words.is_empty() {
+        return Err(raise("ERR redis.log() requires two arguments or more."));
+    }
+    let level = match lua.coerce_integer(level)? {
+        Some(level @ 0..=3) => level,
+        Some(_) => return Err(raise("ERR Invalid log level.")),
+        None => return Err(raise("ERR First argument must be a number (log level).")),
+    };
+    if tracing::enabled!(target: "nxkv_script", tracing::Level::DEBUG) {
+        let mut text = Vec::new();
+        for word in words.into_iter().take(16) {
+            text.extend(
+                lua.coerce_string(word)?.map(|word| crate::value::excerpt(&word.as_bytes())),
+            );
+        }
+        tracing::debug!(target: "nxkv_script", level, text = text.join(" "), "redis.log");
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Holds a running script to its budget of time and memory.
+//!
+//! Lua's instruction hook and allocator cover Lua code. Functions written in Rust escape both, so they
+//! count their steps here and build their output in a [`Buffer`].
+
+use std::{cell::Cell, time::Instant};
+
+/// Why a run was stopped. No `pcall` can catch it, and the run has no effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Limit {
+    #[error("ran longer than the limit of 1 second")]
+    Time,
+    #[error("used more than the limit of 32 MiB of memory")]
+    Memory,
+    #[error("passed the limit of 10,000 operations or 4 MiB of writes")]
+    Effects,
+    #[error("returned more than the limit of 16 MiB")]
+    Reply,
+    #[error("read more than the limit of 64 MiB")]
+    Reads,
+    /// It cannot go on after the scripts before it until they have committed.
+    #[error("must run alone")]
+    Company,
+}
+
+/// Rust functions look at the clock once in this many steps.
+const STEPS_A_CHECK: usize = 1024;
+
+pub(super) struct Meter {
+    deadline: Cell<Instant>,
+    steps: Cell<usize>,
+    buffer_bytes_left: Cell<usize>,
+    hit: Cell<Option<Limit>>,
+}
+
+impl Meter {
+    pub fn new() -> Meter {
+        Meter {
+            deadline: Cell::new(Instant::now()),
+            steps: Cell::new(0),
+            buffer_bytes_left: Cell::new(0),
+            hit: Cell::new(None),
+        }
+    }
+
+    pub fn start(&self, deadline: Instant, memory_bytes: usize) {
+        self.deadline.set(deadline);
+        self.buffer_bytes_left.set(memory_bytes);
+        self.hit.set(None);
+    }
+
+    pub fn hit(&self) -> Option<Limit> {
+        self.hit.get()
+    }
+
+    /// Ends the run: every later check fails too.
+    pub fn stop(&self, limit: Limit) -> mlua::Error {
+        self.hit.set(self.hit.get().or(Some(limit)));
+        mlua::Error::external(limit)
+    }
+
+    pub fn check(&self) -> mlua::Result<()> {
+        match self.hit.get() {
+            Some(limit) => Err(self.stop(limit)),
+            None if Instant::now() >= self.deadline.get() => Err(self.stop(Limit::Time)),
+            None => Ok(()),
+        }
+    }
+
+    /// Counts work of about `steps` bytes looked at.
+    pub fn spend(&self, steps: usize) -> mlua::Result<()> {
+        let total = self.steps.get() + steps;
+        if total < STEPS_A_CHECK {
+            self.steps.set(total);
+            return Ok(());
+        }
+        self.steps.set(0);
+        self.check()
+    }
+
+    pub fn buffer(&self) -> Buffer<'_> {
+        Buffer { meter: self, bytes: Vec::new() }
+    }
+}
+
+/// Bytes that count against the budget for as long as they live.
+pub(super) struct Buffer<'a> {
+    meter: &'a Meter,
+    bytes: Vec<u8>,
+}
+
+impl Buffer<'_> {
+    pub fn push(&mut self, bytes: &[u8]) -> mlua::Result<()> {
+        let left = self.meter.buffer_bytes_left.get().checked_sub(bytes.len());
+        self.meter.buffer_bytes_left.set(left.ok_or_else(|| self.meter.stop(Limit::Memory))?);
+        self.bytes.extend_from_slice(bytes);
+        self.meter.spend(1 + bytes.len())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Buffer<'_> {
+    fn drop(&mut self) {
+        self.meter.buffer_bytes_left.update(|left| left + self.bytes.len());
+    }
+}

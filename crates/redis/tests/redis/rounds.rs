@@ -1,0 +1,72 @@
+//! Programs that share a round.
+
+use nxkv_machine::{Conclusion, command::outcome};
+use nxkv_redis::{Program, Round, Value, Work};
+
+use crate::{rig::Rig, scenario::Subject};
+
+const COUNT: &[&str] = &["EVAL", "return redis.call('incr', KEYS[1])", "1", "n"];
+
+fn round(rig: &mut Rig, commands: &[&[&str]]) -> Round {
+    let programs = commands.iter().map(|args| match rig.accept(args).fold() {
+        Work::Program(program) => program,
+        other => panic!("not a program: {other:?}"),
+    });
+    let programs: Vec<Program> = programs.collect();
+    rig.quick.run(rig.clock, &programs.iter().collect::<Vec<_>>(), false)
+}
+
+/// Runs and commits rounds until every command is answered. A busy machine may cut a round short.
+fn finish(rig: &mut Rig, commands: &[&[&str]]) -> Vec<Value> {
+    let mut replies = Vec::new();
+    while replies.len() < commands.len() {
+        let Round::Ran(more, conclusion) = round(rig, &commands[replies.len()..]) else { continue };
+        if let Conclusion::Commit(txn) = conclusion {
+            assert_eq!(rig.commit(txn).kind(), outcome::Kind::Done);
+        }
+        replies.extend(more);
+    }
+    replies
+}
+
+#[test]
+fn each_program_sees_the_effects_of_those_before_it() {
+    let mut rig = Rig::new();
+    let replies = finish(&mut rig, &[COUNT, &["INCRBY", "n", "10"], COUNT]);
+    assert_eq!(replies, [1, 11, 12].map(Value::Integer));
+    assert_eq!(rig.send(&["GET", "n"]), "\"12\"");
+}
+
+#[test]
+fn a_commit_fails_if_what_was_read_has_changed() {
+    let mut rig = Rig::new();
+    let txn = loop {
+        if let Round::Ran(_, Conclusion::Commit(txn)) = round(&mut rig, &[COUNT]) {
+            break txn;
+        }
+    };
+    rig.send(&["SET", "n", "5"]);
+    assert_eq!(rig.commit(txn).kind(), outcome::Kind::GuardFailed);
+}
+
+#[test]
+fn a_stopped_script_takes_no_other_with_it() {
+    let mut rig = Rig::new();
+    let greedy = "redis.call('set', 'n', 100) local s, t = string.rep('x', 1e5), {} \
+                  for i = 1, 50 do t[i] = s end redis.call('del', unpack(t))";
+    let replies = finish(&mut rig, &[COUNT, &["EVAL", greedy, "0"], COUNT]);
+    assert!(matches!(replies[..], [Value::Integer(1), Value::Error(_), Value::Integer(2)]));
+}
+
+#[test]
+fn an_endless_script_is_sent_to_the_slow_lane() {
+    let endless: &[&str] = &["EVAL", "while true do end", "0"];
+    assert!(matches!(round(&mut Rig::new(), &[endless, COUNT]), Round::TooSlow));
+}
+
+#[test]
+fn a_token_is_read_only_after_the_write_before_it_has_committed() {
+    let mut rig = Rig::new();
+    let replies = finish(&mut rig, &[COUNT, &["NX.TOKEN", "n"]]);
+    assert_eq!(replies[1], Value::Integer(rig.send(&["NX.TOKEN", "n"]).parse().unwrap()));
+}

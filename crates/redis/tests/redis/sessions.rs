@@ -1,0 +1,90 @@
+//! What a session does about tokens, failures and limits.
+
+use nxkv_redis::{Request, Value};
+
+use crate::{
+    rig::Rig,
+    scenario::{self, Subject},
+};
+
+#[test]
+fn nothing_runs_before_the_token_is_given() {
+    let scenarios = r#"
+## AUTH
+SET k v => (NOAUTH Authentication required.)
+MULTI => (NOAUTH Authentication required.)
+INFO => (NOAUTH Authentication required.)
+AUTH wrong => (WRONGPASS ...)
+AUTH admin sesame => (WRONGPASS ...)
+PING => (NOAUTH Authentication required.)
+AUTH sesame => OK
+GET k => nil
+RESET => RESET
+GET k => (NOAUTH Authentication required.)
+
+## HELLO
+HELLO 3 => (NOAUTH HELLO must be called ...)
+HELLO 3 AUTH default wrong => (WRONGPASS ...)
+HELLO 3 AUTH default sesame => {"server": ...}
+GET k => nil
+"#;
+    scenario::run(scenarios, || Rig::with_token(Some("sesame")));
+}
+
+#[test]
+fn an_exec_after_a_failed_watch_does_not_run() {
+    let mut rig = Rig::new();
+    rig.accept(&["WATCH", "k"]);
+    let failure = Value::error("TRYAGAIN no leader");
+    assert_eq!(rig.session.settle(failure.clone()), failure);
+    rig.send(&["MULTI"]);
+    rig.send(&["SET", "k", "v"]);
+    assert_eq!(rig.send(&["EXEC"]), "nil");
+    assert_eq!(rig.send(&["GET", "k"]), "nil");
+}
+
+#[test]
+fn a_transaction_with_anything_past_a_limit_runs_nothing() {
+    let mebibyte = "v".repeat(1 << 20);
+    let spoilers: [&dyn Fn(&mut Rig); 4] = [
+        &|rig| drop(rig.session.accept(Request::TooLarge)),
+        &|rig| drop(rig.send(&["SET", &"k".repeat(4097), "v"])),
+        &|rig| (0..4).for_each(|_| drop(rig.send(&["SET", "big", &mebibyte]))),
+        &|rig| (0..10_000).for_each(|_| drop(rig.send(&["INCR", "n"]))),
+    ];
+    for spoil in spoilers {
+        let mut rig = Rig::new();
+        rig.send(&["MULTI"]);
+        rig.send(&["SET", "k", "v"]);
+        spoil(&mut rig);
+        assert!(rig.send(&["EXEC"]).starts_with("(EXECABORT "));
+        assert_eq!(rig.send(&["DBSIZE"]), "0");
+    }
+}
+
+#[test]
+fn a_scan_by_cursor_visits_each_key_once() {
+    let mut rig = Rig::new();
+    let keys: Vec<_> = (1000..2000).map(|number| format!("k{number}")).collect();
+    for key in &keys {
+        rig.send(&["SET", key, "v"]);
+    }
+    let (mut cursor, mut seen) = ("0".to_owned(), Vec::new());
+    loop {
+        let page = rig.send(&["SCAN", &cursor]);
+        let mut strings = page.split('"').skip(1).step_by(2).map(String::from);
+        cursor = strings.next().unwrap();
+        seen.extend(strings);
+        if cursor == "0" {
+            break;
+        }
+    }
+    assert_eq!(seen, keys);
+}
+
+#[test]
+fn a_first_line_can_forbid_writes() {
+    let reply =
+        Rig::new().send(&["EVAL", "#!lua flags=no-writes\nreturn redis.call('del', 'k')", "0"]);
+    assert!(reply.contains("read-only") && reply.ends_with("@user_script:2.)"), "{reply}");
+}

@@ -1,0 +1,80 @@
+//! Unchanged clients, against a follower.
+
+use std::fs;
+
+use nxkv_tests::{Cluster, command, harness::grpc::Access, run};
+use tonic::transport::{Certificate, ClientTlsConfig};
+
+const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients");
+
+async fn passes(program: &str, file: &str) {
+    let cluster = Cluster::start(3).await;
+    let url = format!("redis://{}", cluster.follower().await.redis_address());
+    run(command(program).arg(file).current_dir(HERE).env("REDIS_URL", url)).await.success();
+}
+
+#[tokio::test]
+async fn redis_py() {
+    passes("python", "redis_py.py").await;
+}
+
+#[tokio::test]
+async fn django_and_limits() {
+    passes("python", "frameworks.py").await;
+}
+
+#[tokio::test]
+async fn ioredis_node_redis_and_redlock() {
+    passes("node", "libraries.cjs").await;
+}
+
+#[tokio::test]
+async fn redis_cli_and_redis_benchmark() {
+    let cluster = Cluster::start(3).await;
+    let address = cluster.follower().await.redis_address();
+    let tool = async |program: &str, args: &str| {
+        let (host, port) = (address.ip().to_string(), address.port().to_string());
+        let finished =
+            run(command(program).args(["-h", &host, "-p", &port]).args(args.split(' '))).await;
+        assert_eq!(finished.stderr, "");
+        finished.success()
+    };
+    assert_eq!(tool("redis-cli", "SETNX goldbucket 100").await, "1\n");
+    assert_eq!(tool("redis-cli", "-3 GET goldbucket").await, "100\n");
+    assert_eq!(tool("redis-cli", "--scan").await, "goldbucket\n");
+
+    tool("redis-benchmark", "-q -n 1000 -t ping,set,get,incr").await;
+    assert_eq!(tool("redis-cli", "GET counter:__rand_int__").await, "1000\n");
+}
+
+#[tokio::test]
+async fn redis_py_over_tls_with_a_token() {
+    const TOKEN: &str = "a-token-for-ordinary-clients";
+    const ADMIN_TOKEN: &str = "a-token-for-the-operators";
+    let cluster = Cluster::plan(3, &[]).await;
+    let dir = cluster.dir().join("certs");
+    let hosts = cluster.nodes().into_iter().map(|node| node.ip().to_string());
+    run(command(format!("{HERE}/../../deploy/certs.sh")).arg(&dir).args(hosts)).await.success();
+    let ca = dir.join("ca.pem");
+    for node in cluster.nodes() {
+        node.set_env("NXKV_TLS_CERT", dir.join(format!("{}.pem", node.ip())));
+        node.set_env("NXKV_TLS_KEY", dir.join(format!("{}.key", node.ip())));
+        node.set_env("NXKV_PEER_CA", &ca);
+        node.set_env("NXKV_TOKEN", TOKEN);
+        node.set_env("NXKV_ADMIN_TOKEN", ADMIN_TOKEN);
+        let tls =
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(fs::read(&ca).unwrap()));
+        node.set_access(Access { tls: Some(tls), token: Some(ADMIN_TOKEN.into()) });
+    }
+    cluster.start_all().await;
+    cluster.init().await;
+
+    let address = cluster.follower().await.redis_address();
+    let attempt = async |token: &str| {
+        let url = format!("rediss://:{token}@{address}?ssl_ca_certs={}", ca.display());
+        run(command("python").arg("redis_py.py").current_dir(HERE).env("REDIS_URL", url)).await
+    };
+    attempt(TOKEN).await.success();
+    let refused = attempt("wrong").await;
+    assert!(refused.stderr.contains("AuthenticationError"), "{refused:?}");
+}

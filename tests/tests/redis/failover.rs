@@ -1,0 +1,93 @@
+//! What a Redis client sees of elections and outages.
+
+use std::thread;
+
+use nxkv_tests::{Cluster, eventually};
+use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
+
+use crate::{scenario::Subject, wire::Wire};
+
+#[tokio::test]
+async fn no_lock_is_granted_twice_when_the_leader_is_cut_off_and_killed() {
+    let cluster = Cluster::start(3).await;
+    let leader = cluster.leader().await;
+    let followers = cluster.others(&leader);
+    let claim = || {
+        SetOptions::default()
+            .conditional_set(ExistenceCheck::NX)
+            .with_expiration(SetExpiry::EX(3600))
+    };
+
+    let mut first = followers[0].redis().await;
+    for lock in 0..200 {
+        match lock {
+            100 => cluster.isolate(&leader),
+            150 => leader.kill(),
+            _ => {}
+        }
+        assert_eq!(first.set_options(lock, "first", claim()).await, Ok(true), "lock {lock}");
+    }
+    let mut second = followers[1].redis().await;
+    for lock in 0..200 {
+        assert_eq!(second.set_options(lock, "second", claim()).await, Ok(false), "lock {lock}");
+    }
+}
+
+#[tokio::test]
+async fn commands_and_scripts_count_once_each_across_a_leader_kill() {
+    let cluster = Cluster::start(3).await;
+    let leader = cluster.leader().await;
+    let commands = [&["INCR", "n"][..], &["EVAL", "return redis.call('incr', KEYS[1])", "1", "n"]];
+    let mut counts: Vec<u32> = thread::scope(|scope| {
+        let mut callers = Vec::new();
+        for node in cluster.others(&leader) {
+            for command in commands {
+                let (mut wire, leader) = (Wire::to(node.redis_address()), &leader);
+                let is_killer = callers.is_empty();
+                callers.push(scope.spawn(move || {
+                    let count = |turn| {
+                        if is_killer && turn == 20 {
+                            leader.kill();
+                        }
+                        let reply = wire.send(command);
+                        reply.parse().expect(&reply)
+                    };
+                    (0..50).map(count).collect::<Vec<_>>()
+                }));
+            }
+        }
+        callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
+    });
+    counts.sort_unstable();
+    assert_eq!(counts, (1..=200).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn without_a_quorum_errors_are_honest_and_the_connection_stays() {
+    let cluster = Cluster::start(3).await;
+    let survivor = cluster.leader().await;
+    let mut wire = Wire::to(survivor.redis_address());
+    cluster.others(&survivor).iter().for_each(|node| node.kill());
+
+    let writes = [
+        vec!["SET", "a", "v"],
+        vec!["EVAL", "return redis.call('set', KEYS[1], 'v')", "1", "b"],
+        vec!["SET", "c", "v"],
+    ];
+    let replies = writes.map(|args| wire.send(&args));
+    assert!(wire.send(&["GET", "a"]).starts_with("(TRYAGAIN "));
+    assert_eq!(
+        wire.pipeline(&[vec!["PING"], vec!["MULTI"], vec!["DISCARD"]]),
+        ["PONG", "OK", "OK"]
+    );
+    assert!(wire.send(&["HELLO"]).contains("master") && wire.send(&["INFO"]).contains("loading:0"));
+
+    cluster.start_all().await;
+    eventually("writes", async || wire.send(&["SET", "d", "v"]) == "OK").await;
+    for (key, reply) in ["a", "b", "c"].into_iter().zip(replies) {
+        if !reply.starts_with("(ERR outcome unknown") {
+            assert!(reply.starts_with("(TRYAGAIN "), "{reply}");
+            assert_eq!(wire.send(&["GET", key]), "nil");
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The Redis port of real nodes.
+
+mod bad_input;
+mod commands;
+mod failover;
+mod locks;
+#[path = "../../../crates/redis/tests/redis/own.rs"]
+mod own;
+#[path = "../../../crates/redis/tests/redis/scenario.rs"]
+mod scenario;
+mod scripts;
+mod wire;

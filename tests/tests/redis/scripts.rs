@@ -1,0 +1,121 @@
+//! Scripts under contention, across restarts, and when they misbehave.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use nxkv_tests::Cluster;
+
+use crate::{own::hostile_scripts, scenario::Subject, wire::Wire};
+
+const COUNT: &[&str] = &[
+    "EVAL",
+    "local n = (redis.call('get', KEYS[1]) or 0) + 1 redis.call('set', KEYS[1], n) return n",
+    "1",
+    "n",
+];
+
+/// 64 connections, spread over the nodes, must be given each number once.
+async fn count_together(commands: &[&[&str]]) {
+    const TURNS: u32 = 20;
+    let cluster = Cluster::start(3).await;
+    let mut counts: Vec<u32> = thread::scope(|scope| {
+        let callers = std::array::from_fn::<_, 64, _>(|index| {
+            let mut wire = Wire::to(cluster.node(index % 3 + 1).redis_address());
+            let command = commands[index % commands.len()];
+            scope.spawn(move || (0..TURNS).map(|_| wire.send(command)).collect::<Vec<_>>())
+        });
+        let replies = callers.into_iter().flat_map(|caller| caller.join().unwrap());
+        replies.map(|reply| reply.parse().expect(&reply)).collect()
+    });
+    counts.sort_unstable();
+    assert_eq!(counts, (1..=64 * TURNS).collect::<Vec<_>>());
+    cluster.assert_replicas_agree().await;
+}
+
+#[tokio::test]
+async fn one_counter_script_on_64_connections_counts_exactly() {
+    count_together(&[COUNT]).await;
+}
+
+#[tokio::test]
+async fn so_it_does_among_plain_increments() {
+    count_together(&[COUNT, &["INCR", "n"]]).await;
+}
+
+/// Runs `work` while another connection sends `command` over and over, and must get integers.
+fn meanwhile(mut wire: Wire, command: &[&str], work: impl FnOnce() + Send) {
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            while !done.load(Relaxed) {
+                let reply = wire.send(command);
+                reply.parse::<i64>().expect(&reply);
+            }
+        });
+        let worked = scope.spawn(work).join();
+        done.store(true, Relaxed);
+        worked.and(other.join()).unwrap();
+    });
+}
+
+#[tokio::test]
+async fn a_long_script_gets_through_on_a_busy_key() {
+    let cluster = Cluster::start(3).await;
+    let long = "local n = redis.call('incr', KEYS[1]) for i = 1, 300000 do end return n > 0";
+    let mut wire = Wire::to(cluster.follower().await.redis_address());
+    meanwhile(Wire::to(cluster.leader().await.redis_address()), &["INCR", "n"], || {
+        for _ in 0..5 {
+            assert_eq!(wire.send(&["EVAL", long, "1", "n"]), "1");
+        }
+    });
+}
+
+#[tokio::test]
+async fn a_script_that_only_reads_sees_one_moment() {
+    let cluster = Cluster::start(3).await;
+    let both = ["EVAL", "redis.call('incr', 'a') return redis.call('incr', 'b')", "0"];
+    let compare = "local a = redis.call('get', 'a') for i = 1, 20000 do end \
+                   assert(a == redis.call('get', 'b')) return 1";
+    let mut wire = Wire::to(cluster.follower().await.redis_address());
+    meanwhile(Wire::to(cluster.leader().await.redis_address()), &both, || {
+        for _ in 0..50 {
+            assert_eq!(wire.send(&["EVAL_RO", compare, "0"]), "1");
+        }
+    });
+}
+
+#[tokio::test]
+async fn scripts_are_known_everywhere_and_after_a_restart() {
+    let cluster = Cluster::start(3).await;
+    let mut wire = Wire::to(cluster.node(1).redis_address());
+    let loaded = wire.send(&["SCRIPT", "LOAD", "return 'loaded'"]);
+    assert_eq!(wire.send(&["EVAL", "return 1", "0"]), "1");
+
+    cluster.kill_all();
+    cluster.start_all().await;
+    cluster.ready().await;
+    for node in cluster.nodes() {
+        let mut wire = Wire::to(node.redis_address());
+        assert_eq!(wire.send(&["EVALSHA", loaded.trim_matches('"'), "0"]), "\"loaded\"");
+        assert_eq!(wire.send(&["EVALSHA", "e0e1f9fabfc9d4800c877a703b823ac0578ff8db", "0"]), "1");
+    }
+}
+
+#[tokio::test]
+async fn hostile_scripts_fail_and_disturb_nobody() {
+    let cluster = Cluster::start(3).await;
+    let leader = cluster.leader().await;
+    let term = leader.status().await.term;
+    let mut wire = Wire::to(leader.redis_address());
+    let innocent = ["EVAL", "return redis.call('incr', 'innocent')", "0"];
+    meanwhile(Wire::to(leader.redis_address()), &innocent, || {
+        for script in hostile_scripts() {
+            let reply = wire.send(&["EVAL", script, "0"]);
+            assert!(reply.starts_with("(ERR ") && !reply.contains("unknown"), "{script}: {reply}");
+        }
+    });
+    assert_eq!(wire.send(&["KEYS", "*"]), "[\"innocent\"]");
+    assert_eq!(leader.status().await.term, term);
+}
