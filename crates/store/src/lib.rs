@@ -15,6 +15,8 @@ mod machine;
 mod restore;
 mod snapshot;
 mod state;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::{io, sync::Arc, time::Duration};

@@ -56,10 +56,9 @@ type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 impl Restore<'_> {
     pub fn run(&self, progress: Progress) -> Result<Summary> {
         let survivor = fs::metadata(self.source).cannot("open", self.source)?.is_dir();
-        let _source_lock = survivor.then(|| data_dir::lock(self.source)).transpose()?;
         let existed = self.target.exists();
         self.disk.create_dir(self.target)?;
-        let _target_lock = data_dir::lock(self.target)?;
+        let _lock = data_dir::lock(self.target)?;
         if !data_dir::is_vacant(self.target)? {
             return Err(Error::NotEmpty { path: self.target.to_owned() });
         }
@@ -96,6 +95,7 @@ impl Restore<'_> {
     /// Replays the survivor's snapshot and log into a scratch state, and writes that out.
     fn salvage(&self, progress: Progress) -> Result<(LogId, Summary)> {
         data_dir::check_format(self.source)?;
+        let _lock = data_dir::lock(self.source)?;
         let path = self.source.join(SNAPSHOTS).join(CURRENT);
         let snapshot = path.exists().then(|| Reader::open(&path)).transpose()?;
         let snapshot_id = snapshot.as_ref().and_then(|snapshot| snapshot.meta.last_log_id);
@@ -121,7 +121,8 @@ impl Restore<'_> {
         let id = records.position().last_log_id;
         let written =
             self.write_snapshot(id, || records.next().transpose().cannot("read", &scratch))?;
-        state.discard()?;
+        drop(state);
+        disk::remove_all(&scratch)?;
         report(total_bytes);
         Ok(written)
     }

@@ -149,13 +149,6 @@ impl State {
         shutdown::save(&shared.dir, &layers)
     }
 
-    /// Closes the state and removes its directory.
-    pub(crate) fn discard(self) -> Result<()> {
-        self.0.stop_drainer();
-        self.0.shared.layers.write().settled.close();
-        disk::remove_all(&self.0.shared.dir)
-    }
-
     pub(crate) fn position(&self) -> SnapshotMeta {
         self.read().0.position.clone()
     }
@@ -261,8 +254,11 @@ impl Owner {
 }
 
 impl Drop for Owner {
+    /// Leaves no thread at work in the directory. With no marker, the next start clears it.
     fn drop(&mut self) {
-        self.stop_drainer();
+        if self.stop_drainer() {
+            self.shared.layers.write().settled.close();
+        }
     }
 }
 
