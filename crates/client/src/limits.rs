@@ -12,7 +12,7 @@ pub const REQUEST_BYTES_MAX: usize = 4 << 20;
 pub const REQUEST_OPERATIONS_MAX: usize = 10_000;
 pub const DATABASES: u32 = 16;
 /// The longest TTL. Longer waits and timeouts are cut to it, so that no deadline overflows.
-pub const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+pub const DURATION_MAX: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 
 /// More than a request id and a pipeline's framing add to a transaction.
 pub const CALL_FRAMING_BYTES: usize = 64;

@@ -1,0 +1,19 @@
+//! One module a command. Each has its `Args`, whose comments are its help, and a `run`.
+
+pub mod backup;
+pub mod bench;
+pub mod cluster;
+pub mod completions;
+pub mod del;
+pub mod expire;
+pub mod get;
+pub mod getset;
+pub mod incr;
+pub mod lock;
+pub mod locks;
+pub mod persist;
+pub mod scan;
+pub mod set;
+pub mod setnx;
+pub mod ttl;
+pub mod watch;

@@ -1,0 +1,181 @@
+//! The process between `nxkv lock` and its command, which can stop all that the command started.
+//!
+//! A process group would be simpler, but a command in a group of its own cannot read the terminal,
+//! and its children can leave the group. So everything stays in the caller's group, and on Linux the
+//! warden adopts orphans: whatever the command starts remains its descendant. Being a second process,
+//! it can also clean up after an `nxkv lock` that was killed. It takes its orders as signals.
+
+use std::{
+    env,
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
+    process::{self, Command},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::{Pid, getppid},
+};
+use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
+
+use super::{descendants, signals};
+use crate::{
+    connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE},
+    exit::Exit,
+};
+
+pub const NAME: &str = "__warden";
+const TERMINATE_ALL: Signal = Signal::SIGVTALRM;
+const KILL_ALL: Signal = Signal::SIGALRM;
+/// For the children of a command that a signal ended. The lock is still held meanwhile.
+const ORPHAN_GRACE: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The warden, as `nxkv lock` sees it.
+pub struct Warden(tokio::process::Child);
+
+impl Warden {
+    pub fn start(command: &[OsString], fencing_token: u64) -> Result<Self> {
+        // This name still works if an upgrade replaced the file during the wait.
+        let linux = cfg!(target_os = "linux");
+        let nxkv = if linux { "/proc/self/exe".into() } else { env::current_exe()? };
+        let mut warden = tokio::process::Command::new(&nxkv);
+        warden.arg0("nxkv");
+        warden.args([NAME, &process::id().to_string(), "--"]).args(command);
+        warden.env("NXKV_FENCING_TOKEN", fencing_token.to_string());
+        warden.env_remove(TOKEN_VARIABLE).env_remove(ADMIN_TOKEN_VARIABLE);
+        Ok(Self(warden.spawn().with_context(|| format!("cannot run {}", nxkv.display()))?))
+    }
+
+    /// The command's exit code, once the warden has finished.
+    pub async fn wait(&mut self) -> Result<Exit> {
+        let status = self.0.wait().await?;
+        Ok(status.signal().map_or(Exit(status.code().unwrap_or(0) as u8), Exit::signalled))
+    }
+
+    pub fn pass_on(&self, signal: Signal) {
+        // There is no id once the process has been waited for, so this cannot hit another.
+        if let Some(pid) = self.0.id() {
+            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+        }
+    }
+
+    pub fn terminate_all(&self) {
+        self.pass_on(TERMINATE_ALL);
+    }
+
+    pub fn kill_all(&self) {
+        self.pass_on(KILL_ALL);
+        self.pass_on(Signal::SIGCONT);
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    holder: i32,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(Args { holder, command }: Args) -> Result<Exit> {
+    let mut signals = signals::catch(&[Signal::SIGCHLD, TERMINATE_ALL, KILL_ALL])?;
+    let mut child = Command::new(&command[0]);
+    child.args(&command[1..]);
+    #[cfg(target_os = "linux")]
+    tie_lives(&mut child)?;
+    ensure!(getppid().as_raw() == holder, "nxkv lock ended before its command began");
+    let child = child.spawn().with_context(|| format!("cannot run {}", command[0].display()))?;
+    let child = Pid::from_raw(child.id().cast_signed());
+
+    let (mut disturbed, mut terminated) = (false, false);
+    loop {
+        for origin in signals.wait() {
+            match Signal::try_from(origin.signal)? {
+                Signal::SIGCHLD => {}
+                KILL_ALL => return kill_all(),
+                TERMINATE_ALL => {
+                    signal_all(Signal::SIGTERM)?;
+                    (disturbed, terminated) = (true, true);
+                }
+                signal => {
+                    disturbed |= !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
+                    // What was sent to the whole group has reached the command already.
+                    if origin.process.is_some_and(|sender| sender.pid == holder) {
+                        let _ = kill(child, signal);
+                    }
+                }
+            }
+        }
+        let exit = match reap().find(|status| status.pid() == Some(child)) {
+            // A command that ends by itself may leave a daemon behind on purpose.
+            Some(WaitStatus::Exited(_, code)) if !disturbed => return Ok(Exit(code as u8)),
+            Some(WaitStatus::Exited(_, code)) => Exit(code as u8),
+            Some(WaitStatus::Signaled(_, signal, _)) => Exit::signalled(signal as i32),
+            _ => continue,
+        };
+        if !terminated {
+            signal_all(Signal::SIGTERM)?;
+        }
+        await_orphans(&mut signals)?;
+        return Ok(exit);
+    }
+}
+
+/// Has the holder's death order the warden to kill all, and the warden's death kill the command.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "the command's death signal can only be set between fork and exec")]
+fn tie_lives(command: &mut Command) -> Result<()> {
+    use std::os::unix::process::CommandExt;
+
+    use nix::{errno::Errno, sys::prctl, unistd::getpid};
+
+    prctl::set_child_subreaper(true)?;
+    prctl::set_pdeathsig(KILL_ALL)?;
+    let warden = getpid();
+    let tie = move || {
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() == warden { Ok(()) } else { Err(Errno::ESRCH.into()) }
+    };
+    // SAFETY: `tie` makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(tie) };
+    Ok(())
+}
+
+/// Collects the children that have ended.
+fn reap() -> impl Iterator<Item = WaitStatus> {
+    let next = || waitpid(None, Some(WaitPidFlag::WNOHANG)).ok();
+    std::iter::from_fn(next).take_while(|status| *status != WaitStatus::StillAlive)
+}
+
+/// Returns whether there was any process that this one may signal.
+fn signal_all(signal: impl Into<Option<Signal>> + Copy) -> Result<bool> {
+    let descendants = descendants::list().context("cannot list the command's processes")?;
+    Ok(descendants.into_iter().filter(|&pid| kill(pid, signal).is_ok()).count() > 0)
+}
+
+fn await_orphans(signals: &mut SignalsInfo<WithOrigin>) -> Result<()> {
+    let deadline = Instant::now() + ORPHAN_GRACE;
+    while Instant::now() < deadline && !signals.pending().any(|it| it.signal == KILL_ALL as i32) {
+        reap().for_each(drop);
+        if !signal_all(None)? {
+            return Ok(());
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+    kill_all().map(drop)
+}
+
+/// Goes round until none is left, as a process can fork between being listed and being killed.
+fn kill_all() -> Result<Exit> {
+    while signal_all(Signal::SIGKILL)? {
+        thread::sleep(POLL_INTERVAL);
+        reap().for_each(drop);
+    }
+    Ok(Exit::signalled(Signal::SIGKILL as i32))
+}

@@ -1,0 +1,40 @@
+//! `nxkv scan`
+
+use anyhow::Result;
+use nxkv_client::Scan;
+
+use crate::{connect::Options, exit::Exit, input::Word};
+
+const PAGE_KEYS: u64 = 1_000;
+
+/// List keys in byte order, one a line
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the keys that start with this
+    prefix: Option<Word>,
+    /// Print each value too, after a tab
+    #[arg(long, env = "NXKV_SCAN_VALUES")]
+    values: bool,
+    /// Stop after this many keys
+    #[arg(long, env = "NXKV_SCAN_LIMIT", value_name = "N")]
+    limit: Option<u64>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let client = args.options.client()?;
+    let mut scan = Scan::prefix(args.prefix.unwrap_or_default());
+    if !args.values {
+        scan = scan.keys_only();
+    }
+    let mut wanted = args.limit.unwrap_or(u64::MAX);
+    while wanted > 0 {
+        let page = client.scan(scan.clone().limit(wanted.min(PAGE_KEYS) as u32)).await?;
+        args.options.printer().items(&page.items, args.values)?;
+        wanted = wanted.saturating_sub(page.items.len() as u64);
+        let Some(after) = page.next_after else { break };
+        scan = scan.after(after);
+    }
+    Ok(Exit::DONE)
+}

@@ -1,0 +1,87 @@
+//! All that the client commands print: results to standard output, as text or JSON, and remarks to
+//! standard error.
+
+pub mod cluster;
+pub mod json;
+pub mod keys;
+pub mod text;
+
+use std::{
+    fmt,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
+
+#[derive(Clone, Copy)]
+pub struct Printer {
+    json: bool,
+}
+
+/// Standard output could not be written.
+#[derive(Debug)]
+pub struct OutputError(io::Error);
+
+impl Printer {
+    pub fn new(json: bool) -> Self {
+        Self { json }
+    }
+
+    /// Prints one result, in the form that was asked for.
+    pub fn result(self, text: impl fmt::Display, json: Value) -> Result<()> {
+        write(if self.json { format!("{json}\n") } else { format!("{text}\n") })
+    }
+
+    /// Prints a result that, as text, is only a remark and an exit code.
+    pub fn refusal(self, remark: impl fmt::Display, json: Value) -> Result<()> {
+        if self.json {
+            return write(format!("{json}\n"));
+        }
+        note(remark);
+        Ok(())
+    }
+}
+
+pub fn write(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    Ok(out.write_all(bytes.as_ref()).and_then(|()| out.flush()).map_err(OutputError)?)
+}
+
+/// A remark for whoever is watching. It may quote a node or a user, so it is escaped.
+pub fn note(remark: impl fmt::Display) {
+    let line = format!("nxkv: {}\n", text::printable(&remark.to_string()));
+    // With standard error gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// As [`note`], but not into the log of a script.
+pub fn note_to_terminal(remark: impl fmt::Display) {
+    if io::stderr().is_terminal() {
+        note(remark);
+    }
+}
+
+/// A bar on standard error, drawn only on a terminal and cleared when dropped.
+pub fn progress(template: &str, length: u64) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template(template)?.progress_chars("=> ");
+    let bar = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    Ok(bar)
+}
+
+impl OutputError {
+    pub fn is_closed_pipe(&self) -> bool {
+        self.0.kind() == io::ErrorKind::BrokenPipe
+    }
+}
+
+impl fmt::Display for OutputError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot write the result: {}", self.0)
+    }
+}
+
+impl std::error::Error for OutputError {}

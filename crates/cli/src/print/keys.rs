@@ -1,0 +1,68 @@
+//! Prints values, pages of keys, locks and events.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Result;
+use nxkv_client::{Event, EventKind, HeldLock, Item};
+use serde_json::Value;
+
+use super::{
+    Printer, json,
+    text::{self, escaped},
+    write,
+};
+
+impl Printer {
+    /// A value, if there is one, and then `end`. A pipe gets its exact bytes.
+    pub fn value(self, item: Option<&Item>, end: &str, json: Value) -> Result<()> {
+        match item {
+            _ if self.json => write(format!("{json}\n")),
+            Some(item) if io::stdout().is_terminal() => write(escaped(&item.value) + end),
+            Some(item) => write([&item.value, end.as_bytes()].concat()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn items(self, items: &[Item], values: bool) -> Result<()> {
+        lines(items, |item| match (self.json, values) {
+            (true, true) => json::item(item).to_string(),
+            (true, false) => json::key(item).to_string(),
+            (false, true) => format!("{}\t{}", escaped(&item.key), escaped(&item.value)),
+            (false, false) => escaped(&item.key),
+        })
+    }
+
+    /// One page of locks, as a table of its own.
+    pub fn locks(self, locks: &[HeldLock]) -> Result<()> {
+        if self.json || locks.is_empty() {
+            return lines(locks, |lock| json::lock(lock).to_string());
+        }
+        let row = |lock: &HeldLock| {
+            let (token, waiters) = (lock.token.to_string(), lock.waiters.to_string());
+            [escaped(&lock.key), escaped(&lock.owner), token, text::ttl(lock.ttl_ms), waiters]
+        };
+        let rows: Vec<_> = locks.iter().map(row).collect();
+        write(text::table(["LOCK", "OWNER", "TOKEN", "TTL", "WAITERS"], &rows) + "\n")
+    }
+
+    pub fn events(self, events: &[Event]) -> Result<()> {
+        lines(events, |event| {
+            if self.json {
+                return json::event(event).to_string();
+            }
+            let start =
+                format!("{}\t{}", event.revision, event.kind().as_str_name().to_lowercase());
+            match event.kind() {
+                EventKind::Flush => start,
+                EventKind::Put => {
+                    format!("{start}\t{}\t{}", escaped(&event.key), escaped(&event.value))
+                }
+                _ => format!("{start}\t{}", escaped(&event.key)),
+            }
+        })
+    }
+}
+
+fn lines<T>(things: &[T], line: impl Fn(&T) -> String) -> Result<()> {
+    write(things.iter().map(|thing| line(thing) + "\n").collect::<String>())
+}
