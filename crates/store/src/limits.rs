@@ -32,6 +32,6 @@ impl Limits {
         replication_bytes: MIB as u64,
         buffer_bytes: 96 * MIB,
         buffer_age: Duration::from_secs(15),
-        sled_cache_bytes: 96 * MIB,
+        sled_cache_bytes: 48 * MIB,
     };
 }
