@@ -103,7 +103,7 @@ impl Options {
     }
 }
 
-fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
+pub fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
     let bytes = match (file, env::var_os(variable)) {
         (Some(path), _) => input::file(path, FILE_BYTES_MAX)?,
         (None, Some(value)) if !value.is_empty() => value.into_encoded_bytes(),

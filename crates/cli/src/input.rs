@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read},
+    net::SocketAddr,
     path::Path,
     time::Duration,
 };
@@ -59,4 +60,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         humantime::DurationError::NumberOverflow => "that is too long".to_owned(),
         _ => "expected a number and a unit, such as 500ms, 30s, 5m or 2h".to_owned(),
     })
+}
+
+pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.trim().parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7401")
 }

@@ -23,6 +23,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 the answer is no, 2 bad usage or
 #[derive(Parser)]
 #[command(name = "nxkv", version, after_help = EXIT_CODES)]
 enum Command {
+    Serve(serve::Args),
     Set(set::Args),
     Setnx(setnx::Args),
     Get(get::Args),
@@ -38,6 +39,7 @@ enum Command {
     Watch(watch::Args),
     Cluster(cluster::Args),
     Backup(backup::Args),
+    Restore(restore::Args),
     Bench(bench::Args),
     Completions(completions::Args),
     #[command(name = lock::warden::NAME, hide = true)]
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<Exit> {
     match command {
+        Command::Serve(args) => serve::run(args),
         Command::Set(args) => block_on(set::run(args)),
         Command::Setnx(args) => block_on(setnx::run(args)),
         Command::Get(args) => block_on(get::run(args)),
@@ -67,6 +70,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Watch(args) => block_on(watch::run(args)),
         Command::Cluster(args) => block_on(cluster::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
+        Command::Restore(args) => restore::run(args),
         Command::Bench(args) => block_on(bench::run(args)),
         Command::Completions(args) => completions::run(&args, interface()),
         Command::Warden(args) => lock::warden::run(args),

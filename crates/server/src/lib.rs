@@ -1,1 +1,25 @@
-//! An nxkv node: replication, and the gRPC and Redis listeners.
+//! An nxkv node.
+//!
+//! `node` is the middle: writes, reads, the clock, lock waiters and watches, over Raft and the store.
+//! `grpc` and `redis` are the two front ends, and see only `Node`. `peer` carries Raft between nodes,
+//! `cluster` is what operators ask for, and `server` starts and stops it all.
+
+mod access;
+mod cluster;
+mod config;
+mod error;
+mod grpc;
+mod http;
+mod limits;
+mod listener;
+mod metrics;
+mod node;
+mod peer;
+mod redis;
+mod server;
+mod tls;
+
+pub use access::Tokens;
+pub use cluster::restore::restore;
+pub use config::{Config, TlsFiles};
+pub use server::serve;

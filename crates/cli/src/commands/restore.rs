@@ -1,0 +1,39 @@
+//! `nxkv restore`
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Result;
+
+use super::serve::{PEER_LISTEN, keep_files_private};
+use crate::{exit::Exit, input, print};
+
+/// Make a new cluster of one from a backup, or from the data directory of a stopped node
+#[derive(clap::Args)]
+pub struct Args {
+    /// The backup file or data directory, which is left as it is
+    source: PathBuf,
+    /// The new node's data directory, which must be absent or empty
+    #[arg(long, env = "NXKV_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The --peer-listen that the new node will run with
+    #[arg(long, env = "NXKV_PEER_LISTEN", value_name = "ADDR", default_value = PEER_LISTEN)]
+    #[arg(value_parser = input::socket_address)]
+    peer_listen: SocketAddr,
+}
+
+pub fn run(Args { source, data_dir, peer_listen }: Args) -> Result<Exit> {
+    keep_files_private();
+    let bar = print::progress("restore [{bar:30}] {percent}%, {eta} left", 0)?;
+    let restored = nxkv_server::restore(&source, &data_dir, peer_listen, |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    })?;
+    drop(bar);
+
+    let dir = print::text::escaped(data_dir.as_os_str().as_encoded_bytes());
+    print::write(format!(
+        "Restored {} keys to {dir}. Revisions go on from {}.\nStart it with `nxkv serve --data-dir {dir}`.\n",
+        restored.keys, restored.revision
+    ))?;
+    Ok(Exit::DONE)
+}

@@ -1,0 +1,218 @@
+//! `nxkv serve`
+
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    num::NonZeroUsize,
+    panic,
+    path::PathBuf,
+    process, thread,
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    stat::{Mode, umask},
+};
+use nxkv_server::{Config, TlsFiles, Tokens};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, level_filters::LevelFilter};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, secret},
+    exit::Exit,
+    input,
+};
+
+/// File descriptors that clients may not use up: the log, sled, and the peer and HTTP ports need them.
+const FILES_RESERVED: u64 = 768;
+
+/// Run a node. Alone, it is a cluster of one
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the node keeps its data
+    #[arg(long, env = "NXKV_DATA_DIR", value_name = "DIR", default_value = "./nxkv-data")]
+    data_dir: PathBuf,
+    /// The IP address and port for gRPC
+    #[arg(long, env = "NXKV_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7401")]
+    #[arg(value_parser = input::socket_address)]
+    listen: SocketAddr,
+    /// For the Redis protocol
+    #[arg(long, env = "NXKV_REDIS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7501")]
+    #[arg(value_parser = input::socket_address)]
+    redis_listen: SocketAddr,
+    /// For the other nodes
+    #[arg(long, env = "NXKV_PEER_LISTEN", value_name = "ADDR", default_value = PEER_LISTEN)]
+    #[arg(value_parser = input::socket_address)]
+    peer_listen: SocketAddr,
+    /// For /metrics, /livez and /readyz
+    #[arg(long, env = "NXKV_HTTP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7701")]
+    #[arg(value_parser = input::socket_address)]
+    http_listen: SocketAddr,
+    /// The peer addresses of all nodes, this one too. An empty node then waits for `cluster init` or `add`
+    #[arg(long, env = "NXKV_JOIN", value_name = "HOST:PORT,...")]
+    join: Option<String>,
+    /// Accept a data directory that was last used with another --peer-listen
+    #[arg(long, env = "NXKV_MOVED")]
+    moved: bool,
+
+    /// This node's certificate chain, in PEM form. It turns on TLS for every port
+    #[arg(long, env = "NXKV_TLS_CERT", value_name = "FILE", help_heading = "Security")]
+    #[arg(requires_all = ["tls_key", "peer_ca"])]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "NXKV_TLS_KEY", value_name = "FILE", help_heading = "Security")]
+    #[arg(requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The authority that signs the nodes' certificates, and nobody else's
+    #[arg(long, env = "NXKV_PEER_CA", value_name = "FILE", help_heading = "Security")]
+    #[arg(requires = "tls_cert")]
+    peer_ca: Option<PathBuf>,
+    /// Read the clients' token from this file instead of NXKV_TOKEN
+    #[arg(long, env = "NXKV_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
+    token_file: Option<PathBuf>,
+    /// Read the admin token from this file instead of NXKV_ADMIN_TOKEN
+    #[arg(long, env = "NXKV_ADMIN_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
+    admin_token_file: Option<PathBuf>,
+    /// Listen beyond loopback without TLS or tokens
+    #[arg(long, env = "NXKV_INSECURE", help_heading = "Security")]
+    insecure: bool,
+
+    /// How long followers stay loyal to a silent leader. Give every node the same
+    #[arg(long, env = "NXKV_ELECTION_TIMEOUT", value_name = "DURATION", help_heading = "Tuning")]
+    #[arg(default_value = "600ms", value_parser = input::duration)]
+    election_timeout: Duration,
+    /// The least log between two snapshots
+    #[arg(long, env = "NXKV_SNAPSHOT_LOG_BYTES", value_name = "SIZE", help_heading = "Tuning")]
+    #[arg(default_value = "64MiB")]
+    snapshot_log_bytes: ByteSize,
+    /// The most connections to the gRPC port, and again to the Redis port
+    #[arg(long, env = "NXKV_MAX_CONNECTIONS", value_name = "N", help_heading = "Tuning")]
+    #[arg(default_value = "10000")]
+    max_connections: NonZeroUsize,
+    /// Threads for network and Raft work [default: half the cores, at most 8]
+    #[arg(long, env = "NXKV_THREADS", value_name = "N", help_heading = "Tuning")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
+    threads: Option<u8>,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "NXKV_LOG_FORMAT", value_name = "FORMAT", help_heading = "Logging")]
+    #[arg(default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+    /// error, warn, info or debug. Debug includes Raft's own account of itself
+    #[arg(long, env = "NXKV_LOG_LEVEL", value_name = "LEVEL", help_heading = "Logging")]
+    #[arg(default_value = "info")]
+    log_level: LevelFilter,
+}
+
+pub const PEER_LISTEN: &str = "127.0.0.1:7601";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    start_logging(args.log_format, args.log_level);
+    // A node with a broken invariant must not go on, whichever thread found it.
+    panic::set_hook(Box::new(|panic| {
+        error!("{panic}");
+        process::abort();
+    }));
+    keep_files_private();
+
+    let half_the_cores = (thread::available_parallelism()?.get() / 2).clamp(1, 8);
+    let runtime = match args.threads.map_or(half_the_cores, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        n => tokio::runtime::Builder::new_multi_thread().worker_threads(n).enable_all().build()?,
+    };
+    let served = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let stop = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        nxkv_server::serve(config(args)?, stop).await
+    });
+    // After a storage fault, dropping sled can hang.
+    std::mem::forget(runtime);
+    Ok(served.map_or_else(
+        |failure| {
+            error!("{failure:#}");
+            Exit::BAD_INPUT
+        },
+        |()| Exit::DONE,
+    ))
+}
+
+/// sled gives its files the default mode.
+pub fn keep_files_private() {
+    umask(Mode::S_IRWXG | Mode::S_IRWXO);
+}
+
+fn config(args: Args) -> Result<Config> {
+    let client = secret(args.token_file.as_deref(), TOKEN_VARIABLE)?;
+    let tokens = match (client, secret(args.admin_token_file.as_deref(), ADMIN_TOKEN_VARIABLE)?) {
+        (None, None) => None,
+        (Some(client), Some(admin)) => Some(Tokens::new(&client, &admin)?),
+        _ => bail!("give both a client token and an admin token, or neither"),
+    };
+    let listed = args.join.iter().flat_map(|list| list.split(',')).map(str::trim);
+    let join: Vec<_> =
+        listed.filter(|address| !address.is_empty()).map(str::to_lowercase).collect();
+    if args.join.is_some() && join.is_empty() {
+        // Most likely a variable that was not set. Going on would found a cluster of one.
+        bail!("--join lists no address");
+    }
+    let tls = args.tls_cert.zip(args.tls_key).zip(args.peer_ca);
+    Ok(Config {
+        data_dir: args.data_dir,
+        listen: args.listen,
+        redis_listen: args.redis_listen,
+        peer_listen: args.peer_listen,
+        http_listen: args.http_listen,
+        join,
+        moved: args.moved,
+        election_timeout: args.election_timeout,
+        snapshot_log_bytes: args.snapshot_log_bytes.0,
+        connections_max: connections_allowed(args.max_connections.get())?,
+        tls: tls.map(|((cert, key), peer_ca)| TlsFiles { cert, key, peer_ca }),
+        tokens,
+        insecure: args.insecure,
+    })
+}
+
+/// Raises the limit on open files to fit the connections, or else fits the connections to the limit: a
+/// node that cannot open its next log segment has to stop.
+fn connections_allowed(wanted: usize) -> Result<usize> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let files =
+        (wanted as u64).saturating_mul(2).saturating_add(FILES_RESERVED).min(hard).max(soft);
+    setrlimit(Resource::RLIMIT_NOFILE, files, hard)?;
+    let allowed = wanted.min((files.saturating_sub(FILES_RESERVED) / 2).max(1) as usize);
+    if allowed < wanted {
+        tracing::warn!(
+            "a limit of {files} open files leaves room for {allowed} connections a port"
+        );
+    }
+    Ok(allowed)
+}
+
+/// Libraries stay silent: the node reports what matters of theirs, and theirs may quote requests.
+fn start_logging(format: LogFormat, level: LevelFilter) {
+    let raft = if level > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::OFF };
+    let targets = Targets::new().with_target("nxkv", level).with_target("openraft", raft);
+    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let layer = match format {
+        LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(layer).with(targets).init();
+}

@@ -1,0 +1,61 @@
+//! The one way in which a request fails: a cause, and whether it may have taken effect.
+
+use nxkv_machine::{Invalid, command::Refusal, explain};
+pub use nxkv_proto::v1::Reason;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub reason: Reason,
+    pub message: String,
+    /// The request had no effect and never will. Otherwise its outcome is unknown.
+    pub not_applied: bool,
+}
+
+impl Error {
+    pub fn not_applied(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), not_applied: true }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::not_applied(Reason::Invalid, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::not_applied(Reason::Refused, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::not_applied(Reason::Unavailable, message)
+    }
+
+    pub fn stopping() -> Self {
+        Self::unavailable("this node is stopping")
+    }
+
+    /// The same failure, of a request that may have taken effect.
+    pub fn unknown(self) -> Self {
+        Self { not_applied: false, ..self }
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::invalid(invalid.to_string())
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let because = |reason| Self::not_applied(reason, explain(refusal));
+        match refusal {
+            Refusal::NotAnInteger | Refusal::Overflow => because(Reason::NotANumber),
+            Refusal::Full => because(Reason::Full),
+            Refusal::TooManyWaiters => because(Reason::Overloaded),
+            // The reply that would tell whether an earlier attempt ran is gone.
+            Refusal::SessionExpired => because(Reason::SessionExpired).unknown(),
+            Refusal::StaleRequest => because(Reason::StaleRequest).unknown(),
+            _ => because(Reason::Invalid),
+        }
+    }
+}

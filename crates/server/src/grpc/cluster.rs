@@ -1,0 +1,71 @@
+//! The `Cluster` service.
+
+use futures::{StreamExt, TryStreamExt};
+use nxkv_machine::{command::op::Kind, op};
+use nxkv_proto::{
+    peer::change_request::Change,
+    v1::{cluster_server::Cluster, *},
+};
+use tonic::{Request, Response};
+
+use super::{Answer, Answers, Service, deadline};
+use crate::{
+    cluster::{backup, init, inspect, membership},
+    error::Error,
+};
+
+#[tonic::async_trait]
+impl Cluster for Service {
+    type AddStream = Answers<AddProgress>;
+    type BackupStream = Answers<BackupChunk>;
+
+    async fn describe(&self, _: Request<DescribeRequest>) -> Answer<NodeStatus> {
+        Ok(Response::new(self.node.status()))
+    }
+
+    async fn status(&self, _: Request<StatusRequest>) -> Answer<StatusResponse> {
+        Ok(Response::new(inspect::status(&self.node).await))
+    }
+
+    async fn init(&self, _: Request<InitRequest>) -> Answer<InitResponse> {
+        Ok(Response::new(init::init(&self.node).await?))
+    }
+
+    async fn add(&self, request: Request<AddRequest>) -> Answer<Self::AddStream> {
+        let progress = membership::add(self.node.clone(), request.into_inner()).await?;
+        Ok(Response::new(progress.err_into().boxed()))
+    }
+
+    async fn remove(&self, request: Request<RemoveRequest>) -> Answer<RemoveResponse> {
+        membership::change(&self.node, Change::Remove(request.into_inner())).await?;
+        Ok(Response::new(RemoveResponse {}))
+    }
+
+    async fn transfer(&self, request: Request<TransferRequest>) -> Answer<TransferResponse> {
+        let leader_id =
+            membership::change(&self.node, Change::Transfer(request.into_inner())).await?;
+        Ok(Response::new(TransferResponse { leader_id }))
+    }
+
+    async fn r#move(&self, request: Request<MoveRequest>) -> Answer<MoveResponse> {
+        membership::change(&self.node, Change::Move(request.into_inner())).await?;
+        Ok(Response::new(MoveResponse {}))
+    }
+
+    async fn check(&self, _: Request<CheckRequest>) -> Answer<CheckResponse> {
+        Ok(Response::new(inspect::check(&self.node).await?))
+    }
+
+    async fn set_limit(&self, request: Request<SetLimitRequest>) -> Answer<SetLimitResponse> {
+        let limit = request.get_ref().data_bytes_max;
+        if limit == 0 {
+            return Err(Error::invalid("the data limit must not be 0").into());
+        }
+        self.node.operate(op::global(Kind::SetLimit(limit)), deadline(&request)).await?;
+        Ok(Response::new(SetLimitResponse {}))
+    }
+
+    async fn backup(&self, _: Request<BackupRequest>) -> Answer<Self::BackupStream> {
+        Ok(Response::new(backup::backup(&self.node).await?.err_into().boxed()))
+    }
+}

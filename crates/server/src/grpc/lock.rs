@@ -1,0 +1,115 @@
+//! The `Lock` service.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use nxkv_machine::{
+    Invalid,
+    command::{Item, Op, Reply, RequestId, Txn, guard::Kind},
+    limits::OWNER_BYTES_MAX,
+    op,
+};
+use nxkv_proto::v1::{lock_server::Lock, *};
+use tokio::time::Instant;
+use tonic::Request;
+
+use super::{Answer, Service, deadline, translate};
+use crate::{
+    error::Error,
+    node::{Attempt, Claim, Node},
+};
+
+fn held(key: Bytes, item: Item) -> HeldLock {
+    HeldLock {
+        key,
+        owner: item.value,
+        token: item.token,
+        ttl_ms: item.ttl_ms,
+        waiters: item.waiters,
+    }
+}
+
+impl Service {
+    /// Runs `op` if its key is held by `owner`, under `token` unless that is 0.
+    async fn as_holder(
+        &self,
+        op: Op,
+        owner: Bytes,
+        token: u64,
+        id: Option<RequestId>,
+        deadline: Instant,
+    ) -> Result<Reply, Error> {
+        if !(1..=OWNER_BYTES_MAX).contains(&owner.len()) {
+            return Err(Invalid::Owner(owner.len()).into());
+        }
+        let tests =
+            [Some(Kind::Value(op::equal(owner))), (token != 0).then_some(Kind::Token(token))];
+        let guards = tests.into_iter().flatten().map(|test| op::guard(op.db, op.key.clone(), test));
+        let txn = Txn { id, guards: guards.collect(), all_or_nothing: true, ..op::txn(vec![op]) };
+        Ok(self.node.transact(txn, deadline).await?.replies.pop().unwrap_or_default())
+    }
+}
+
+#[tonic::async_trait]
+impl Lock for Service {
+    async fn acquire(&self, request: Request<AcquireRequest>) -> Answer<AcquireResponse> {
+        // A caller's deadline covers its time in line too, which is no reason to wait longer for a quorum.
+        let deadline = match request.get_ref().wait_ms {
+            0 => deadline(&request),
+            _ => deadline(&request).min(Node::deadline()),
+        };
+        let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();
+        let claim = Claim { db, key: key.clone(), owner, ttl_ms };
+        self.answer("acquire", async {
+            Ok(match self.node.acquire(claim, Duration::from_millis(wait_ms), deadline).await? {
+                Attempt::Granted { token } => {
+                    AcquireResponse { acquired: true, token, holder: None }
+                }
+                Attempt::Busy { holder } => AcquireResponse {
+                    acquired: false,
+                    token: 0,
+                    holder: holder.map(|it| held(key, it)),
+                },
+            })
+        })
+        .await
+    }
+
+    async fn renew(&self, request: Request<RenewRequest>) -> Answer<RenewResponse> {
+        let deadline = deadline(&request);
+        let RenewRequest { key, owner, ttl_ms, token, db } = request.into_inner();
+        self.answer("renew", async {
+            let renew = op::expire(db, key, translate::ttl(ttl_ms)?);
+            let reply = self.as_holder(renew, owner, token, None, deadline).await?;
+            Ok(RenewResponse { held: reply.done, token: reply.token })
+        })
+        .await
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Answer<ReleaseResponse> {
+        let deadline = deadline(&request);
+        let ReleaseRequest { key, owner, token, db, id } = request.into_inner();
+        self.answer("release", async {
+            let (release, id) = (op::del(db, key, op::always()), translate::request_id(id));
+            Ok(ReleaseResponse {
+                released: self.as_holder(release, owner, token, id, deadline).await?.done,
+            })
+        })
+        .await
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
+        let deadline = deadline(&request);
+        let ListRequest { prefix, after, limit, db } = request.into_inner();
+        self.answer("list", async {
+            let reply = self
+                .node
+                .operate(translate::scan(db, prefix, after, limit, false), deadline)
+                .await?;
+            let page = *reply.page.unwrap_or_default();
+            let locks = page.items.into_iter().map(|item| held(item.key.clone(), item)).collect();
+            Ok(ListResponse { locks, next_after: page.next_after })
+        })
+        .await
+    }
+}

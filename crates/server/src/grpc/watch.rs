@@ -1,0 +1,68 @@
+//! The `Watch` service.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use nxkv_machine::{Change, command::Item};
+use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
+use tonic::Request;
+
+use super::{Answer, Answers, Service, deadline, pipeline::in_chunks};
+use crate::{
+    error::Error,
+    node::{Filter, Node, Start, Update},
+};
+
+fn present(item: Item) -> Event {
+    let Item { key, value, revision, token, .. } = item;
+    Event { kind: Kind::Put.into(), key, value, revision, token }
+}
+
+fn response((events, revision): Update) -> WatchResponse {
+    let events = events.into_iter().map(|event| {
+        let kind = match event.change {
+            Change::Put => Kind::Put,
+            Change::Delete => Kind::Delete,
+            Change::Expire => Kind::Expire,
+            Change::Flush => Kind::Flush,
+        };
+        let (value, token) = event.value_and_token();
+        Event { kind: kind.into(), key: event.key, value, revision: event.revision, token }
+    });
+    WatchResponse { events: events.collect(), revision, initial: false }
+}
+
+#[tonic::async_trait]
+impl Watch for Service {
+    type WatchStream = Answers<WatchResponse>;
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+        // A caller's deadline is for the whole watch.
+        let deadline = deadline(&request).min(Node::deadline());
+        let WatchRequest { key, prefix, from_revision, initial_state, db } = request.into_inner();
+        self.answer("watch", async {
+            let start = match (from_revision, initial_state) {
+                (0, false) => Start::Now,
+                (0, true) => Start::WithState,
+                (from, false) => Start::From(from),
+                _ => {
+                    return Err(Error::invalid(
+                        "from_revision and initial_state exclude each other",
+                    ));
+                }
+            };
+            let (watch, state) =
+                self.node.watch(Filter { db, key, prefix }, start, deadline).await?;
+
+            let initial = in_chunks(state.into_iter().map(present)).map(|events| WatchResponse {
+                events,
+                revision: 0,
+                initial: true,
+            });
+            let started = response((Vec::new(), watch.started_after));
+            let updates = stream::try_unfold(watch, |watch| async {
+                Ok::<_, Error>(Some((response(watch.next().await?), watch)))
+            });
+            Ok(stream::iter(initial.chain([started])).map(Ok).chain(updates.err_into()).boxed())
+        })
+        .await
+    }
+}

@@ -1,0 +1,46 @@
+//! The bounds and periods of one node. Those that decide a reply are in `nxkv_machine::limits`.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// How long a request waits for a leader or a commit, unless its caller gives a deadline.
+pub const WAIT: Duration = Duration::from_secs(3);
+/// The pause before asking again of a leader that was not ready.
+pub const RETRY: Duration = Duration::from_millis(5);
+
+/// Writes that wait or are in flight. Further ones wait for room.
+pub const QUEUED_BYTES_MAX: usize = 64 * MIB;
+/// The least that a write counts against that.
+pub const QUEUED_BYTES_EACH: usize = 256;
+/// A batch is closed once it has this many bytes or operations.
+pub const BATCH_BYTES: usize = MIB;
+pub const BATCH_OPS: usize = 2_048;
+/// While this many batches are in flight, the next one grows.
+pub const BATCHES_IN_FLIGHT: usize = 2;
+/// The batches of one node that the leader holds uncommitted.
+pub const PROPOSALS_MAX: usize = 16;
+
+/// The largest gRPC request: the largest transaction, and room for what surrounds it.
+pub const REQUEST_BYTES_MAX: usize = 4 * MIB + 64 * 1024;
+/// The largest message between nodes, which is well above the largest append.
+pub const PEER_MESSAGE_BYTES_MAX: usize = 32 * MIB;
+pub const STREAMS_PER_CONNECTION_MAX: u32 = 16_384;
+/// Snapshots, backups, watch events and pipeline answers are sent in pieces of about this size.
+pub const CHUNK_BYTES: usize = MIB;
+/// The connections to the peer port, and to the HTTP port.
+pub const SIDE_CONNECTIONS_MAX: usize = 256;
+pub const HANDSHAKE: Duration = Duration::from_secs(10);
+/// A client that has been silent this long is pinged, and is dropped after as long again.
+pub const CLIENT_PING: Duration = Duration::from_secs(5);
+
+/// The events kept for watches.
+pub const HISTORY_BYTES_MAX: usize = 32 * MIB;
+pub const WATCHERS_MAX: usize = 10_000;
+/// What KEYS, or a watch's initial state, may return.
+pub const LISTING_BYTES_MAX: usize = 64 * MIB;
+pub const LISTINGS_MAX: usize = 4;
+
+pub const MEMBERS_MAX: usize = 5;
+/// How long a stopping node waits for its requests to finish.
+pub const DRAIN: Duration = Duration::from_secs(5);

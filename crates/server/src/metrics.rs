@@ -1,0 +1,108 @@
+//! What a node counts. Every label is one of a fixed set, never a user's text.
+
+use std::time::Duration;
+
+use prometheus_client::{
+    encoding::{EncodeLabelSet, text},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::ConstGauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct Command {
+    protocol: &'static str,
+    command: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct Failure {
+    outcome: &'static str,
+}
+
+pub struct Metrics {
+    requests: Family<Command, Histogram, fn() -> Histogram>,
+    unavailable: Family<Failure, Counter>,
+    pub leader_changes: Counter,
+    pub transactions_applied: Counter,
+    pub expired_keys: Counter,
+    pub snapshots: Counter,
+    pub batch_transactions: Histogram,
+    pub fsync_seconds: Histogram,
+    pub fsync_bytes: Histogram,
+}
+
+/// A name, a description and a reading.
+pub type Gauge = (&'static str, &'static str, u64);
+
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.000_125, 2.0, 16))
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let metrics = Self {
+            requests: Family::new_with_constructor(seconds),
+            unavailable: Family::default(),
+            leader_changes: Counter::default(),
+            transactions_applied: Counter::default(),
+            expired_keys: Counter::default(),
+            snapshots: Counter::default(),
+            batch_transactions: Histogram::new(exponential_buckets(1.0, 2.0, 12)),
+            fsync_seconds: seconds(),
+            fsync_bytes: Histogram::new(exponential_buckets(256.0, 4.0, 9)),
+        };
+        // A rate over a counter that appears only with its first failure would miss that one.
+        for outcome in ["not_applied", "unknown"] {
+            metrics.unavailable.get_or_create(&Failure { outcome }).inc_by(0);
+        }
+        metrics
+    }
+
+    pub fn request(&self, protocol: &'static str, command: &'static str, took: Duration) {
+        self.requests.get_or_create(&Command { protocol, command }).observe(took.as_secs_f64());
+    }
+
+    pub fn unavailable(&self, not_applied: bool) {
+        let outcome = if not_applied { "not_applied" } else { "unknown" };
+        self.unavailable.get_or_create(&Failure { outcome }).inc();
+    }
+
+    /// The OpenMetrics text, with the gauges as they are now.
+    pub fn render(&self, gauges: &[Gauge]) -> String {
+        let mut registry = Registry::with_prefix("nxkv");
+        let help = "Time to answer a request";
+        registry.register_with_unit("request", help, Unit::Seconds, self.requests.clone());
+        let help = "Requests that failed for want of a leader, a quorum or room in the queue";
+        registry.register("unavailable", help, self.unavailable.clone());
+        for (name, help, counter) in [
+            ("leader_changes", "New leaders seen", &self.leader_changes),
+            (
+                "transactions_applied",
+                "Transactions applied from the log",
+                &self.transactions_applied,
+            ),
+            ("expired_keys", "Keys whose TTL ran out", &self.expired_keys),
+            ("snapshots", "Snapshots built", &self.snapshots),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        for (name, help, histogram) in [
+            ("batch_transactions", "Transactions in each batch sent", &self.batch_transactions),
+            ("fsync_seconds", "Time to write and sync the log", &self.fsync_seconds),
+            ("fsync_bytes", "Bytes in each sync of the log", &self.fsync_bytes),
+        ] {
+            registry.register(name, help, histogram.clone());
+        }
+        for &(name, help, value) in gauges {
+            registry.register(name, help, ConstGauge::new(value));
+        }
+        let mut page = String::new();
+        text::encode(&mut page, &registry).expect("a string takes any text");
+        page
+    }
+}

@@ -1,0 +1,55 @@
+//! The cluster clock, as a leader reads it.
+//!
+//! A leader goes on from the last stamp before its term, counting from the moment at which it applied
+//! that stamp. It applied it no sooner than it was made, so the clock never gains on real time and no
+//! TTL is cut short. It loses only the time that the stamp took to arrive. No wall clock has a part.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use nxkv_machine::command::Clock;
+use parking_lot::Mutex;
+
+/// A term, and the node that leads it.
+pub type Reign = (u64, u64);
+
+#[derive(Default)]
+pub struct ClusterClock(Mutex<Stamps>);
+
+#[derive(Default)]
+struct Stamps {
+    last: Option<Stamp>,
+    /// The reign of the last entry applied, and the last stamp before it.
+    base: Option<(Reign, Stamp)>,
+}
+
+#[derive(Clone, Copy)]
+struct Stamp {
+    ms: u64,
+    applied: Instant,
+}
+
+impl ClusterClock {
+    /// For a state that did not come entry by entry.
+    pub fn restart(&self, ms: u64) {
+        *self.0.lock() = Stamps { last: Some(Stamp { ms, applied: Instant::now() }), base: None };
+    }
+
+    pub fn applied(&self, reign: Reign, stamp_ms: Option<u64>) {
+        let mut stamps = self.0.lock();
+        if stamps.base.is_none_or(|(based, _)| based != reign) {
+            stamps.base = stamps.last.map(|last| (reign, last));
+        }
+        if let Some(ms) = stamp_ms {
+            stamps.last = Some(Stamp { ms, applied: Instant::now() });
+        }
+    }
+
+    /// The time, if the last entry applied is `node`'s own. It is good only under the reign it comes with.
+    pub fn read(&self, node: u64) -> Option<(Reign, Clock)> {
+        let (reign, base) = self.0.lock().base.filter(|((_, leader), _)| *leader == node)?;
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = Duration::from_millis(base.ms) + base.applied.elapsed();
+        let now_ms = now.as_millis() as u64;
+        Some((reign, Clock { now_ms, wall_offset_ms: wall.as_millis() as i64 - now_ms as i64 }))
+    }
+}

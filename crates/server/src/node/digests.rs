@@ -1,0 +1,59 @@
+//! Digests of the whole state at a checkpoint, for comparing replicas. They are taken by reading every
+//! record, so they cover what sled really holds.
+
+use std::collections::VecDeque;
+
+use nxkv_proto::peer::DigestResponse;
+use nxkv_store::Frozen;
+use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::Node;
+use crate::{error::Error, limits::WAIT};
+
+/// Older ones are abandoned, which also keeps a replay of the log from reading the state many times.
+const KEPT: usize = 2;
+
+type Digest = watch::Receiver<Option<DigestResponse>>;
+
+#[derive(Default)]
+pub struct Digests(watch::Sender<VecDeque<(u64, Digest)>>);
+
+impl Digests {
+    pub fn start(&self, name: u64, index: u64, records: Frozen) {
+        let (finished, digest) = watch::channel(None);
+        self.0.send_modify(|kept| {
+            kept.push_front((name, digest));
+            kept.truncate(KEPT);
+        });
+        spawn_blocking(move || {
+            let mut hash = Xxh3::new();
+            for record in records {
+                let (key, value) = record.ok().filter(|_| !finished.is_closed())?;
+                for part in [key, value] {
+                    hash.update(&(part.len() as u64).to_be_bytes());
+                    hash.update(&part);
+                }
+            }
+            finished.send(Some(DigestResponse { index, digest: hash.digest() })).ok()
+        });
+    }
+}
+
+impl Node {
+    pub async fn digest(&self, name: u64) -> Result<DigestResponse, Error> {
+        let find = |kept: &VecDeque<(u64, Digest)>| {
+            kept.iter().find(|(kept, _)| *kept == name).map(|(_, digest)| digest.clone())
+        };
+        let mut kept = self.applied.digests.0.subscribe();
+        let reached = timeout(WAIT * 3, kept.wait_for(|kept| find(kept).is_some())).await;
+        let digest = reached.ok().and_then(|kept| find(&*kept.ok()?));
+        let mut digest = digest.ok_or_else(|| {
+            Error::unavailable(
+                "it has not applied the checkpoint: it is behind, or a snapshot skipped it",
+            )
+        })?;
+        let taken = digest.wait_for(Option::is_some).await.ok().and_then(|digest| *digest);
+        taken.ok_or_else(|| Error::unavailable("its state was replaced while it was being read"))
+    }
+}

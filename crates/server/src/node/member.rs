@@ -1,0 +1,173 @@
+//! This node as a member of a cluster: its identity, its Raft, and who leads.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use nxkv_proto::peer::Enrollment;
+use nxkv_store::{Identity, Membership, StateMachine, Types, Vote};
+use openraft::{SnapshotPolicy, async_runtime::WatchReceiver};
+use tokio::{task::spawn_blocking, time::timeout};
+use tracing::info;
+
+use super::Node;
+use crate::{
+    error::Error,
+    peer::{Addressee, Lane, Network, Peer},
+};
+
+pub type Raft = openraft::Raft<Types, StateMachine>;
+
+pub struct Member {
+    pub cluster_id: u64,
+    pub id: u64,
+    pub raft: Raft,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub id: u64,
+    pub address: String,
+    pub vote: Vote,
+}
+
+impl Member {
+    /// The latest in this node's log.
+    pub fn membership(&self) -> Membership {
+        self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
+    }
+}
+
+fn raft_config(election_timeout: Duration) -> Result<openraft::Config> {
+    let timeout_ms = election_timeout.as_millis() as u64;
+    let config = openraft::Config {
+        heartbeat_interval: timeout_ms / 6,
+        election_timeout_min: timeout_ms / 2,
+        election_timeout_max: timeout_ms,
+        // A node that was cut off comes back without forcing an election.
+        enable_pre_vote: Some(true),
+        // A leader with no quorum falls silent, so that the followers that it still reaches can vote.
+        quorum_loss_probe_interval: Some(timeout_ms * 2),
+        backoff: Some("10ms 20ms ...200ms".into()),
+        // `upkeep` decides when to snapshot and purge, by bytes.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        ..Default::default()
+    };
+    Ok(config.validate()?)
+}
+
+impl Node {
+    pub fn member(&self) -> Result<&Member, Error> {
+        self.member.get().ok_or_else(|| {
+            Error::unavailable("this node is in no cluster yet; run `nxkv cluster init` or `add`")
+        })
+    }
+
+    pub fn leader(&self) -> Option<Leader> {
+        self.leader.borrow().clone()
+    }
+
+    pub fn is_me(&self, id: u64) -> bool {
+        self.member.get().is_some_and(|member| member.id == id)
+    }
+
+    /// Only a hint: it may have been deposed without knowing.
+    pub fn is_leader(&self) -> bool {
+        self.leader.borrow().as_ref().is_some_and(|leader| self.is_me(leader.id))
+    }
+
+    /// Waits until the leader is one that `wanted` accepts.
+    pub async fn await_leader(&self, wanted: impl Fn(u64) -> bool) -> Option<u64> {
+        let mut leaders = self.leader.subscribe();
+        let leader = leaders.wait_for(|leader| leader.as_ref().is_some_and(|it| wanted(it.id)));
+        timeout(self.election_timeout() * 2, leader).await.ok()?.ok()?.as_ref().map(|it| it.id)
+    }
+
+    /// It has never voted or stored an entry.
+    pub fn is_empty(&self) -> bool {
+        self.log.is_empty()
+    }
+
+    /// A connection to another member.
+    pub fn call(&self, id: u64, address: &str, lane: Lane) -> Result<Peer, Error> {
+        self.peers.call(
+            address,
+            lane,
+            Some(Addressee { cluster_id: self.member()?.cluster_id, id }),
+        )
+    }
+
+    /// Why a request found nobody to take it.
+    pub(super) fn no_quorum(&self) -> Error {
+        Error::unavailable(match self.leader() {
+            _ if self.is_empty() => "this node has heard from no cluster yet".into(),
+            Some(leader) if self.is_me(leader.id) => {
+                "no quorum: too few members answer this one".into()
+            }
+            Some(leader) => {
+                format!("no quorum: node {} was the leader, and is not serving", leader.id)
+            }
+            None => "no quorum: there is no leader".into(),
+        })
+    }
+
+    /// Takes the identity offered, unless this node has one. Returns the one that it has then.
+    pub async fn enroll(&self, offer: Enrollment) -> Result<Enrollment> {
+        let mut machine = self.machine.lock().await;
+        if let Some(machine) = machine.take() {
+            let peer_listen = self.config.peer_listen.to_string();
+            let identity =
+                Identity { cluster_id: offer.cluster_id, node_id: offer.node_id, peer_listen };
+            let (dir, stored) = (self.dir.clone(), identity.clone());
+            spawn_blocking(move || dir.set_identity(&stored)).await??;
+            self.start_raft(&identity, machine).await?;
+        }
+        let member = self.member.get().context("this node failed to start; see its log")?;
+        Ok(Enrollment { cluster_id: member.cluster_id, node_id: member.id })
+    }
+
+    /// Starts Raft under the identity that the data directory holds.
+    pub async fn resume(&self, identity: &Identity) -> Result<&Member> {
+        let machine = self.machine.lock().await.take().context("Raft is running already")?;
+        self.start_raft(identity, machine).await?;
+        Ok(self.member()?)
+    }
+
+    async fn start_raft(&self, identity: &Identity, machine: StateMachine) -> Result<()> {
+        let (cluster_id, id) = (identity.cluster_id, identity.node_id);
+        let config = Arc::new(raft_config(self.election_timeout())?);
+        let network = Network { peers: self.peers.clone(), cluster_id };
+        let raft = Raft::new(id, config, network, self.log.clone(), machine).await?;
+        // The first metrics are blank. A round trip through Raft's loop ends after the real ones are out.
+        raft.is_initialized().await?;
+        info!("this is node {id} of cluster {cluster_id:016x}");
+        self.member.set(Member { cluster_id, id, raft }).ok().context("Raft is running already")
+    }
+
+    /// Publishes who leads, and fails when Raft does.
+    pub(super) async fn follow_raft(self) -> Result<()> {
+        let raft = &self.member.wait().await.raft;
+        let mut changes = raft.server_metrics();
+        let mut last_vote = None;
+        loop {
+            let now = changes.borrow_watched().clone();
+            let leader = now.current_leader.and_then(|id| {
+                let address = now.membership_config.get_node(&id)?.addr.clone();
+                Some(Leader { id, address, vote: now.vote })
+            });
+            if let Some(leader) = &leader
+                && last_vote.replace(leader.vote) != Some(leader.vote)
+            {
+                info!(term = leader.vote.leader_id.term, "node {} leads", leader.id);
+                self.metrics().leader_changes.inc();
+            }
+            self.leader.send_if_modified(|old| std::mem::replace(old, leader.clone()) != leader);
+
+            if changes.changed().await.is_err() {
+                let state = raft.metrics().borrow_watched().running_state.clone();
+                state.context("this node cannot go on")?;
+                bail!("Raft has stopped");
+            }
+        }
+    }
+}

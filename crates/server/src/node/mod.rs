@@ -1,0 +1,165 @@
+//! The node: one cheap handle through which the front ends reach the replicated state.
+//!
+//! Each job has a file, which adds its methods to [`Node`]:
+//!
+//! - `execute` takes transactions, and sends each to `write` or `read`;
+//! - `write` batches them and sees each batch into the log exactly once, over a `route` to the leader;
+//! - `read` shares ReadIndex rounds;
+//! - `lead` is the leader's side of both, with the `clock`;
+//! - `applied` hears from the store, and tells `write`, `waiters`, `history` and `digests`;
+//! - `member` runs Raft, `failover` replaces a dead leader early, and `upkeep` snapshots and purges;
+//! - `status` describes it all.
+
+mod applied;
+mod clock;
+mod digests;
+mod execute;
+mod failover;
+mod history;
+mod lead;
+mod member;
+mod read;
+mod route;
+mod status;
+mod upkeep;
+mod waiters;
+mod watch;
+mod write;
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use anyhow::Result;
+pub use execute::accepted;
+pub use member::{Leader, Member};
+use nxkv_store::{DataDir, Log, Snapshots, State, StateGuard, StateMachine, Store};
+use tokio::{
+    sync::{Mutex, Notify, Semaphore, SetOnce},
+    task::{JoinSet, spawn_blocking},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+pub use waiters::{Attempt, Claim};
+pub use watch::{Start, Update};
+
+pub use self::history::Filter;
+use crate::{
+    config::Config,
+    limits::{LISTINGS_MAX, WAIT},
+    metrics::Metrics,
+    peer::Peers,
+};
+
+#[derive(Clone)]
+pub struct Node(Arc<Parts>);
+
+pub struct Parts {
+    pub config: Config,
+    pub peers: Peers,
+    pub snapshots: Snapshots,
+    /// Held while the leader changes the membership.
+    pub changing: Mutex<()>,
+    dir: Arc<DataDir>,
+    log: Log,
+    state: State,
+    applied: Arc<applied::Applied>,
+    writes: write::Queue,
+    reads: read::Rounds,
+    listings: Semaphore,
+    /// Raft takes the state machine when the node gets its identity.
+    machine: Mutex<Option<StateMachine>>,
+    member: SetOnce<Member>,
+    leader: tokio::sync::watch::Sender<Option<Leader>>,
+    /// Notified when the connection to the leader closes.
+    leader_lost: Notify,
+    stopping: CancellationToken,
+}
+
+impl Deref for Node {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Node {
+    /// Opens the store, and adds the node's background work to `tasks`. Raft starts with its identity.
+    pub async fn open(
+        config: Config,
+        dir: Arc<DataDir>,
+        peers: Peers,
+        tasks: &mut JoinSet<Result<()>>,
+    ) -> Result<Self> {
+        let applied = Arc::new(applied::Applied::new());
+        let (opening, observer) = (dir.clone(), applied.clone());
+        let Store { log, machine, state, snapshots } =
+            spawn_blocking(move || Store::open(&opening, observer)).await??;
+        applied.start_from(state.clone());
+
+        let (writes, jobs) = write::Queue::new();
+        let node = Self(Arc::new(Parts {
+            config,
+            peers,
+            snapshots,
+            changing: Mutex::default(),
+            dir,
+            log,
+            state,
+            applied,
+            writes,
+            reads: read::Rounds::default(),
+            listings: Semaphore::new(LISTINGS_MAX),
+            machine: Mutex::new(Some(machine)),
+            member: SetOnce::new(),
+            leader: Default::default(),
+            leader_lost: Notify::new(),
+            stopping: CancellationToken::new(),
+        }));
+        tasks.spawn(write::run(node.clone(), jobs));
+        tasks.spawn(node.clone().run_read_rounds());
+        tasks.spawn(node.clone().keep_in_touch());
+        tasks.spawn(node.clone().tick());
+        tasks.spawn(node.clone().follow_raft());
+        tasks.spawn(node.clone().replace_dead_leaders());
+        tasks.spawn(node.clone().compact());
+        tasks.spawn(node.clone().tend_waiters());
+        Ok(node)
+    }
+
+    /// Stops Raft, and closes `state/` so that the next start can reuse it.
+    pub async fn close(&self) -> Result<()> {
+        if let Some(member) = self.member.get() {
+            member.raft.shutdown().await?;
+        }
+        let state = self.state.clone();
+        Ok(spawn_blocking(move || state.close()).await??)
+    }
+
+    /// The deadline of a request whose caller gives none.
+    pub fn deadline() -> Instant {
+        Instant::now() + WAIT
+    }
+
+    /// This node's state, which is current only after [`Self::barrier`]. Applying waits while it is held.
+    pub fn view(&self) -> StateGuard<'_> {
+        self.state.read()
+    }
+
+    /// Cancelled when the front ends should finish what they have begun, and take no more.
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.stopping
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.applied.metrics
+    }
+
+    /// This process's random name.
+    pub fn origin(&self) -> u64 {
+        self.applied.origin
+    }
+
+    pub fn election_timeout(&self) -> Duration {
+        self.config.election_timeout
+    }
+}

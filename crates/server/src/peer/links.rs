@@ -1,0 +1,196 @@
+//! Connections to other nodes.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use nxkv_proto::peer::{Empty, Greeting, peer_client::PeerClient};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tonic::{
+    Request, Status,
+    codegen::http::uri::Authority,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, ClientTlsConfig, Endpoint},
+};
+use tracing::{info, warn};
+
+use crate::{config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
+
+pub const CLUSTER_HEADER: &str = "nxkv-cluster";
+pub const TARGET_HEADER: &str = "nxkv-target";
+/// How long after a snapshot's last byte its receiver counts as catching up.
+const CATCH_UP: Duration = Duration::from_secs(30);
+const CHANNELS_MAX: usize = 64;
+
+pub type Peer = PeerClient<InterceptedService<Channel, Headers>>;
+
+/// Each lane is a connection of its own, so that bulk never delays a heartbeat or a vote.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Control,
+    Entries,
+    Requests,
+    Snapshots,
+}
+
+/// Whom a call is meant for. Any other node refuses it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Addressee {
+    pub cluster_id: u64,
+    pub id: u64,
+}
+
+#[derive(Clone)]
+pub struct Headers {
+    to: Option<Addressee>,
+    authorization: Option<AsciiMetadataValue>,
+}
+
+impl Interceptor for Headers {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        let headers = request.metadata_mut();
+        if let Some(to) = self.to {
+            headers.insert(CLUSTER_HEADER, to.cluster_id.into());
+            headers.insert(TARGET_HEADER, to.id.into());
+        }
+        if let Some(authorization) = &self.authorization {
+            headers.insert("authorization", authorization.clone());
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Clone)]
+pub struct Peers(Arc<Shared>);
+
+struct Shared {
+    tls: Option<ClientTlsConfig>,
+    /// Without certificates, nodes know each other by the admin token.
+    authorization: Option<AsciiMetadataValue>,
+    /// Calls come from the address that this node is called at.
+    source: Option<IpAddr>,
+    patience: Duration,
+    channels: Mutex<HashMap<(String, Lane), Channel>>,
+    unreachable: Mutex<HashSet<u64>>,
+    snapshot_sent: Mutex<Option<Instant>>,
+}
+
+pub fn check_address(address: &str) -> Result<(), Error> {
+    let parsed = address.parse::<Authority>().ok().filter(|it| !it.as_str().contains('@'));
+    match parsed
+        .is_some_and(|it| !it.host().is_empty() && it.port_u16().is_some_and(|port| port > 0))
+    {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("{address:?} is not a HOST:PORT address"))),
+    }
+}
+
+/// Why a call failed, down to the root: "transport error" alone tells nobody anything.
+pub fn cause(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+impl Peers {
+    pub fn new(config: &Config, tls: Option<ClientTlsConfig>) -> Self {
+        let token = config.tokens.as_ref().filter(|_| tls.is_none());
+        let authorization = token.map(|tokens| {
+            let header = format!("Bearer {}", tokens.admin()).parse();
+            let mut header: AsciiMetadataValue = header.expect("a token is printable ASCII");
+            header.set_sensitive(true);
+            header
+        });
+        Self(Arc::new(Shared {
+            tls,
+            authorization,
+            source: Some(config.peer_listen.ip()).filter(|ip| !ip.is_unspecified()),
+            patience: (config.election_timeout * 3).max(Duration::from_secs(1)),
+            channels: Mutex::default(),
+            unreachable: Mutex::default(),
+            snapshot_sent: Mutex::default(),
+        }))
+    }
+
+    /// How long to wait for an answer that needs no work.
+    pub fn patience(&self) -> Duration {
+        self.0.patience
+    }
+
+    /// A client on a shared connection, which is made when first used and again whenever it breaks.
+    pub fn call(&self, address: &str, lane: Lane, to: Option<Addressee>) -> Result<Peer, Error> {
+        let mut channels = self.0.channels.lock();
+        let key = (address.to_owned(), lane);
+        if !channels.contains_key(&key) {
+            // Those in use live on; this forgets the addresses that members have left.
+            if channels.len() >= CHANNELS_MAX {
+                channels.clear();
+            }
+            channels.insert(key.clone(), self.connect(address)?);
+        }
+        Ok(self.client(channels[&key].clone(), to))
+    }
+
+    /// Asks whoever is at an address who it is, over a new connection.
+    pub async fn hello(&self, address: &str) -> Result<Greeting, Error> {
+        let greeting = self.client(self.connect(address)?, None).hello(Empty {}).await;
+        greeting
+            .map(tonic::Response::into_inner)
+            .map_err(|status| Error::unavailable(cause(&status)))
+    }
+
+    /// Logs when a member stops or starts answering heartbeats.
+    pub fn note_contact(&self, id: u64, failure: Option<&Status>) {
+        let mut unreachable = self.0.unreachable.lock();
+        match failure {
+            Some(status) if unreachable.insert(id) => {
+                warn!(cause = cause(status), "cannot reach node {id}")
+            }
+            None if unreachable.remove(&id) => info!("node {id} answers again"),
+            _ => {}
+        }
+    }
+
+    pub fn note_snapshot_progress(&self) {
+        *self.0.snapshot_sent.lock() = Some(Instant::now());
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.0.snapshot_sent.lock().is_some_and(|sent| sent.elapsed() < CATCH_UP)
+    }
+
+    fn client(&self, channel: Channel, to: Option<Addressee>) -> Peer {
+        let headers = Headers { to, authorization: self.0.authorization.clone() };
+        PeerClient::with_interceptor(channel, headers)
+            .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX)
+    }
+
+    fn connect(&self, address: &str) -> Result<Channel, Error> {
+        check_address(address)?;
+        let unusable = |error| {
+            Error::invalid(format!("cannot call {address}: {:#}", anyhow::Error::new(error)))
+        };
+        let scheme = if self.0.tls.is_some() { "https" } else { "http" };
+        // Pings find a connection that has gone silent, which no call's own timeout would close.
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+            .map_err(unusable)?
+            .local_address(self.0.source)
+            .connect_timeout(self.0.patience)
+            .http2_keep_alive_interval(self.0.patience / 2)
+            .keep_alive_timeout(self.0.patience)
+            .keep_alive_while_idle(true);
+        if let Some(tls) = self.0.tls.clone() {
+            // A certificate names an IPv6 address without its brackets.
+            let host =
+                endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+            endpoint = endpoint
+                .tls_config(tls.domain_name(host).timeout(self.0.patience))
+                .map_err(unusable)?;
+        }
+        Ok(endpoint.connect_lazy())
+    }
+}

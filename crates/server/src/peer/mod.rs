@@ -1,0 +1,13 @@
+//! The protocol between nodes: `links` holds the connections, `network` is Raft's sending side, and
+//! `service` is the receiving side of everything.
+
+mod conversation;
+mod links;
+mod network;
+mod service;
+pub mod wire;
+
+pub use conversation::Conversation;
+pub use links::{Addressee, Lane, Peer, Peers, cause, check_address};
+pub use network::Network;
+pub use service::serve;

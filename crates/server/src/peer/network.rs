@@ -1,0 +1,257 @@
+//! How Raft reaches the other nodes.
+//!
+//! openraft cancels no call, and its own time hints are too short to enforce: an answer includes the
+//! follower's fsync. So every wait here has a bound of ours, set well above what a healthy node needs.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt, Stream, StreamExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use nxkv_proto::peer::{AppendRequest, AppendResponse, SnapshotChunk};
+use nxkv_store::{SnapshotFile, Types, Vote, codec};
+use openraft::{
+    BasicNode, RaftNetworkFactory, RaftNetworkV2,
+    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
+    network::{RPCOption, stream_append_sequential},
+    raft::{
+        AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+        TransferLeaderResponse, VoteRequest, VoteResponse,
+    },
+    type_config::alias::SnapshotOf,
+};
+use tokio::{sync::watch, time::timeout};
+use tonic::{Response, Status, Streaming};
+use tracing::info;
+
+use super::{Addressee, Conversation, Lane, Peer, Peers, cause, wire};
+use crate::cluster::backup::chunks;
+
+/// How many times the usual patience a follower gets to store entries.
+const STALL_FACTOR: u32 = 5;
+
+type Appended<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
+
+pub struct Network {
+    pub peers: Peers,
+    pub cluster_id: u64,
+}
+
+/// Raft's line to one member, for one purpose.
+pub struct Line {
+    peers: Peers,
+    to: Addressee,
+    address: String,
+    lane: Lane,
+    heartbeats: Option<Conversation<AppendRequest, AppendResponse>>,
+}
+
+impl Network {
+    fn line(&self, id: u64, node: &BasicNode, lane: Lane) -> Line {
+        let to = Addressee { cluster_id: self.cluster_id, id };
+        Line { peers: self.peers.clone(), to, address: node.addr.clone(), lane, heartbeats: None }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Line;
+
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Line {
+        self.line(id, node, Lane::Entries)
+    }
+
+    async fn new_heartbeat_client(&mut self, id: u64, node: &BasicNode) -> Line {
+        self.line(id, node, Lane::Control)
+    }
+}
+
+fn unreachable(status: Status) -> Unreachable<Types> {
+    Unreachable::from_string(cause(&status))
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Status> {
+    timeout(limit, call).await.map_err(|_| Status::deadline_exceeded("it does not answer"))?
+}
+
+impl Line {
+    fn peer(&self, lane: Lane) -> Result<Peer, Status> {
+        Ok(self.peers.call(&self.address, lane, Some(self.to))?)
+    }
+
+    async fn control<T, F>(&self, call: impl FnOnce(Peer) -> F) -> Result<T, RPCError<Types>>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let answer = within(self.peers.patience(), async { call(self.peer(Lane::Control)?).await });
+        Ok(answer.await.map_err(unreachable)?.into_inner())
+    }
+
+    async fn heartbeat(&mut self, request: AppendRequest) -> Result<AppendResult<Types>, Status> {
+        let mut conversation = match self.heartbeats.take() {
+            Some(conversation) => conversation,
+            None => {
+                let mut peer = self.peer(Lane::Control)?;
+                Conversation::open(|requests| peer.append(requests)).await?
+            }
+        };
+        let result = wire::decode_appended(conversation.ask(request).await?)?;
+        // The follower ends the stream after a refusal.
+        self.heartbeats = result.is_ok().then_some(conversation);
+        Ok(result)
+    }
+
+    /// Sends entries without waiting for answers; HTTP/2's window is the only limit.
+    async fn pipeline(
+        &self,
+        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
+    ) -> Result<Appended<'static>, Status> {
+        let unanswered = Arc::new(watch::Sender::new(0u64));
+        let counter = unanswered.clone();
+        // The transport owns the request stream, which must stop being read when Raft drops this one.
+        let (requests, stop) = stream::abortable(requests.map(move |request| {
+            counter.send_modify(|count| *count += 1);
+            wire::encode_append(request)
+        }));
+        let stop = StopOnDrop(stop);
+        let mut peer = self.peer(Lane::Entries)?;
+        let answers = within(self.peers.patience(), peer.append(requests)).await?.into_inner();
+
+        let limit = self.peers.patience() * STALL_FACTOR;
+        let results = stream::try_unfold((answers, stop), move |(mut answers, stop)| {
+            let unanswered = unanswered.clone();
+            async move {
+                let answer = next_answer(&mut answers, &unanswered, limit).await?;
+                let result = answer.map(wire::decode_appended).transpose()?;
+                Ok(result.map(|result| (result, (answers, stop))))
+            }
+        });
+        Ok(results.map_err(|status| unreachable(status).into()).boxed())
+    }
+
+    async fn send_snapshot(&self, vote: Vote, file: SnapshotFile) -> Result<Vote, Status> {
+        info!(bytes = file.size_bytes(), "sending a snapshot to node {}", self.to.id);
+        let (mut vote, peers) = (Some(codec::encode_vote(&vote)), self.peers.clone());
+        // A read that fails cuts the file short, which its receiver notices.
+        let data = chunks(file).filter_map(|chunk| std::future::ready(chunk.ok()));
+        let (data, stop) = stream::abortable(data.map(move |data| {
+            peers.note_snapshot_progress();
+            SnapshotChunk { vote: vote.take(), data }
+        }));
+        let _stop = StopOnDrop(stop);
+        // There is no limit on the whole, which may be long. Pings end it if the receiver goes silent.
+        let vote = self.peer(Lane::Snapshots)?.snapshot(data).await?.into_inner();
+        self.peers.note_snapshot_progress();
+        Ok(codec::decode_vote(vote))
+    }
+}
+
+/// Waits for ever while nothing is asked, and for `limit` once something is.
+async fn next_answer(
+    answers: &mut Streaming<AppendResponse>,
+    unanswered: &watch::Sender<u64>,
+    limit: Duration,
+) -> Result<Option<AppendResponse>, Status> {
+    let mut answer = pin!(answers.message());
+    let mut asked = unanswered.subscribe();
+    let early = tokio::select! {
+        biased;
+        answer = &mut answer => Some(answer),
+        _ = asked.wait_for(|&count| count > 0) => None,
+    };
+    let answer = match early {
+        Some(answer) => answer,
+        None => within(limit, answer).await,
+    };
+    unanswered.send_modify(|count| *count = count.saturating_sub(1));
+    answer
+}
+
+struct StopOnDrop(stream::AbortHandle);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl RaftNetworkV2<Types> for Line {
+    type SnapshotData = SnapshotFile;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let result =
+            within(self.peers.patience(), self.heartbeat(wire::encode_append(request))).await;
+        self.peers.note_contact(self.to.id, result.as_ref().err());
+        Ok(result.map_err(unreachable)?)
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<Appended<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        match self.lane {
+            Lane::Control => stream_append_sequential(self, requests, option),
+            _ => async move { Ok(self.pipeline(requests).await.map_err(unreachable)?) }.boxed(),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let request = wire::encode_candidacy(request);
+        self.control(|mut peer| async move { peer.vote(request).await })
+            .await
+            .map(wire::decode_ballot)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let request = wire::encode_candidacy(request);
+        self.control(|mut peer| async move { peer.pre_vote(request).await })
+            .await
+            .map(wire::decode_ballot)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = wire::encode_transfer(request);
+        self.control(|mut peer| async move { peer.transfer_leader(request).await })
+            .await
+            .map(|_| Ok(()))
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, SnapshotFile>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            vote = self.send_snapshot(vote, snapshot.snapshot) => {
+                Ok(SnapshotResponse::new(vote.map_err(unreachable)?))
+            }
+        }
+    }
+}

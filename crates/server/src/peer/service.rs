@@ -1,0 +1,212 @@
+//! The peer port.
+
+use std::{
+    convert::Infallible,
+    fmt::Display,
+    future::ready,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use anyhow::Result;
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use nxkv_proto::{
+    peer::{peer_server::PeerServer, *},
+    raft,
+};
+use nxkv_store::codec;
+use openraft::Snapshot;
+use tokio::task::spawn_blocking;
+use tonic::{
+    Request, Response, Status, Streaming, service::interceptor::InterceptedService,
+    transport::Server,
+};
+use tracing::{info, warn};
+
+use super::{
+    links::{CLUSTER_HEADER, TARGET_HEADER},
+    wire,
+};
+use crate::{
+    access::{Access, Role},
+    cluster::membership,
+    limits::PEER_MESSAGE_BYTES_MAX,
+    listener::Connection,
+    node::{Member, Node},
+};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+pub async fn serve(node: Node, connections: impl Stream<Item = Connection>) -> Result<()> {
+    // With TLS, a caller has shown a peer's certificate before it gets here.
+    let access = Access(node.config.tokens.clone().filter(|_| node.config.tls.is_none()));
+    let admit = move |request: Request<()>| match access.bearer(request.metadata().as_ref()) {
+        Some(Role::Admin) => Ok(request),
+        _ => Err(Status::unauthenticated("the peer port needs the admin token")),
+    };
+    let patience = node.peers.patience();
+    let service = PeerServer::new(Service { node, has_explained: AtomicBool::new(false) })
+        .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
+    Server::builder()
+        .http2_keepalive_interval(Some(patience))
+        .http2_keepalive_timeout(Some(patience * 2))
+        // A node that wakes from a pause finds many calls that were given up meanwhile.
+        .http2_max_pending_accept_reset_streams(Some(1024))
+        .serve_with_incoming(
+            InterceptedService::new(service, admit),
+            connections.map(Ok::<_, Infallible>),
+        )
+        .await?;
+    Ok(())
+}
+
+struct Service {
+    node: Node,
+    has_explained: AtomicBool,
+}
+
+fn failed(error: impl Display) -> Status {
+    Status::unavailable(format!("{error:#}"))
+}
+
+/// The messages of a stream, up to its end or its first error.
+fn messages<T>(request: Request<Streaming<T>>) -> impl Stream<Item = T> {
+    request.into_inner().scan((), |(), message| ready(message.ok()))
+}
+
+impl Service {
+    /// This node, if the call is meant for it. Answering for another could elect two leaders.
+    fn addressed<T>(&self, request: &Request<T>) -> Result<&Member, Status> {
+        let number = |name| request.metadata().get(name)?.to_str().ok()?.parse::<u64>().ok();
+        let Some((cluster_id, id)) = number(CLUSTER_HEADER).zip(number(TARGET_HEADER)) else {
+            return Err(Status::invalid_argument("the call names no cluster and node"));
+        };
+        let Ok(member) = self.node.member() else {
+            let advice = format!(
+                "a cluster expects node {id} here, but this node is empty. It stays out, since it has \
+                 forgotten its votes. To replace node {id}, run `nxkv cluster remove {id}` and then \
+                 `nxkv cluster add` with this node's peer address"
+            );
+            if !self.has_explained.swap(true, Relaxed) {
+                warn!("{advice}");
+            }
+            return Err(Status::failed_precondition(advice));
+        };
+        if (member.cluster_id, member.id) != (cluster_id, id) {
+            return Err(Status::failed_precondition(format!(
+                "this is node {} of cluster {:016x}, not node {id} of cluster {cluster_id:016x}",
+                member.id, member.cluster_id
+            )));
+        }
+        Ok(member)
+    }
+}
+
+#[tonic::async_trait]
+impl peer_server::Peer for Service {
+    type AppendStream = Answers<AppendResponse>;
+    type ForwardStream = Answers<Rejection>;
+    type ReadIndexStream = Answers<ReadPoint>;
+
+    async fn hello(&self, _: Request<Empty>) -> Answer<Greeting> {
+        Ok(Response::new(self.node.greeting()))
+    }
+
+    async fn enroll(&self, request: Request<Enrollment>) -> Answer<Enrollment> {
+        let (node, offer) = (self.node.clone(), request.into_inner());
+        if offer.cluster_id == 0 || offer.node_id == 0 {
+            return Err(Status::invalid_argument("an id must not be 0"));
+        }
+        // On a task of its own, so that a caller who hangs up cannot stop it half way.
+        let enrolled = tokio::spawn(async move { node.enroll(offer).await }).await;
+        Ok(Response::new(enrolled.map_err(failed)?.map_err(failed)?))
+    }
+
+    async fn append(
+        &self,
+        request: Request<Streaming<AppendRequest>>,
+    ) -> Answer<Self::AppendStream> {
+        let raft = &self.addressed(&request)?.raft;
+        let requests =
+            messages(request).scan((), |(), request| ready(wire::decode_append(request).ok()));
+        let results = raft.stream_append(requests).map_ok(wire::encode_appended).map_err(failed);
+        Ok(Response::new(results.boxed()))
+    }
+
+    async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
+        let raft = &self.addressed(&request)?.raft;
+        let ballot = raft.vote(wire::decode_candidacy(request.into_inner())).await;
+        Ok(Response::new(wire::encode_ballot(ballot.map_err(failed)?)))
+    }
+
+    async fn pre_vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
+        let raft = &self.addressed(&request)?.raft;
+        let ballot = raft.pre_vote(wire::decode_candidacy(request.into_inner())).await;
+        Ok(Response::new(wire::encode_ballot(ballot.map_err(failed)?)))
+    }
+
+    async fn snapshot(&self, request: Request<Streaming<SnapshotChunk>>) -> Answer<raft::Vote> {
+        let raft = &self.addressed(&request)?.raft;
+        let mut chunks = request.into_inner();
+        let snapshots = self.node.snapshots.clone();
+        let mut incoming = spawn_blocking(move || snapshots.receive()).await.map_err(failed)??;
+        let mut vote = None;
+        while let Some(chunk) = chunks.message().await? {
+            vote = vote.or(chunk.vote);
+            let written = spawn_blocking(move || incoming.write(&chunk.data).map(|()| incoming));
+            incoming = written.await.map_err(failed)??;
+        }
+        let file = spawn_blocking(move || incoming.finish()).await.map_err(failed)??;
+        info!(bytes = file.size_bytes(), "installing a snapshot");
+        let snapshot = Snapshot { meta: file.meta(), snapshot: file };
+        let installed =
+            raft.install_full_snapshot(wire::vote(vote), snapshot).await.map_err(failed)?;
+        Ok(Response::new(codec::encode_vote(&installed.vote)))
+    }
+
+    async fn transfer_leader(&self, request: Request<TransferRequest>) -> Answer<Empty> {
+        let raft = &self.addressed(&request)?.raft;
+        let taken = raft.handle_transfer_leader(wire::decode_transfer(request.into_inner())).await;
+        taken.map_err(failed)?.map_err(failed)?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn suspect(&self, request: Request<raft::Vote>) -> Answer<Suspicion> {
+        self.addressed(&request)?;
+        Ok(Response::new(self.node.suspect(codec::decode_vote(request.into_inner())).await))
+    }
+
+    async fn forward(&self, request: Request<Streaming<Proposal>>) -> Answer<Self::ForwardStream> {
+        self.addressed(&request)?;
+        Ok(Response::new(self.node.clone().propose_all(messages(request)).map(Ok).boxed()))
+    }
+
+    async fn read_index(
+        &self,
+        request: Request<Streaming<Empty>>,
+    ) -> Answer<Self::ReadIndexStream> {
+        self.addressed(&request)?;
+        let node = self.node.clone();
+        let points = messages(request).then(move |Empty {}| {
+            let node = node.clone();
+            async move { Ok(node.read_point().await.unwrap_or_default()) }
+        });
+        Ok(Response::new(points.boxed()))
+    }
+
+    async fn change(&self, request: Request<ChangeRequest>) -> Answer<ChangeResponse> {
+        self.addressed(&request)?;
+        let change =
+            request.into_inner().change.ok_or_else(|| Status::invalid_argument("no change"))?;
+        let result = match membership::lead_change(&self.node, change).await {
+            Ok(id) => change_response::Result::Id(id),
+            Err(error) => change_response::Result::Failure(error.into()),
+        };
+        Ok(Response::new(ChangeResponse { result: Some(result) }))
+    }
+
+    async fn digest(&self, request: Request<DigestRequest>) -> Answer<DigestResponse> {
+        self.addressed(&request)?;
+        Ok(Response::new(self.node.digest(request.into_inner().checkpoint).await?))
+    }
+}

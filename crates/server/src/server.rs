@@ -1,0 +1,149 @@
+//! Starting a node, and stopping it in the right order.
+
+use std::{net::SocketAddr, pin::pin, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::{Stream, StreamExt};
+use nxkv_store::{DataDir, Identity};
+use tokio::{task::JoinSet, time::timeout};
+use tracing::{info, warn};
+
+use crate::{
+    access::Access,
+    cluster,
+    config::Config,
+    grpc, http,
+    limits::{DRAIN, SIDE_CONNECTIONS_MAX},
+    listener::{Connection, Door, Listener},
+    node::Node,
+    peer::{self, Peers},
+    redis::Front,
+    tls::Tls,
+};
+
+/// Runs a node until `stop` completes or the node fails.
+pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+    // Everything that can be refused comes before anything is written.
+    config.check()?;
+    let tls = config.tls.as_ref().map(Tls::load).transpose()?;
+    let grpc = bind(&mut config.listen, "--listen").await?;
+    let redis = bind(&mut config.redis_listen, "--redis-listen").await?;
+    let peer = bind(&mut config.peer_listen, "--peer-listen").await?;
+    let http = bind(&mut config.http_listen, "--http-listen").await?;
+    let dir = Arc::new(DataDir::open(&config.data_dir)?);
+
+    let access = Access(config.tokens.clone());
+    let peers = Peers::new(&config, tls.as_ref().map(|tls| tls.outgoing.clone()));
+    let door = |pick: fn(&Tls) -> &_, connections_max, refusal| Door {
+        tls: tls.as_ref().map(pick).cloned(),
+        connections_max,
+        refusal,
+    };
+    let grpc = grpc.accept(door(|tls| &tls.grpc, config.connections_max, grpc::REFUSAL));
+    let refusal = b"-ERR max number of clients reached\r\n";
+    let redis = redis.accept(door(|tls| &tls.plain, config.connections_max, refusal));
+    let peer = peer.accept(door(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, grpc::REFUSAL));
+    let http = http.accept(door(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, http::REFUSAL));
+
+    // These run until the node stops; one that ends has failed.
+    let mut tasks = JoinSet::new();
+    let node = Node::open(config.clone(), dir.clone(), peers, &mut tasks).await?;
+    take_identity(&node, &dir, &config).await?;
+    tasks.spawn(cluster::membership::promote_learners(node.clone()));
+    tasks.spawn(peer::serve(node.clone(), peer));
+    let probes = http::serve(node.clone(), access.clone(), http);
+    tasks.spawn(async { Ok(probes.await?) });
+
+    // These end by themselves once the node is stopping and their requests are done.
+    let mut fronts = JoinSet::new();
+    fronts.spawn(grpc::serve(node.clone(), access.clone(), grpc));
+    fronts.spawn(serve_redis(node.clone(), access, redis));
+    info!(
+        grpc = %config.listen, redis = %config.redis_listen, peer = %config.peer_listen,
+        http = %config.http_listen, "nxkv {} is listening", env!("CARGO_PKG_VERSION")
+    );
+
+    let ended = tokio::select! {
+        () = stop => None,
+        ended = tasks.join_next() => ended,
+        ended = fronts.join_next() => ended,
+    };
+    if let Some(ended) = ended {
+        return Err(ended?.err().unwrap_or_else(|| anyhow!("a background task ended")));
+    }
+
+    info!("stopping");
+    node.step_aside().await;
+    node.stopping().cancel();
+    let drained = async {
+        while fronts.join_next().await.is_some() {}
+        node.withdrawals_done().await;
+    };
+    if timeout(DRAIN, drained).await.is_err() {
+        warn!("closing the connections that have not finished");
+    }
+    fronts.shutdown().await;
+    tasks.shutdown().await;
+    node.close().await?;
+    info!("stopped");
+    Ok(())
+}
+
+/// Binds an address, and fills in its port if that was 0.
+async fn bind(address: &mut SocketAddr, flag: &str) -> Result<Listener> {
+    let listener = Listener::bind(*address, flag).await?;
+    *address = listener.address;
+    Ok(listener)
+}
+
+/// Resumes as the node that the directory belongs to, or founds a cluster of one, or waits.
+async fn take_identity(node: &Node, dir: &DataDir, config: &Config) -> Result<()> {
+    let alone = config.join.is_empty();
+    if let Some(identity) = dir.identity() {
+        let (path, id, was) = (&config.data_dir, identity.node_id, &identity.peer_listen);
+        let peer_listen = config.peer_listen.to_string();
+        ensure!(
+            alone || config.moved || *was == peer_listen,
+            "{path:?} belongs to another node: node {id}, whose --peer-listen is {was}. If that node \
+             has moved here, start it with --moved"
+        );
+        let member = node.resume(&identity).await?;
+        // Were such a node wiped, it would found a second cluster at the first one's addresses.
+        ensure!(
+            !alone || member.membership().nodes().all(|(&other, _)| other == id),
+            "{path:?} belongs to node {id} of a cluster with other members; start it with --join"
+        );
+        if *was != peer_listen {
+            dir.set_identity(&Identity { peer_listen, ..identity })?;
+        }
+    }
+    if alone {
+        cluster::init::found_alone(node).await.context("cannot found a cluster")?;
+    } else if dir.identity().is_none() {
+        info!("this node is empty, and waits for `nxkv cluster init` or `nxkv cluster add`");
+    }
+    Ok(())
+}
+
+async fn serve_redis(
+    node: Node,
+    access: Access,
+    connections: impl Stream<Item = Connection>,
+) -> Result<()> {
+    let front = Front::new(node.clone(), access);
+    let mut connections = pin!(connections.take_until(node.stopping().cancelled()).fuse());
+    let mut open = JoinSet::new();
+    let serving = async {
+        loop {
+            tokio::select! {
+                Some(connection) = connections.next() => drop(open.spawn(front.clone().serve(connection))),
+                Some(ended) = open.join_next() => ended?,
+                else => return Ok(()),
+            }
+        }
+    };
+    tokio::select! {
+        served = serving => served,
+        failed = front.run() => failed,
+    }
+}
