@@ -32,8 +32,10 @@ const PAUSE_MAX: Duration = Duration::from_millis(200);
 pub enum Effect {
     /// Nothing.
     Read,
-    /// The same however often it is sent, by its nature or by its request id.
+    /// The same however often it is sent.
     Idempotent,
+    /// As that, thanks to a request id, under which every attempt gets the first one's reply.
+    Identified,
     /// Something that must not be repeated while an attempt is in doubt.
     Once,
 }
@@ -96,6 +98,12 @@ impl<'a> Retry<'a> {
                     Error::unavailable(Outcome::NotApplied, format!("no answer from {addresses}"))
                 }),
             };
+            // Only the state machine refuses like this, so it is the write's one real reply.
+            if self.effect == Effect::Identified
+                && matches!(error.kind(), ErrorKind::NotANumber | ErrorKind::Full)
+            {
+                return Err(error);
+            }
             // A lost session says that this attempt had no effect, and leaves the rest to us.
             self.in_doubt |= self.effect != Effect::Read
                 && error.outcome() == Outcome::Unknown
@@ -154,7 +162,7 @@ impl Client {
     where
         F: Future<Output = Result<T>>,
     {
-        let mut retry = Retry::new(self, Effect::Idempotent);
+        let mut retry = Retry::new(self, Effect::Identified);
         loop {
             let ticket = self.ticket(retry.deadline).await?;
             match retry.run(|attempt| send(attempt, ticket.id())).await {

@@ -90,6 +90,7 @@ fn tls(pem: &[u8], host: &str) -> Result<Tls> {
     for certificate in CertificateDer::pem_slice_iter(pem) {
         roots.add(certificate.context("the TLS CA is not PEM")?)?;
     }
+    #[expect(deprecated, reason = "ring is the provider that the gRPC side uses too")]
     let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
