@@ -32,6 +32,7 @@ pub struct Facts {
     pub uptime: Duration,
     pub connections: usize,
     pub node_id: u64,
-    pub leader_id: Option<u64>,
+    /// 0 if no leader is known.
+    pub leader_id: u64,
     pub voters: usize,
 }

@@ -81,7 +81,8 @@ impl Session {
             }
             Err(unknown) => (None, self.refuse(unknown.error(&args))),
         };
-        let weight = command.map_or(1, Command::weight);
+        let ops = if let Work::Txn(txn, _) = &work { txn.ops.len() } else { 0 };
+        let weight = command.map_or(1, Command::weight).max(ops);
         Action { command: command.map_or("unknown", |command| command.name), weight, work }
     }
 
