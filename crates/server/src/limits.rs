@@ -34,6 +34,14 @@ pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// A client that has been silent this long is pinged, and is dropped after as long again.
 pub const CLIENT_PING: Duration = Duration::from_secs(5);
 
+/// What the Redis connections may hold together, beyond what each has for free.
+pub const REDIS_BYTES_MAX: usize = 256 * MIB;
+pub const REDIS_BYTES_FREE: usize = 128 * 1024;
+/// The input that a Redis connection takes in while it cannot send, or waits for a lock.
+pub const REDIS_READ_AHEAD_BYTES: usize = 16 * MIB;
+/// The commands of a pipeline that are in flight together.
+pub const REDIS_BATCH_COMMANDS: usize = 256;
+
 /// The events kept for watches.
 pub const HISTORY_BYTES_MAX: usize = 32 * MIB;
 pub const WATCHERS_MAX: usize = 10_000;

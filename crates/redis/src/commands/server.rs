@@ -36,10 +36,7 @@ pub fn info(call: &mut Call) -> Parsed {
     );
     let raft = format!(
         "raft_node_id:{}\nraft_leader_id:{}\nraft_voters:{}\nraft_revision:{}\n",
-        facts.node_id,
-        facts.leader_id,
-        facts.voters,
-        store.revision,
+        facts.node_id, facts.leader_id, facts.voters, store.revision,
     );
     let sections = [
         ("Server", server),

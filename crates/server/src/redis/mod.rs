@@ -1,25 +1,122 @@
 //! The Redis port.
+//!
+//! `nxkv_redis` knows the protocol and what each command means. This side does the waiting:
+//!
+//! - `connection` takes a client's requests a batch at a time, and gets each answered in order;
+//! - `socket` reads and writes, within the memory that `room` shares out;
+//! - `programs` sees scripts through the Lua threads and the log.
 
+mod connection;
+mod programs;
+mod room;
+mod socket;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use nxkv_machine::View;
+use nxkv_redis::{Facts, Host, Lane, Session, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{access::Access, node::Node};
+use self::{connection::Connection, programs::Runner, room::Room, socket::Socket};
+use crate::{
+    access::Access,
+    error::{Error, Reason},
+    node::Node,
+};
 
 #[derive(Clone)]
 pub struct Front {
-    _node: Node,
-    _access: Access,
+    host: Arc<Local>,
+    room: Room,
+    quick: Arc<Runner>,
+    slow: Arc<Runner>,
 }
 
 impl Front {
-    pub fn new(_node: Node, _access: Access) -> Self {
-        Self { _node, _access }
+    /// Starts the Lua threads, which end when the last clone is dropped.
+    pub fn new(node: Node, access: Access) -> Self {
+        let host = Arc::new(Local {
+            node,
+            access,
+            started: Instant::now(),
+            last_id: AtomicU64::new(0),
+            connections: AtomicUsize::new(0),
+        });
+        let [quick, slow] = [Lane::Quick, Lane::Slow].map(|lane| Runner::start(&host, lane));
+        Self { host, room: Room::new(), quick, slow }
     }
 
-    /// The work that all connections share. It returns only if that fails.
+    /// Returns only if a Lua thread has died.
     pub async fn run(&self) -> anyhow::Result<()> {
-        std::future::pending().await
+        tokio::select! {
+            () = self.quick.died() => {}
+            () = self.slow.died() => {}
+        }
+        anyhow::bail!("a Lua thread has died")
     }
 
     /// Serves one connection. Once `Node::stopping` is cancelled it answers what it has begun, and ends.
-    pub async fn serve(self, _stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {}
+    pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let host = self.host.clone();
+        let session = Session::new(host.clone(), host.last_id.fetch_add(1, Relaxed) + 1);
+        let socket = Socket::new(stream, self.room.share());
+        host.connections.fetch_add(1, Relaxed);
+        if let Err(error) = Connection::new(self, socket, session).serve().await {
+            tracing::debug!("a Redis connection ended: {error}");
+        }
+        host.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+/// What commands may know without asking another node.
+struct Local {
+    node: Node,
+    access: Access,
+    started: Instant,
+    last_id: AtomicU64,
+    connections: AtomicUsize,
+}
+
+impl Host for Local {
+    fn with_view(&self, read: &mut dyn FnMut(&dyn View)) {
+        read(&self.node.view());
+    }
+
+    fn requires_token(&self) -> bool {
+        !self.access.is_open()
+    }
+
+    fn accepts_token(&self, token: &[u8]) -> bool {
+        self.access.role(token.trim_ascii()).is_some()
+    }
+
+    fn facts(&self) -> Facts {
+        let status = self.node.status();
+        Facts {
+            run_id: self.node.origin(),
+            uptime: self.started.elapsed(),
+            connections: self.connections.load(Relaxed),
+            node_id: status.id,
+            leader_id: status.leader_id,
+            voters: self.node.member().map_or(0, |member| member.membership().voter_ids().count()),
+        }
+    }
+}
+
+/// Some clients send a request again on TRYAGAIN, so that is only for one that certainly had no effect.
+/// None does on ERR.
+fn failure(error: &Error) -> Value {
+    let code = match error.reason {
+        _ if !error.not_applied => "ERR outcome unknown:",
+        Reason::Unavailable | Reason::Overloaded => "TRYAGAIN not applied:",
+        Reason::Full => "OOM",
+        _ => "ERR",
+    };
+    Value::error(format!("{code} {error}"))
 }

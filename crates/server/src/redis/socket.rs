@@ -1,0 +1,136 @@
+//! A connection's two buffers, and the waiting that fills one and empties the other.
+//!
+//! Many clients send a whole pipeline before they read any of its replies. So while replies are stuck,
+//! input is still read, up to a bound, though none of it runs. Past that the client is held back.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::BytesMut;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
+
+use super::room::Share;
+use crate::limits::{REDIS_BYTES_FREE, REDIS_READ_AHEAD_BYTES, WAIT};
+
+/// Buffers start small, and go back to small after a large request or reply.
+const SMALL_BYTES: usize = 4 * 1024;
+const READ_BYTES: usize = REDIS_BYTES_FREE / 4;
+/// A closing connection is read until it has been quiet for this long.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub struct Socket<S> {
+    stream: S,
+    pub input: BytesMut,
+    pub output: Vec<u8>,
+    /// The most that `input` has held since it was allocated.
+    input_peak_bytes: usize,
+    /// What the connection holds elsewhere.
+    pub other_bytes: usize,
+    share: Share,
+    /// The client will send no more.
+    ended: bool,
+}
+
+/// What came of waiting for input.
+pub enum Filled {
+    More,
+    End,
+    NoRoom,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
+    pub fn new(stream: S, share: Share) -> Self {
+        let (input, output) = (BytesMut::new(), Vec::new());
+        Self { stream, input, output, input_peak_bytes: 0, other_bytes: 0, share, ended: false }
+    }
+
+    pub async fn fill(&mut self) -> io::Result<Filled> {
+        if self.input_peak_bytes > 2 * READ_BYTES && self.input.len() < self.input_peak_bytes / 4 {
+            self.input = BytesMut::from(&self.input[..]);
+            self.input_peak_bytes = self.input.len();
+        }
+        if !self.share.hold(self.held_bytes()).await {
+            return Ok(Filled::NoRoom);
+        }
+        if !self.ended {
+            poll_fn(|cx| self.poll_read(cx)).await?;
+        }
+        Ok(if self.ended { Filled::End } else { Filled::More })
+    }
+
+    /// Sends all of `output`. A client whose replies there is no room to keep must take them promptly.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        if self.output.is_empty() {
+            return Ok(());
+        }
+        let has_room = self.share.hold_spare(self.held_bytes());
+        let mut sent = 0;
+        while sent < self.output.len() {
+            let write = poll_fn(|cx| {
+                let written = Pin::new(&mut self.stream).poll_write(cx, &self.output[sent..]);
+                if written.is_pending() {
+                    self.read_ahead(cx)?;
+                }
+                written
+            });
+            match if has_room { write.await? } else { timeout(WAIT, write).await?? } {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => sent += written,
+            }
+        }
+        self.output.clear();
+        self.output.shrink_to(READ_BYTES);
+        self.stream.flush().await
+    }
+
+    /// Completes when the client has gone.
+    pub async fn hung_up(&mut self) {
+        poll_fn(|cx| match self.read_ahead(cx).is_err() || self.ended {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+    }
+
+    /// Closing with input unread would reset the connection, and the client could lose its last replies.
+    pub async fn close(mut self) -> io::Result<()> {
+        self.flush().await?;
+        self.stream.shutdown().await?;
+        let Self { mut stream, .. } = self;
+        let drain = async {
+            let mut ignored = vec![0; SMALL_BYTES];
+            while let Ok(Ok(1..)) = timeout(LINGER, stream.read(&mut ignored)).await {}
+        };
+        Ok(timeout(10 * LINGER, drain).await?)
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.input_peak_bytes + self.output.len() + self.other_bytes
+    }
+
+    fn read_ahead(&mut self, cx: &mut Context) -> io::Result<()> {
+        while !self.ended
+            && self.input.len() < REDIS_READ_AHEAD_BYTES
+            && self.share.hold_spare(self.held_bytes())
+            && self.poll_read(cx)?.is_ready()
+        {}
+        Ok(())
+    }
+
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let is_busy = self.input_peak_bytes >= SMALL_BYTES;
+        self.input.reserve(if is_busy { READ_BYTES } else { SMALL_BYTES });
+        let mut stream = (&mut self.stream).take(READ_BYTES as u64);
+        self.ended = ready!(pin!(stream.read_buf(&mut self.input)).poll(cx))? == 0;
+        self.input_peak_bytes = self.input_peak_bytes.max(self.input.len());
+        Poll::Ready(Ok(()))
+    }
+}
