@@ -1,0 +1,7 @@
+//! The machine's tests: scenarios that specify it, its bounds, and properties of random histories.
+
+mod bounds;
+mod properties;
+mod replica;
+mod scenarios;
+mod speculation;

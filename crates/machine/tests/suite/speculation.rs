@@ -1,0 +1,131 @@
+//! A script's commit does what the script saw, or nothing.
+
+use nxkv_machine::{
+    Conclusion, Speculation,
+    command::{Op, Reply, Txn, guard, outcome::Kind},
+    op,
+};
+use proptest::{collection::vec, prelude::*};
+
+use crate::{
+    properties::{any_history, any_op, play},
+    replica::{Replica, bytes, parse},
+};
+
+fn speculate(replica: &Replica, lines: &[&str]) -> (Vec<Reply>, Speculation) {
+    let mut speculation = Speculation::new(&replica.state, replica.clock());
+    (lines.iter().map(|line| speculation.run(&replica.state, &parse(line))).collect(), speculation)
+}
+
+fn commit(speculation: Speculation, replica: &Replica) -> Txn {
+    match speculation.finish(&replica.state) {
+        Conclusion::Commit(txn) => txn,
+        other => panic!("expected a commit: {other:?}"),
+    }
+}
+
+/// What a script can see of replies. The revisions of its own writes are not final.
+fn visible(mut replies: Vec<Reply>) -> Vec<Reply> {
+    for reply in &mut replies {
+        reply.token = 0;
+        let paged = reply.page.iter_mut().flat_map(|page| &mut page.items);
+        for item in reply.item.iter_mut().chain(paged) {
+            (item.revision, item.token, item.waiters) = (0, 0, 0);
+        }
+    }
+    replies
+}
+
+#[test]
+fn a_ttl_counts_from_the_commit() {
+    let mut replica = Replica::new();
+    let (_, speculation) = speculate(&replica, &["set job 1 ttl=10", "incr job 1"]);
+    let txn = commit(speculation, &replica);
+    replica.now_ms += 500;
+    replica.txn(txn);
+    let job = replica.run("get job").item.unwrap();
+    assert_eq!((job.value, job.ttl_ms), (bytes("2"), Some(10)));
+}
+
+#[test]
+fn a_key_that_expires_before_the_commit_fails_it() {
+    let mut replica = Replica::new();
+    replica.run("set job ann ttl=10");
+    let (_, speculation) = speculate(&replica, &["get job", "set proof 1"]);
+    let txn = commit(speculation, &replica);
+    replica.now_ms += 11;
+    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+}
+
+#[test]
+fn only_the_log_may_tell_a_script_that_a_key_has_expired() {
+    let mut replica = Replica::new();
+    replica.run("set job ann ttl=10");
+    replica.now_ms += 11;
+    let (replies, speculation) = speculate(&replica, &["get job"]);
+    assert_eq!(replies[0].item, None);
+    let txn = commit(speculation, &replica);
+    // The next leader's clock is behind.
+    replica.now_ms -= 5;
+    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+}
+
+#[test]
+fn a_release_sees_its_hand_over_and_guards_the_line() {
+    let mut replica = Replica::new();
+    replica.run("set job ann");
+    replica.run("acquire job bob ttl=5 ticket=1 wait");
+    let (replies, speculation) = speculate(&replica, &["del job", "get job"]);
+    assert_eq!(replies[1].item.as_ref().unwrap().value, "bob");
+    let txn = commit(speculation, &replica);
+    replica.run("cancel job bob ticket=1");
+    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+}
+
+#[test]
+fn a_watch_is_checked_again_at_the_commit() {
+    let mut replica = Replica::new();
+    let (_, mut speculation) = speculate(&replica, &[]);
+    assert!(
+        speculation
+            .holds(&replica.state, &op::guard(0, bytes("job"), guard::Kind::UnchangedSince(0)))
+    );
+    speculation.run(&replica.state, &parse("set job bob"));
+    let txn = commit(speculation, &replica);
+    replica.txn(op::txn(vec![parse("set job ann"), parse("del job")]));
+    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(1_000))]
+
+    /// Other writes land between the script's steps. If it is let through all the same, it must look as
+    /// if it had run in one piece at the end.
+    #[test]
+    fn a_script_that_gets_through_ran_as_if_in_one_step(
+        history in any_history(),
+        steps in vec((any_op(false), prop::option::weighted(0.3, any_op(true))), 1..6),
+    ) {
+        let mut replica = play(&history, 3);
+        let mut speculation = Speculation::new(&replica.state, replica.clock());
+        let mut seen = Vec::new();
+        for (op, intruder) in &steps {
+            seen.push(speculation.run(&replica.state, op));
+            intruder.iter().for_each(|op| drop(replica.op(op.clone())));
+        }
+
+        let mut direct = replica.clone();
+        let got_through = match speculation.finish(&replica.state) {
+            Conclusion::Settled => true,
+            Conclusion::Stale => false,
+            Conclusion::Commit(txn) => replica.txn(txn).kind() == Kind::Done,
+        };
+        prop_assert!(got_through || steps.iter().any(|(_, intruder)| intruder.is_some()));
+        if got_through {
+            let ops: Vec<Op> = steps.into_iter().map(|(op, _)| op).collect();
+            prop_assert_eq!(visible(seen), visible(direct.txn(op::txn(ops)).replies));
+            let everything = op::txn(vec![parse("scan ''"), parse("scan '' db=1")]);
+            prop_assert_eq!(replica.txn(everything.clone()), direct.txn(everything));
+        }
+    }
+}
