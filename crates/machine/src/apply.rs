@@ -7,7 +7,7 @@ use crate::{
     command::{Batch, Clock, Entry, Outcome, Txn, outcome::Kind},
     draft::{Draft, Work},
     layout::META,
-    limits::BATCH_REPLY_BYTES,
+    limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES},
     report::{Answer, Report, Summary},
     transactions::refused,
     view::{View, Writes},
@@ -79,8 +79,9 @@ impl Draft<'_> {
     fn run_all(&mut self, txns: &[Txn]) -> Vec<Outcome> {
         let (mut reply_bytes, mut deferred) = (0, false);
         let run = |txn: &Txn| {
-            deferred =
-                (deferred && txn.follows) || reply_bytes > BATCH_REPLY_BYTES || self.must_wait(txn);
+            let is_spent =
+                reply_bytes > BATCH_REPLY_BYTES || self.work.record_bytes > BATCH_RECORD_BYTES;
+            deferred = (deferred && txn.follows) || is_spent || self.must_wait(txn);
             if deferred {
                 return Outcome { kind: Kind::Deferred.into(), ..Outcome::default() };
             }

@@ -51,6 +51,7 @@ pub fn explain(refusal: Refusal) -> &'static str {
             "the session is not known: it was evicted, or is of another cluster"
         }
         Refusal::StaleRequest => "the request's sequence is below its session's done_below",
+        Refusal::TooMuchData => "the request would read and rewrite more than the limit of 64 MiB",
         Refusal::TtlTooLong => "invalid expire time",
     }
 }

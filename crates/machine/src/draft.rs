@@ -10,6 +10,7 @@ use prost::Message;
 use crate::{
     command::{Clock, Refusal},
     layout::{self, META},
+    limits::TXN_RECORD_BYTES_MAX,
     report::Report,
     speculation::Journal,
     view::{View, Writes, between, merge},
@@ -29,6 +30,10 @@ pub(crate) struct Work {
     pub report: Report,
     /// The process whose batch this is.
     pub origin: u64,
+    /// The records loaded from the view and stored so far, even if that was taken back.
+    pub record_bytes: usize,
+    /// What `record_bytes` was when the present transaction began.
+    pub record_bytes_before: usize,
     /// Only in a speculation.
     pub journal: Option<Journal>,
     /// Within [`Draft::atomically`], what `writes` held before each write.
@@ -61,6 +66,12 @@ pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> M {
 impl Draft<'_> {
     pub fn now_ms(&self) -> u64 {
         self.work.meta.now_ms
+    }
+
+    /// Call before each step of a transaction that may load or store a record.
+    pub fn afford(&self) -> Result<(), Refusal> {
+        let spent = self.work.record_bytes - self.work.record_bytes_before;
+        if spent > TXN_RECORD_BYTES_MAX { Err(Refusal::TooMuchData) } else { Ok(()) }
     }
 
     pub fn raw(&self, key: &[u8]) -> Option<Bytes> {

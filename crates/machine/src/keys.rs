@@ -12,7 +12,7 @@ use prost::Message;
 
 use crate::{
     command::{Item, Refusal},
-    draft::{Draft, decode},
+    draft::{Draft, Work, decode},
     layout,
     limits::{DATA_BYTES_DEFAULT, DATABASES, KEY_OVERHEAD_BYTES},
     op,
@@ -87,10 +87,12 @@ impl Draft<'_> {
         let stored = layout::record(database(&self.work.meta, db).space, key);
         let key = stored.slice(stored.len() - key.len()..);
         let now_ms = self.now_ms();
-        let raw = match (self.work.writes.get(&stored), &mut self.work.journal) {
+        let Work { writes, journal, record_bytes, .. } = &mut *self.work;
+        let mut fetch = || self.view.get(&stored).inspect(|record| *record_bytes += record.len());
+        let raw = match (writes.get(&stored), journal) {
             (Some(written), _) => written.clone(),
-            (None, Some(journal)) => journal.read(self.view, db, &key, &stored, now_ms),
-            (None, None) => self.view.get(&stored),
+            (None, Some(journal)) => journal.read(db, &key, &stored, now_ms, fetch),
+            (None, None) => fetch(),
         };
         let slot = Slot { db, key: key.clone(), stored, record: raw.map(decode) };
         if slot.record.as_ref().is_some_and(|record| is_overdue(record, now_ms)) {
@@ -144,6 +146,7 @@ impl Draft<'_> {
         let value = Some(Value::String(value));
         let record =
             Bytes::from(Record { value, revision, token, deadline, tickets }.encode_to_vec());
+        self.work.record_bytes += record.len();
         self.write(slot.stored, Some(record.clone()));
         let (db, key) = (slot.db, slot.key);
         self.work.report.events.push(Event { revision, change: Change::Put, db, key, record });

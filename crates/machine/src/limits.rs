@@ -14,7 +14,12 @@ pub const TXN_OPS_MAX: usize = 10_000;
 /// The replies of one transaction.
 pub const REPLY_BYTES_MAX: usize = 16 * MIB;
 /// Once a batch's replies pass this, the rest of it is deferred.
-pub(crate) const BATCH_REPLY_BYTES: usize = 4 * MIB;
+pub const BATCH_REPLY_BYTES: usize = 4 * MIB;
+/// The records that one transaction loads and stores. A request of a few bytes, such as EXPIRE, stores
+/// a whole value again, so its own size bounds neither time nor memory.
+pub const TXN_RECORD_BYTES_MAX: usize = 64 * MIB;
+/// Once a batch has loaded and stored this much, the rest of it is deferred.
+pub(crate) const BATCH_RECORD_BYTES: usize = 16 * MIB;
 /// A page of a scan ends once it holds this much, or has read [`PAGE_READ_BYTES`].
 pub(crate) const PAGE_BYTES: usize = 2 * MIB;
 pub(crate) const PAGE_READ_BYTES: usize = 16 * MIB;

@@ -118,10 +118,14 @@ impl Draft<'_> {
 
     fn set_many(&mut self, db: u32, many: &SetMany) -> Result<Reply, Refusal> {
         self.lifetime(many.expiry, None)?;
-        if !many.pairs.iter().all(|pair| allows(&many.when, &self.load(db, &pair.key))) {
-            return Ok(done(false));
+        for pair in &many.pairs {
+            self.afford()?;
+            if !allows(&many.when, &self.load(db, &pair.key)) {
+                return Ok(done(false));
+            }
         }
         for pair in &many.pairs {
+            self.afford()?;
             let slot = self.load(db, &pair.key);
             self.assign(slot, pair.value.clone(), many.expiry)?;
         }

@@ -41,6 +41,7 @@ impl Draft<'_> {
             page_bytes += stored.len() + if scan.without_values { 0 } else { record.len() };
             found.push((layout::split_record(&stored).1, decode::<Record>(record)));
         }
+        self.work.record_bytes += read_bytes;
 
         for (key, record) in found {
             let live = match keys::is_overdue(&record, self.now_ms()) {

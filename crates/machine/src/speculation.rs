@@ -53,6 +53,7 @@ impl Speculation {
     /// Runs an operation that has passed [`crate::check_op`]. It must not wait for a lock, or concern
     /// sessions or the cluster.
     pub fn run(&mut self, view: &dyn View, op: &Op) -> Reply {
+        self.work.record_bytes_before = self.work.record_bytes;
         let reply = self.work.over(view).operate(op);
         self.work.report = Default::default();
         reply
@@ -84,6 +85,11 @@ impl Speculation {
         self.bytes += guards.chain(effects).map(|length| length + 4).sum::<usize>();
         self.counted = (journal.guards.len(), journal.effects.len());
         (self.counted.0.max(self.counted.1), self.bytes)
+    }
+
+    /// The records loaded and stored so far. The commit may need twice as much, as its guards load them too.
+    pub fn record_bytes(&self) -> usize {
+        self.work.record_bytes
     }
 
     pub fn finish(mut self, view: &dyn View) -> Conclusion {
@@ -130,16 +136,16 @@ pub(crate) struct Journal {
 impl Journal {
     pub fn read(
         &mut self,
-        view: &dyn View,
         db: u32,
         key: &Bytes,
         stored: &Bytes,
         now_ms: u64,
+        fetch: impl FnOnce() -> Option<Bytes>,
     ) -> Option<Bytes> {
         if let Some(seen) = self.seen.get(stored) {
             return seen.clone();
         }
-        let raw = view.get(stored);
+        let raw = fetch();
         let record = raw.clone().map(decode::<Record>);
         let live = record.filter(|record| !keys::is_overdue(record, now_ms));
         self.saw_overdue |= raw.is_some() && live.is_none();

@@ -33,23 +33,26 @@ pub(crate) fn refused(refusal: Refusal) -> Outcome {
 
 impl Draft<'_> {
     pub fn transact(&mut self, txn: &Txn) -> Outcome {
-        let (kind, ops) = if txn.guards.iter().all(|guard| self.holds(guard)) {
-            (outcome::Kind::Done, &txn.ops)
-        } else {
-            (outcome::Kind::GuardFailed, &txn.otherwise)
-        };
+        self.work.record_bytes_before = self.work.record_bytes;
+        self.try_transact(txn).unwrap_or_else(refused)
+    }
+
+    fn try_transact(&mut self, txn: &Txn) -> Result<Outcome, Refusal> {
+        let (mut kind, mut ops) = (outcome::Kind::Done, &txn.ops);
+        for guard in &txn.guards {
+            self.afford()?;
+            if !self.holds(guard) {
+                (kind, ops) = (outcome::Kind::GuardFailed, &txn.otherwise);
+                break;
+            }
+        }
         // One operation is atomic by itself, and its reply is within the limit.
         let replies = match ops.len() {
-            0 | 1 => self.operate_all(ops, txn.all_or_nothing),
-            _ => self.atomically(|draft| draft.operate_all(ops, txn.all_or_nothing)),
+            0 | 1 => self.operate_all(ops, txn.all_or_nothing)?,
+            _ => self.atomically(|draft| draft.operate_all(ops, txn.all_or_nothing))?,
         };
         let revision = self.work.meta.revision;
-        replies.map_or_else(refused, |replies| Outcome {
-            kind: kind.into(),
-            replies,
-            revision,
-            ..Outcome::default()
-        })
+        Ok(Outcome { kind: kind.into(), replies, revision, ..Outcome::default() })
     }
 
     pub fn holds(&mut self, guard: &Guard) -> bool {
@@ -69,6 +72,7 @@ impl Draft<'_> {
         let mut replies = Vec::with_capacity(ops.len());
         let mut reply_bytes = 0;
         for op in ops {
+            self.afford()?;
             let reply = self.operate(op);
             if all_or_nothing && reply.refusal() != Refusal::None {
                 return Err(reply.refusal());

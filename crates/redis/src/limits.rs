@@ -29,8 +29,8 @@ pub const SCAN_KEYS_MIN: usize = 256;
 
 pub const SCRIPT_TIME_MAX: Duration = Duration::from_secs(1);
 pub const SCRIPT_MEMORY_BYTES_MAX: usize = 32 * MIB;
-/// The stored records that one script may read.
-pub const SCRIPT_READ_BYTES_MAX: usize = 64 * MIB;
+/// The stored records that one script may read and rewrite. Its commit may need twice as much.
+pub const SCRIPT_RECORD_BYTES_MAX: usize = nxkv_machine::limits::TXN_RECORD_BYTES_MAX / 2;
 /// A script that needs more than either of these starts again in the slow lane.
 pub const QUICK_TIME_MAX: Duration = Duration::from_millis(50);
 pub const QUICK_MEMORY_BYTES_MAX: usize = 4 * MIB;

@@ -13,7 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Records, Speculation, View, check_op,
+    Speculation, View, check_op,
     command::{Clock, Get, Guard, LoadScript, Op, Refusal, Reply, op::Kind},
     limits::{REPLY_BYTES_MAX, TXN_BYTES_MAX, TXN_OPS_MAX},
     op,
@@ -22,7 +22,7 @@ use nxkv_machine::{
 use crate::{
     Host, Value,
     commands::{Settings, scripting::no_script, strings::float},
-    limits::SCRIPT_READ_BYTES_MAX,
+    limits::SCRIPT_RECORD_BYTES_MAX,
     lua::{Interpreter, Limit},
     number::LongDouble,
     refusal,
@@ -90,7 +90,6 @@ impl Program {
 pub(crate) struct Stage {
     host: Arc<dyn Host>,
     pub speculation: RefCell<Speculation>,
-    read_bytes: Cell<usize>,
     /// When the present program's time is up.
     pub deadline: Cell<Instant>,
     /// Whether other programs have run before the present one.
@@ -102,7 +101,6 @@ impl Stage {
         Stage {
             speculation: RefCell::new(host.view(|view| Speculation::new(view, clock))),
             host,
-            read_bytes: Cell::new(0),
             deadline: Cell::new(Instant::now()),
             shared: Cell::new(false),
         }
@@ -242,35 +240,16 @@ impl Stage {
     /// The view is held for one operation at a time, so that no script holds up the log.
     fn speculate<T>(&self, act: impl FnOnce(&mut Speculation, &dyn View) -> T) -> Result<T, Limit> {
         let mut speculation = self.speculation.borrow_mut();
-        let read_bytes = &self.read_bytes;
-        let result = self.host.view(|view| act(&mut speculation, &Counting { view, read_bytes }));
+        let result = self.host.view(|view| act(&mut speculation, view));
         let (ops, bytes) = speculation.size();
         if ops > TXN_OPS_MAX || bytes > TXN_BYTES_MAX {
             Err(Limit::Effects)
-        } else if read_bytes.get() > SCRIPT_READ_BYTES_MAX {
+        } else if speculation.record_bytes() > SCRIPT_RECORD_BYTES_MAX {
             Err(Limit::Reads)
         } else if Instant::now() >= self.deadline.get() {
             Err(Limit::Time)
         } else {
             Ok(result)
         }
-    }
-}
-
-/// Counts the records that are fetched, since a speculation keeps them all.
-struct Counting<'a> {
-    view: &'a dyn View,
-    read_bytes: &'a Cell<usize>,
-}
-
-impl View for Counting<'_> {
-    fn get(&self, key: &[u8]) -> Option<Bytes> {
-        let record = self.view.get(key);
-        self.read_bytes.update(|bytes| bytes + key.len() + record.as_ref().map_or(0, Bytes::len));
-        record
-    }
-
-    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
-        self.view.range(from, to)
     }
 }

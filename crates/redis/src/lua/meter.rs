@@ -16,7 +16,7 @@ pub(crate) enum Limit {
     Effects,
     #[error("returned more than the limit of 16 MiB")]
     Reply,
-    #[error("read more than the limit of 64 MiB")]
+    #[error("read and rewrote more than the limit of 32 MiB")]
     Reads,
     /// It cannot go on after the scripts before it until they have committed.
     #[error("must run alone")]
