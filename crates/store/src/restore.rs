@@ -152,6 +152,10 @@ impl Restore<'_> {
                 resident.0.insert(key, value);
             }
         }
+        // With no counter to lift, the new cluster would hand out the old one's tokens again.
+        if resident.0.is_empty() {
+            return Err(self.unrestorable("it holds no data".into()));
+        }
         writer.finish()?.commit(&path)?;
         Ok((id, summary(&resident)))
     }

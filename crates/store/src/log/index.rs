@@ -39,6 +39,7 @@ struct Slot {
 #[derive(Default)]
 pub(super) struct Index {
     pub vote: Option<Vote>,
+    pub committed: Option<LogId>,
     pub purge: Option<Purge>,
     pub segments: BTreeMap<u32, Arc<Segment>>,
     /// The index of the first slot, and the running total before it.
@@ -112,6 +113,7 @@ impl Index {
                 self.cache.drain(..self.cache.len().saturating_sub(self.slots.len()));
                 self.purge = Some(*purge);
             }
+            Record::Commit(id) => self.committed = Some(*id),
             Record::Seal | Record::Mark => {}
         }
     }

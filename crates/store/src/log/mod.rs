@@ -1,8 +1,9 @@
 //! The Raft log: a write-ahead log of entries, votes, truncations and purge points.
 //!
 //! An append returns as soon as its entries are readable, and reports back once the [`writer`] has
-//! synced them. Every other change returns only when it is durable. The commit index is not
-//! stored: a restarted node learns it from the leader.
+//! synced them. Every other change returns only when it is durable. The commit point is stored
+//! lazily. It lets a restart replay the log a little at a time, where Raft would otherwise load all of it
+//! at the first commit.
 
 mod index;
 mod record;
@@ -206,6 +207,16 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.write_durably(Record::Vote(*vote)).await
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.0.shared.queue.lock().committed = committed;
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        let pending = self.0.shared.queue.lock().committed;
+        Ok(pending.or(self.0.shared.index.lock().committed))
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

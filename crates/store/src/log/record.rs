@@ -20,6 +20,7 @@ const TRUNCATE: u8 = 3;
 const PURGE: u8 = 4;
 const SEAL: u8 = 5;
 const MARK: u8 = 6;
+const COMMIT: u8 = 7;
 
 pub(super) enum Record {
     Entry(Entry),
@@ -29,6 +30,8 @@ pub(super) enum Record {
         from: u64,
     },
     Purge(Purge),
+    /// The entries up to this one, all of which come before this record, are committed.
+    Commit(LogId),
     /// The segment ends here, and the next one exists.
     Seal,
     /// Says only that the frames before it were synced.
@@ -73,6 +76,10 @@ impl Record {
                 put(codec::encode_log_id(&purge.through), out);
                 PURGE
             }
+            Self::Commit(id) => {
+                put(codec::encode_log_id(id), out);
+                COMMIT
+            }
             Self::Seal => SEAL,
             Self::Mark => MARK,
         };
@@ -101,6 +108,7 @@ impl Record {
                 keep_segment: body.try_get_u32_le().ok()?,
                 through: codec::decode_log_id(pb::LogId::decode(body).ok()?),
             }),
+            COMMIT => Self::Commit(codec::decode_log_id(pb::LogId::decode(body).ok()?)),
             SEAL => Self::Seal,
             MARK => Self::Mark,
             _ => return None,

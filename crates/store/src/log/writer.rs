@@ -21,7 +21,7 @@ use super::{
     segment::{FRAME_HEADER_BYTES, HEADER_BYTES, Segment},
 };
 use crate::{
-    Observer, Types,
+    LogId, Observer, Types,
     disk::Disk,
     error::{Context, Result},
     limits::Limits,
@@ -47,6 +47,8 @@ pub(super) struct Shared {
 pub(super) struct Queue {
     pub records: Vec<Record>,
     pub callbacks: Vec<IOFlushed<Types>>,
+    /// Rides at the end of the next frame, and is never worth a frame of its own.
+    pub committed: Option<LogId>,
     pub bytes: usize,
     pub closed: bool,
     /// Why the writer stopped. After a failed sync nothing is known of the file, so it is final.
@@ -91,13 +93,14 @@ impl Writer {
             if queue.callbacks.is_empty() && marked {
                 return;
             }
-            let records = mem::take(&mut queue.records);
+            let mut records = mem::take(&mut queue.records);
+            marked = records.is_empty();
+            records.extend(queue.committed.take().map(Record::Commit));
             let callbacks = mem::take(&mut queue.callbacks);
             queue.bytes = 0;
             drop(queue);
             self.shared.taken.notify_waiters();
 
-            marked = records.is_empty();
             let started = Instant::now();
             match self.write(records) {
                 Ok(bytes) => {
