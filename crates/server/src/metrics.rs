@@ -87,7 +87,7 @@ impl Metrics {
                 &self.transactions_applied,
             ),
             ("expired_keys", "Keys whose TTL ran out", &self.expired_keys),
-            ("snapshots", "Snapshots built", &self.snapshots),
+            ("snapshots", "Snapshots taken to compact the log", &self.snapshots),
         ] {
             registry.register(name, help, counter.clone());
         }

@@ -99,7 +99,9 @@ async fn bind(address: &mut SocketAddr, flag: &str) -> Result<Listener> {
 /// Resumes as the node that the directory belongs to, or founds a cluster of one, or waits.
 async fn take_identity(node: &Node, dir: &DataDir, config: &Config) -> Result<()> {
     let alone = config.join.is_empty();
-    if let Some(identity) = dir.identity() {
+    // An empty node that runs alone takes a new identity. Under one that `init` or `add` gave it, it would
+    // be a second cluster with the first one's id.
+    if let Some(identity) = dir.identity().filter(|_| !(alone && node.is_empty())) {
         let (path, id, was) = (&config.data_dir, identity.node_id, &identity.peer_listen);
         let peer_listen = config.peer_listen.to_string();
         ensure!(

@@ -43,6 +43,10 @@ impl Tls {
                 .with_context(|| format!("cannot use {:?}", files.peer_ca))?;
         }
 
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum exchange, but is a far smaller build"
+        )]
         let crypto = Arc::new(ring::default_provider());
         let peers = WebPkiClientVerifier::builder_with_provider(authorities.into(), crypto.clone())
             .build()?;

@@ -54,7 +54,7 @@ impl Client {
         reply.await?
     }
 
-    /// Gives `owner`'s lock a new TTL. A `token` other than 0 must match too.
+    /// Makes `owner`'s lock last at least `ttl` more. A `token` other than 0 must match too.
     pub async fn renew_lock(
         &self,
         name: impl AsRef<[u8]>,

@@ -12,8 +12,7 @@ impl Service {
     async fn transact(&self, request: TxnRequest, deadline: Instant) -> Answer<TxnResponse> {
         self.answer(translate::name(&request), async {
             let (txn, plan) = translate::txn(request)?;
-            let outcome = self.node.execute(vec![txn], deadline).await.pop();
-            Ok(plan.response(accepted(outcome.expect("one result for each transaction")?)?))
+            Ok(plan.response(accepted(self.node.execute_one(txn, deadline).await?)?))
         })
         .await
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use nxkv_machine::{
     Invalid,
-    command::{Item, Op, Reply, RequestId, Txn, guard::Kind},
+    command::{self, Acquire, Item, Op, Reply, RequestId, Txn, guard::Kind},
     limits::OWNER_BYTES_MAX,
     op,
 };
@@ -79,7 +79,9 @@ impl Lock for Service {
         let deadline = deadline(&request);
         let RenewRequest { key, owner, ttl_ms, token, db } = request.into_inner();
         self.answer("renew", async {
-            let renew = op::expire(db, key, translate::ttl(ttl_ms)?);
+            // An acquire by the holder never shortens the TTL, so a renewal that comes late does no harm.
+            let again = Acquire { owner: owner.clone(), ttl_ms, ..Acquire::default() };
+            let renew = op::new(db, key, command::op::Kind::Acquire(again));
             let reply = self.as_holder(renew, owner, token, None, deadline).await?;
             Ok(RenewResponse { held: reply.done, token: reply.token })
         })

@@ -18,13 +18,14 @@ use nxkv_proto::v1::{
     DESCRIPTORS, cluster_server::ClusterServer, kv_server::KvServer, lock_server::LockServer,
     watch_server::WatchServer,
 };
+use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, service::Routes, transport::Server};
 
 use crate::{
     access::Access,
     error::Error,
-    limits::{CLIENT_PING, REQUEST_BYTES_MAX, STREAMS_PER_CONNECTION_MAX},
+    limits::{CHUNK_BYTES, CLIENT_PING, REQUEST_BYTES_MAX, STREAMS_PER_CONNECTION_MAX, WAIT},
     listener::Connection,
     node::Node,
 };
@@ -81,11 +82,11 @@ pub async fn serve(
 /// When to give up on a call: a little before its caller does, so that the caller learns why.
 fn deadline<T>(request: &Request<T>) -> Instant {
     let header = request.metadata().get("grpc-timeout").and_then(|header| header.to_str().ok());
-    header.and_then(parse_timeout).map_or_else(Node::deadline, deadline_within)
+    Instant::now() + header.and_then(parse_timeout).map_or(WAIT, patience_within)
 }
 
-fn deadline_within(timeout: Duration) -> Instant {
-    Instant::now() + timeout - (timeout / 10).min(Duration::from_millis(100))
+fn patience_within(timeout: Duration) -> Duration {
+    timeout - (timeout / 10).min(Duration::from_millis(100))
 }
 
 /// Up to eight digits and a unit.
@@ -101,6 +102,21 @@ fn parse_timeout(header: &str) -> Option<Duration> {
         _ => return None,
     };
     unit.checked_mul(digits.parse().ok()?)
+}
+
+/// Divides messages into runs of about [`CHUNK_BYTES`].
+fn in_chunks<M: Message>(messages: impl IntoIterator<Item = M>) -> impl Iterator<Item = Vec<M>> {
+    let mut messages = messages.into_iter();
+    std::iter::from_fn(move || {
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES
+            && let Some(message) = messages.next()
+        {
+            bytes += message.encoded_len();
+            chunk.push(message);
+        }
+        (!chunk.is_empty()).then_some(chunk)
+    })
 }
 
 impl Service {

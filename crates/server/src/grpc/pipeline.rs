@@ -1,43 +1,91 @@
 //! `Kv.Pipeline`: many callers' transactions over one stream.
+//!
+//! The work is done on tasks of its own. A response stream is not polled while its client is not
+//! reading, and a write that was stopped half way would keep its room in the node's queue.
 
-use std::{future::ready, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use nxkv_machine::is_read;
+use futures::StreamExt;
+use nxkv_machine::{command::Txn, is_read};
 use nxkv_proto::v1::{
     PipelineRequest, PipelineResponse, TxnResponse,
     pipeline_request::Call,
     pipeline_response::{Answer, answer},
 };
-use prost::Message;
-use tokio::time::Instant;
+use tokio::{sync::mpsc, task::JoinSet, time::Instant};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
-use super::{Answers, deadline_within, translate};
+use super::{
+    Answers, in_chunks, patience_within,
+    translate::{self, Plan},
+};
 use crate::{
     error::Error,
-    limits::CHUNK_BYTES,
-    node::{Node, accepted},
+    limits::WAIT,
+    node::{Node, Order, accepted},
 };
 
-/// The calls of one message are run in groups of this many, and this many groups at once. A client that
-/// does not read its answers is held back at that point.
-const GROUP_CALLS: usize = 256;
-const GROUPS_MAX: usize = 32;
+/// The groups of one stream that run at once. A client that does not read is held back at that point.
+const GROUPS_MAX: usize = 16;
+const GROUP_CALLS_MAX: usize = 1_024;
+
+type Outbox = mpsc::Sender<Result<PipelineResponse, Status>>;
+
+/// Calls that run together: all reads or all writes, with timeouts of about one length.
+#[derive(Default)]
+struct Group {
+    txns: Vec<Txn>,
+    callers: Vec<Option<Caller>>,
+    timeout: Option<Duration>,
+}
+
+struct Caller {
+    tag: u64,
+    command: &'static str,
+    plan: Plan,
+}
 
 pub fn serve(node: Node, requests: Streaming<PipelineRequest>) -> Answers<PipelineResponse> {
-    let stopping = node.stopping().clone();
-    let requests = requests.take_until(stopping.clone().cancelled_owned());
-    let groups = requests.map_ok(|request| stream::iter(request.calls).chunks(GROUP_CALLS).map(Ok));
-    let answers = groups
-        .try_flatten()
-        .map_ok(move |calls| run(node.clone(), calls))
-        .try_buffer_unordered(GROUPS_MAX)
-        .map_ok(|responses| stream::iter(responses).map(Ok));
-    // Calls may have been on their way as the stream ended, so it says nothing of their outcomes.
-    let farewell = stream::once(async move { stopping.is_cancelled() })
-        .filter_map(|stopped| ready(stopped.then(|| Err(Error::stopping().unknown().into()))));
-    answers.try_flatten().chain(farewell).boxed()
+    let (outbox, responses) = mpsc::channel(GROUPS_MAX);
+    let task = AbortOnDropHandle::new(tokio::spawn(async move {
+        if let Err(status) = take_calls(&node, requests, &outbox).await {
+            let _ = outbox.send(Err(status)).await;
+        }
+    }));
+    // The stream owns the task.
+    ReceiverStream::new(responses).inspect(move |_| _ = &task).boxed()
+}
+
+async fn take_calls(
+    node: &Node,
+    mut requests: Streaming<PipelineRequest>,
+    outbox: &Outbox,
+) -> Result<(), Status> {
+    let mut running = JoinSet::new();
+    let ending = loop {
+        let mut calls = match node.stopping().run_until_cancelled(requests.message()).await {
+            Some(Ok(Some(request))) => request.calls.into_iter(),
+            Some(Ok(None)) => break Ok(()),
+            Some(Err(status)) => break Err(status),
+            // Calls may have been on their way, so this says nothing of their outcomes.
+            None => break Err(Error::stopping().unknown().into()),
+        };
+        while calls.len() > 0 {
+            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX));
+            send(node, refused, outbox).await;
+            for group in groups.into_values() {
+                while running.try_join_next().is_some() {}
+                if running.len() == GROUPS_MAX {
+                    running.join_next().await;
+                }
+                running.spawn(run(node.clone(), group, outbox.clone()));
+            }
+        }
+    };
+    running.join_all().await;
+    ending
 }
 
 fn answer(tag: u64, result: Result<TxnResponse, Error>) -> Answer {
@@ -46,56 +94,45 @@ fn answer(tag: u64, result: Result<TxnResponse, Error>) -> Answer {
     Answer { tag, result: Some(result) }
 }
 
-async fn run(node: Node, calls: Vec<Call>) -> Result<Vec<PipelineResponse>, Status> {
-    let started = Instant::now();
-    let deadline = |call: &Call| match call.timeout_ms {
-        0 => Node::deadline(),
-        ms => deadline_within(Duration::from_millis(ms.into())),
-    };
-    let deadline = calls.iter().map(deadline).min().unwrap_or(started);
-
-    // Reads go apart, since alone they need not go through the log.
-    let mut answers = Vec::with_capacity(calls.len());
-    let [mut reads, mut writes] = <[(Vec<_>, Vec<_>); 2]>::default();
-    for Call { tag, txn, .. } in calls {
+/// Reads go apart, since alone they need not go through the log. So do calls in a hurry, whose timeout
+/// must not fail the others.
+fn sort(calls: impl Iterator<Item = Call>) -> (BTreeMap<(bool, u32), Group>, Vec<Answer>) {
+    let (mut groups, mut refused) = (BTreeMap::<_, Group>::new(), Vec::new());
+    for Call { tag, txn, timeout_ms } in calls {
         let request = txn.unwrap_or_default();
-        let name = translate::name(&request);
+        let command = translate::name(&request);
+        let timeout = if timeout_ms == 0 { WAIT } else { Duration::from_millis(timeout_ms.into()) };
         match translate::txn(request) {
             Ok((txn, plan)) => {
-                let (txns, callers) = if is_read(&txn) { &mut reads } else { &mut writes };
-                txns.push(txn);
-                callers.push((tag, name, plan));
+                let group = groups.entry((is_read(&txn), timeout.as_millis().ilog2())).or_default();
+                group.txns.push(txn);
+                group.callers.push(Some(Caller { tag, command, plan }));
+                group.timeout = Some(group.timeout.map_or(timeout, |other| other.min(timeout)));
             }
-            Err(error) => answers.push(answer(tag, Err(error))),
+            Err(error) => refused.push(answer(tag, Err(error))),
         }
     }
-    let (read, written) =
-        tokio::join!(node.execute_each(reads.0, deadline), node.execute_each(writes.0, deadline));
-
-    let took = started.elapsed();
-    for ((tag, name, plan), outcome) in
-        reads.1.into_iter().zip(read).chain(writes.1.into_iter().zip(written))
-    {
-        node.metrics().request("grpc", name, took);
-        answers.push(answer(tag, outcome.and_then(accepted).map(|outcome| plan.response(outcome))));
-    }
-    let follower = !node.is_leader();
-    Ok(in_chunks(answers).map(|answers| PipelineResponse { answers, follower }).collect())
+    (groups, refused)
 }
 
-/// Divides messages into runs of about [`CHUNK_BYTES`].
-pub fn in_chunks<M: Message>(
-    messages: impl IntoIterator<Item = M>,
-) -> impl Iterator<Item = Vec<M>> {
-    let mut messages = messages.into_iter();
-    std::iter::from_fn(move || {
-        let (mut chunk, mut bytes) = (Vec::new(), 0);
-        while bytes < CHUNK_BYTES
-            && let Some(message) = messages.next()
-        {
-            bytes += message.encoded_len();
-            chunk.push(message);
+async fn run(node: Node, Group { txns, mut callers, timeout }: Group, outbox: Outbox) {
+    let started = Instant::now();
+    let mut execution = node.execute(txns, Order::Any, patience_within(timeout.unwrap_or(WAIT)));
+    let (mut answers, mut took) = (Vec::with_capacity(callers.len()), None);
+    while let Some((place, outcome)) = execution.next().await {
+        let Caller { tag, command, plan } = callers[place].take().expect("each has one result");
+        node.metrics().request("grpc", command, *took.get_or_insert_with(|| started.elapsed()));
+        answers.push(answer(tag, outcome.and_then(accepted).map(|outcome| plan.response(outcome))));
+        if execution.is_between_rounds() {
+            send(&node, std::mem::take(&mut answers), &outbox).await;
+            took = None;
         }
-        (!chunk.is_empty()).then_some(chunk)
-    })
+    }
+}
+
+async fn send(node: &Node, answers: Vec<Answer>, outbox: &Outbox) {
+    for answers in in_chunks(answers) {
+        // If the client has gone, this task is about to be stopped.
+        let _ = outbox.send(Ok(PipelineResponse { answers, follower: !node.is_leader() })).await;
+    }
 }

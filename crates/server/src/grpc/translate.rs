@@ -4,7 +4,7 @@ use bytes::Bytes;
 use nxkv_machine::{
     Invalid, check,
     command::{self, Expiry, Op, Outcome, Reply, Txn, guard, op::Kind, outcome},
-    limits::TTL_MS_MAX,
+    limits::{TTL_MS_MAX, TXN_OPS_MAX},
     op,
 };
 use nxkv_proto::v1::{self, operation::Request, operation_result::Response};
@@ -46,7 +46,7 @@ pub fn request_id(id: Option<v1::RequestId>) -> Option<command::RequestId> {
     })
 }
 
-pub fn ttl(ttl_ms: u64) -> Result<Expiry, Invalid> {
+fn ttl(ttl_ms: u64) -> Result<Expiry, Invalid> {
     if ttl_ms > TTL_MS_MAX { Err(Invalid::Ttl(ttl_ms)) } else { Ok(op::after_ms(ttl_ms)) }
 }
 
@@ -77,6 +77,17 @@ pub fn name(request: &v1::TxnRequest) -> &'static str {
 
 /// Translates and checks a transaction.
 pub fn txn(request: v1::TxnRequest) -> Result<(Txn, Plan), Error> {
+    // Count first: a request of tiny parts is many times larger in the command form.
+    let operations = request.then.iter().chain(&request.otherwise);
+    let count = operations.map(|operation| match &operation.request {
+        Some(Request::Del(del)) => del.keys.len(),
+        _ => 1,
+    });
+    let count = count.sum::<usize>().max(request.guards.len());
+    if count > TXN_OPS_MAX {
+        return Err(Invalid::Operations(count).into());
+    }
+
     let mut txn = Txn { id: request_id(request.id), all_or_nothing: true, ..Txn::default() };
     txn.guards = request.guards.into_iter().map(self::guard).collect();
     let steps = |operations: Vec<v1::Operation>, ops: &mut Vec<Op>| -> Result<Vec<Step>, Error> {

@@ -5,7 +5,7 @@ use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
 use tonic::Request;
 
-use super::{Answer, Answers, Service, deadline, pipeline::in_chunks};
+use super::{Answer, Answers, Service, deadline, in_chunks};
 use crate::{
     error::Error,
     node::{Filter, Node, Start, Update},
@@ -52,10 +52,11 @@ impl Watch for Service {
             let (watch, state) =
                 self.node.watch(Filter { db, key, prefix }, start, deadline).await?;
 
-            let initial = in_chunks(state.into_iter().map(present)).map(|events| WatchResponse {
-                events,
-                revision: 0,
-                initial: true,
+            let initial = state.into_iter().flat_map(|state| {
+                let room = state.room;
+                let chunks =
+                    in_chunks(state.items.into_iter().map(present)).inspect(move |_| _ = &room);
+                chunks.map(|events| WatchResponse { events, revision: 0, initial: true })
             });
             let started = response((Vec::new(), watch.started_after));
             let updates = stream::try_unfold(watch, |watch| async {

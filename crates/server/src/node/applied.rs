@@ -1,4 +1,4 @@
-//! What happens once an entry is applied: replies go out, then waiters and watchers are woken.
+//! What happens once an entry is applied: waiters, callers and watchers are told.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -71,6 +71,9 @@ impl Observer for Applied {
             return self.progress.send_modify(|progress| progress.index = index);
         };
 
+        // Before the replies. A call that had its grant from a reply would be gone by now, and its wake
+        // would pass for that of a call that nobody waits on, whose lock is released.
+        self.calls.wake(wakes.into_iter().filter(|wake| wake.origin == self.origin));
         if let Some(answer) = answer {
             let count = answer.outcomes.as_ref().map_or(0, Vec::len);
             self.metrics.transactions_applied.inc_by(count as u64);
@@ -78,7 +81,6 @@ impl Observer for Applied {
                 self.inbox.post(Notice::Answer(answer));
             }
         }
-        self.calls.wake(wakes.into_iter().filter(|wake| wake.origin == self.origin));
         let expired = events.iter().filter(|event| event.change == Change::Expire);
         self.metrics.expired_keys.inc_by(expired.count() as u64);
         self.history.record(events);

@@ -6,7 +6,7 @@ use nxkv_machine::{
     Reader, check,
     command::{Op, Outcome, Refusal, Reply, Txn, outcome::Kind},
     is_read,
-    limits::{TXN_BYTES_MAX, TXN_OPS_MAX},
+    limits::{BATCH_REPLY_BYTES, TXN_BYTES_MAX, TXN_OPS_MAX},
     op,
 };
 use prost::Message;
@@ -24,31 +24,42 @@ use crate::{
 /// How long reads may keep the state locked and the thread busy at a stretch.
 const READ_SLICE: Duration = Duration::from_millis(2);
 
-/// The transactions that have no result yet, each with its place among the results.
-type Todo = VecDeque<(usize, Txn)>;
-type Results = Vec<Option<Result<Outcome, Error>>>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    AsGiven,
+    Any,
+}
+
+/// Transactions on their way. They run a round at a time, as their results are asked for, and each
+/// round's replies are bounded: a caller who takes them slowly holds little.
+pub struct Execution<'a> {
+    node: &'a Node,
+    order: Order,
+    /// How long to wait for the next result.
+    patience: Duration,
+    /// Each with its place among those given.
+    todo: VecDeque<(usize, Txn)>,
+    results: VecDeque<(usize, Result<Outcome, Error>)>,
+}
 
 impl Node {
-    /// Runs transactions in order, each exactly once, holding them through an election. No outcome is
-    /// `DEFERRED`. Every transaction must have passed `nxkv_machine::check`, or come from a speculation.
-    pub async fn execute(&self, txns: Vec<Txn>, deadline: Instant) -> Vec<Result<Outcome, Error>> {
-        self.execute_all(txns, true, deadline).await
+    /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
+    /// Every transaction must have passed `nxkv_machine::check`, or come from a speculation.
+    pub fn execute(&self, txns: Vec<Txn>, order: Order, patience: Duration) -> Execution<'_> {
+        let todo = txns.into_iter().enumerate().collect();
+        Execution { node: self, order, patience, todo, results: VecDeque::new() }
     }
 
-    /// [`Self::execute`] for transactions that may run in any order.
-    pub async fn execute_each(
-        &self,
-        txns: Vec<Txn>,
-        deadline: Instant,
-    ) -> Vec<Result<Outcome, Error>> {
-        self.execute_all(txns, false, deadline).await
+    /// [`Self::execute`] for one transaction.
+    pub async fn execute_one(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
+        let mut execution = self.execute(vec![txn], Order::Any, deadline - Instant::now());
+        execution.next().await.expect("one result for each transaction").1
     }
 
     /// Checks and runs one transaction, whose refusal is an error.
     pub async fn transact(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
         check(&txn)?;
-        let outcome = self.execute(vec![txn], deadline).await.pop();
-        accepted(outcome.expect("one result for each transaction")?)
+        accepted(self.execute_one(txn, deadline).await?)
     }
 
     /// Checks and runs one operation, whose refusal is an error.
@@ -62,95 +73,93 @@ impl Node {
         let committed = self.write(vec![Txn::default()], 0, deadline).await;
         committed.map(drop).map_err(|error| Error { not_applied: true, ..error })
     }
+}
 
-    async fn execute_all(
-        &self,
-        txns: Vec<Txn>,
-        ordered: bool,
-        deadline: Instant,
-    ) -> Vec<Result<Outcome, Error>> {
-        let mut results: Results = vec![None; txns.len()];
-        let mut todo: Todo = txns.into_iter().enumerate().collect();
-        let mut progress = Ok(());
-        if !todo.is_empty() && todo.iter().all(|(_, txn)| is_read(txn)) {
-            progress = self.read_locally(&mut todo, &mut results, deadline).await;
+impl Execution<'_> {
+    /// The next result, and its transaction's place among those given.
+    pub async fn next(&mut self) -> Option<(usize, Result<Outcome, Error>)> {
+        if self.results.is_empty()
+            && !self.todo.is_empty()
+            && let Err(error) = self.round(Instant::now() + self.patience).await
+        {
+            self.node.metrics().unavailable(error.not_applied);
+            let not_sent = Error { not_applied: true, ..error };
+            self.results
+                .extend(self.todo.drain(..).map(|(place, _)| (place, Err(not_sent.clone()))));
         }
-        while progress.is_ok() && !todo.is_empty() {
-            progress = self.write_some(&mut todo, &mut results, ordered, deadline).await;
-        }
-        let not_sent = progress.err().map(|error| {
-            self.metrics().unavailable(error.not_applied);
-            Err(Error { not_applied: true, ..error })
-        });
-        let results = results.into_iter().map(|result| result.or_else(|| not_sent.clone()));
-        results.map(|result| result.expect("only a failure leaves work undone")).collect()
+        self.results.pop_front()
     }
 
-    /// Answers reads from the front of `todo`, up to one that needs the log.
-    async fn read_locally(
-        &self,
-        todo: &mut Todo,
-        results: &mut Results,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        let clock = self.barrier(deadline).await?;
+    /// Whether [`Self::next`] has nothing to give without waiting.
+    pub fn is_between_rounds(&self) -> bool {
+        self.results.is_empty()
+    }
+
+    /// Gets at least one result, or fails.
+    async fn round(&mut self, deadline: Instant) -> Result<(), Error> {
+        if self.todo.iter().all(|(_, txn)| is_read(txn)) {
+            self.read_some(deadline).await?;
+        }
+        while self.results.is_empty() {
+            self.write_some(deadline).await?;
+            if self.results.is_empty() {
+                sleep(RETRY / 5).await;
+                if Instant::now() + RETRY * 10 >= deadline {
+                    return Err(Error::not_applied(
+                        Reason::Overloaded,
+                        "scripts are keeping the key busy",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers reads from the front, up to one that needs the log.
+    async fn read_some(&mut self, deadline: Instant) -> Result<(), Error> {
+        let clock = self.node.barrier(deadline).await?;
+        let mut reply_bytes = 0;
         loop {
             {
-                let (view, started) = (self.view(), Instant::now());
+                let (view, started) = (self.node.view(), Instant::now());
                 let mut reader = Reader::new(&view, clock);
                 while started.elapsed() < READ_SLICE {
-                    let Some((place, txn)) = todo.front() else { return Ok(()) };
+                    let next = self.todo.front().filter(|_| reply_bytes <= BATCH_REPLY_BYTES);
+                    let Some((place, txn)) = next else { return Ok(()) };
                     let Some(outcome) = reader.read(txn) else { return Ok(()) };
-                    results[*place] = Some(Ok(outcome));
-                    todo.pop_front();
+                    reply_bytes += outcome.encoded_len();
+                    self.results.push_back((*place, Ok(outcome)));
+                    self.todo.pop_front();
                 }
             }
             yield_now().await;
         }
     }
 
-    /// Sends as much of `todo` as may go together, and puts back what the state machine defers.
-    async fn write_some(
-        &self,
-        todo: &mut Todo,
-        results: &mut Results,
-        ordered: bool,
-        deadline: Instant,
-    ) -> Result<(), Error> {
+    /// Sends as many as may go together, and puts back those that the state machine defers.
+    async fn write_some(&mut self, deadline: Instant) -> Result<(), Error> {
         let (mut places, mut txns) = (Vec::new(), Vec::new());
         let (mut bytes, mut ops) = (0, 0);
         while bytes < TXN_BYTES_MAX / 2
             && ops < TXN_OPS_MAX / 2
-            && let Some((place, txn)) = todo.pop_front()
+            && let Some((place, txn)) = self.todo.pop_front()
         {
             bytes += txn.encoded_len();
             ops += txn.ops.len();
             places.push((place, is_read(&txn)));
-            txns.push(Txn { follows: ordered && !txns.is_empty(), ..txn });
+            txns.push(Txn { follows: self.order == Order::AsGiven && !txns.is_empty(), ..txn });
         }
 
-        let answered = self.write(txns, bytes, deadline).await.inspect_err(|error| {
+        let answered = self.node.write(txns, bytes, deadline).await.inspect_err(|error| {
             for &(place, is_read) in &places {
                 let not_applied = error.not_applied || is_read;
-                results[place] = Some(Err(Error { not_applied, ..error.clone() }));
+                self.results.push_back((place, Err(Error { not_applied, ..error.clone() })));
             }
         })?;
-        let mut all_deferred = true;
         for ((place, _), (txn, outcome)) in places.into_iter().zip(answered).rev() {
-            if outcome.kind() == Kind::Deferred {
-                todo.push_front((place, txn));
-            } else {
-                results[place] = Some(Ok(outcome));
-                all_deferred = false;
-            }
-        }
-        if all_deferred {
-            sleep(RETRY / 5).await;
-            if Instant::now() + RETRY * 10 >= deadline {
-                return Err(Error::not_applied(
-                    Reason::Overloaded,
-                    "scripts are keeping the key busy",
-                ));
+            match outcome.kind() {
+                Kind::Deferred => self.todo.push_front((place, txn)),
+                _ => self.results.push_front((place, Ok(outcome))),
             }
         }
         Ok(())

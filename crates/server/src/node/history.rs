@@ -4,7 +4,8 @@
 //! at its own pace, so a slow one holds up nothing: it falls off the end, and is told so.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    mem,
     sync::Arc,
 };
 
@@ -29,6 +30,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    fn shape(&self) -> Shape {
+        (self.db, self.prefix, self.key.len())
+    }
+
     fn admits(&self, event: &Event) -> bool {
         let matches =
             if self.prefix { event.key.starts_with(&self.key) } else { event.key == self.key };
@@ -47,8 +52,7 @@ struct Ring {
     revision: u64,
     watchers: HashMap<u64, Watcher>,
     last_id: u64,
-    /// The watchers by the length of their key and then the key, so that an event visits only its own.
-    index: BTreeMap<usize, HashMap<Bytes, Vec<u64>>>,
+    idle: Idle,
 }
 
 struct Watcher {
@@ -58,10 +62,46 @@ struct Watcher {
     wake: Arc<Notify>,
 }
 
-impl Watcher {
-    fn mark(&mut self, revision: u64) {
-        self.unread.get_or_insert(revision);
-        self.wake.notify_one();
+/// The watchers that have nothing to read, by what they wait for. An event takes out those that it
+/// concerns, so its cost does not grow with the watchers that it wakes again, or does not concern.
+#[derive(Default)]
+struct Idle(BTreeMap<Shape, HashMap<Bytes, HashSet<u64>>>);
+
+/// A database, whether the key is a prefix, and its length.
+type Shape = (u32, bool, usize);
+
+impl Idle {
+    fn insert(&mut self, filter: &Filter, id: u64) {
+        self.0.entry(filter.shape()).or_default().entry(filter.key.clone()).or_default().insert(id);
+    }
+
+    fn remove(&mut self, filter: &Filter, id: u64) {
+        let mut others = self.take(filter.shape(), &filter.key);
+        others.remove(&id);
+        if !others.is_empty() {
+            self.0.entry(filter.shape()).or_default().insert(filter.key.clone(), others);
+        }
+    }
+
+    fn take_concerned(&mut self, Event { db, key, change, .. }: &Event) -> Vec<u64> {
+        if *change == Change::Flush {
+            let all = self.0.extract_if((*db, false, 0)..(*db + 1, false, 0), |_, _| true);
+            return all.flat_map(|(_, keys)| keys.into_values().flatten()).collect();
+        }
+        let prefixes = self.0.range((*db, true, 0)..=(*db, true, key.len()));
+        let hits = prefixes.filter(|(shape, keys)| keys.contains_key(&key[..shape.2]));
+        let hits: Vec<_> = hits.map(|(&shape, _)| shape).collect();
+        let shapes = hits.into_iter().chain([(*db, false, key.len())]);
+        shapes.flat_map(|shape| self.take(shape, &key[..shape.2])).collect()
+    }
+
+    fn take(&mut self, shape: Shape, key: &[u8]) -> HashSet<u64> {
+        let Some(keys) = self.0.get_mut(&shape) else { return HashSet::new() };
+        let ids = keys.remove(key).unwrap_or_default();
+        if keys.is_empty() {
+            self.0.remove(&shape);
+        }
+        ids
     }
 }
 
@@ -69,16 +109,10 @@ impl History {
     pub fn record(&self, events: Vec<Event>) {
         let ring = &mut *self.0.lock();
         for event in events {
-            let concerned: Vec<_> = match event.change {
-                Change::Flush => ring.watchers.keys().copied().collect(),
-                _ => (ring.index.range(..=event.key.len()))
-                    .filter_map(|(&length, keys)| keys.get(&event.key[..length]))
-                    .flat_map(|ids| ids.iter().copied())
-                    .collect(),
-            };
-            for id in concerned {
-                let watcher = ring.watchers.get_mut(&id).filter(|it| it.filter.admits(&event));
-                watcher.into_iter().for_each(|watcher| watcher.mark(event.revision));
+            if !ring.idle.0.is_empty() {
+                for id in ring.idle.take_concerned(&event) {
+                    ring.mark(id, event.revision);
+                }
             }
             ring.revision = event.revision;
             ring.bytes += event.size_bytes();
@@ -95,7 +129,11 @@ impl History {
     pub fn skip_to(&self, revision: u64) {
         let ring = &mut *self.0.lock();
         if revision != ring.revision {
-            ring.watchers.values_mut().for_each(|watcher| watcher.mark(ring.revision + 1));
+            for id in
+                mem::take(&mut ring.idle.0).into_values().flat_map(HashMap::into_values).flatten()
+            {
+                ring.mark(id, ring.revision + 1);
+            }
             (ring.events, ring.bytes, ring.revision) = (VecDeque::new(), 0, revision);
         }
     }
@@ -115,8 +153,6 @@ impl History {
         }
         ring.holds(from)?;
         ring.last_id += 1;
-        let keys = ring.index.entry(filter.key.len()).or_default();
-        keys.entry(filter.key.clone()).or_default().push(ring.last_id);
         let wake = Arc::new(Notify::new());
         wake.notify_one();
         ring.watchers
@@ -126,17 +162,8 @@ impl History {
 
     pub fn remove(&self, id: u64) {
         let ring = &mut *self.0.lock();
-        let Some(Watcher { filter: Filter { key, .. }, .. }) = ring.watchers.remove(&id) else {
-            return;
-        };
-        let keys = ring.index.entry(key.len()).or_default();
-        let ids = keys.entry(key.clone()).or_default();
-        ids.retain(|&other| other != id);
-        if ids.is_empty() {
-            keys.remove(&key);
-        }
-        if keys.is_empty() {
-            ring.index.remove(&key.len());
+        if let Some(watcher) = ring.watchers.remove(&id) {
+            ring.idle.remove(&watcher.filter, id);
         }
     }
 
@@ -147,6 +174,8 @@ impl History {
             return Ok((Vec::new(), ring.revision));
         };
         if next > ring.revision + 1 {
+            // It starts from a state whose events are about to be recorded.
+            ring.watchers[&id].wake.notify_one();
             return Ok((Vec::new(), next - 1));
         }
         let first = ring.holds(next)?;
@@ -163,15 +192,23 @@ impl History {
                 break;
             }
         }
-        watcher.unread = None;
         if next <= ring.revision {
-            watcher.mark(next);
+            ring.mark(id, next);
+        } else {
+            watcher.unread = None;
+            ring.idle.insert(&watcher.filter, id);
         }
         Ok((events, next - 1))
     }
 }
 
 impl Ring {
+    fn mark(&mut self, id: u64, unread: u64) {
+        let watcher = self.watchers.get_mut(&id).expect("a watcher is not idle once it is removed");
+        watcher.unread = Some(unread);
+        watcher.wake.notify_one();
+    }
+
     /// The first revision that is kept, unless that is past `revision`.
     fn holds(&self, revision: u64) -> Result<u64, Error> {
         let first = self.revision + 1 - self.events.len() as u64;

@@ -29,7 +29,7 @@ mod write;
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use anyhow::Result;
-pub use execute::accepted;
+pub use execute::{Order, accepted};
 pub use member::{Leader, Member};
 use nxkv_store::{DataDir, Log, Snapshots, State, StateGuard, StateMachine, Store};
 use tokio::{
@@ -44,7 +44,7 @@ pub use watch::{Start, Update};
 pub use self::history::Filter;
 use crate::{
     config::Config,
-    limits::{LISTINGS_MAX, WAIT},
+    limits::{LISTING_BYTES_MAX, LISTINGS_MAX, WAIT},
     metrics::Metrics,
     peer::Peers,
 };
@@ -65,6 +65,8 @@ pub struct Parts {
     writes: write::Queue,
     reads: read::Rounds,
     listings: Semaphore,
+    /// Room for listings that are made and not yet sent.
+    listed_bytes: Arc<Semaphore>,
     /// Raft takes the state machine when the node gets its identity.
     machine: Mutex<Option<StateMachine>>,
     member: SetOnce<Member>,
@@ -109,6 +111,7 @@ impl Node {
             writes,
             reads: read::Rounds::default(),
             listings: Semaphore::new(LISTINGS_MAX),
+            listed_bytes: Arc::new(Semaphore::new(LISTINGS_MAX * LISTING_BYTES_MAX)),
             machine: Mutex::new(Some(machine)),
             member: SetOnce::new(),
             leader: Default::default(),

@@ -10,7 +10,7 @@ use anyhow::Result;
 use nxkv_machine::command::{Clock, Item};
 use nxkv_proto::peer::{Empty, ReadPoint};
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, OwnedSemaphorePermit, watch},
     task::spawn_blocking,
     time::{Instant, sleep, timeout, timeout_at},
 };
@@ -18,7 +18,7 @@ use tokio::{
 use super::{Leader, Node};
 use crate::{
     error::{Error, Reason},
-    limits::{LISTING_BYTES_MAX, RETRY},
+    limits::{CHUNK_BYTES, LISTING_BYTES_MAX, RETRY},
     peer::{Conversation, Lane},
 };
 
@@ -41,6 +41,8 @@ struct Round {
 pub struct Listing {
     pub revision: u64,
     pub items: Vec<Item>,
+    /// Keep this for as long as the items.
+    pub room: OwnedSemaphorePermit,
 }
 
 impl Node {
@@ -141,6 +143,7 @@ impl Node {
             let records = view.freeze(&listing.from, Some(&listing.to));
             (listing, records)
         };
+        let room = self.listed_bytes.clone();
         let read = spawn_blocking(move || {
             let (mut items, mut bytes) = (Vec::new(), 0);
             for record in records {
@@ -155,7 +158,10 @@ impl Node {
                 }
                 items.push(item);
             }
-            Ok(Listing { revision: listing.revision, items })
+            // Small ones are not counted, so that readers who are stuck keep out only large ones.
+            let counted = if bytes > CHUNK_BYTES { bytes as u32 } else { 0 };
+            let room = room.try_acquire_many_owned(counted).map_err(|_| busy())?;
+            Ok(Listing { revision: listing.revision, items, room })
         });
         read.await.map_err(|_| Error::stopping())?
     }

@@ -28,8 +28,11 @@ impl Node {
             let period_bytes = self.config.snapshot_log_bytes.max(snapshot_bytes);
             let appended_bytes = self.log.appended_bytes();
             let index = self.applied.now().index;
-            if appended_bytes - covered_bytes >= period_bytes && index > self.snapshot_index() {
+            let is_due =
+                appended_bytes - covered_bytes >= period_bytes && index > self.snapshot_index();
+            if is_due {
                 self.snapshot_through(index).await?;
+                self.metrics().snapshots.inc();
                 covered_bytes = appended_bytes;
             }
 
@@ -39,9 +42,10 @@ impl Node {
                 false => period_bytes / 2,
             };
             let purged = raft.data_metrics().borrow_watched().purged.map_or(0, |id| id.index);
-            let spare = self.log.index_keeping(keep_bytes).unwrap_or(0);
-            // Each purge is a write, so purge a snapshot's worth at a time.
-            if (purged + 1..=spare).contains(&self.snapshot_index()) {
+            let covered = self.snapshot_index();
+            let spare = self.log.index_keeping(keep_bytes).unwrap_or(0).min(covered);
+            // Each purge is a write, so there are at most two for a snapshot.
+            if spare > purged && (is_due || spare == covered) {
                 raft.trigger().purge_log(spare).await?;
             }
         }
@@ -58,7 +62,6 @@ impl Node {
             if let Some(file) = self.snapshots.current()
                 && file.meta().last_log_id.is_some_and(|id| id.index >= index)
             {
-                self.metrics().snapshots.inc();
                 return Ok(file);
             }
             // Raft ignores this while it is building one.

@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::Node;
+use super::{Node, Order};
 use crate::{
     error::{Error, Reason},
     limits::RETRY,
@@ -205,8 +205,11 @@ impl Node {
             }
             // One transaction each, so that a busy key holds up no other.
             let txns = ops.into_iter().map(|op| op::txn(vec![op])).collect();
-            let results = self.execute_each(txns, Instant::now() + RENEWAL).await;
-            if results.iter().any(Result::is_err) {
+            let (mut execution, mut failed) = (self.execute(txns, Order::Any, RENEWAL), false);
+            while let Some((_, result)) = execution.next().await {
+                failed |= result.is_err();
+            }
+            if failed {
                 sleep(RETRY).await;
                 continue;
             }

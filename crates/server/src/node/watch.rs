@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use nxkv_machine::{Event, check_op, command::Item, op};
+use nxkv_machine::{Event, check_op, op};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout},
 };
 
-use super::{Filter, Node};
+use super::{Filter, Node, read::Listing};
 use crate::error::Error;
 
 /// With no events, a watcher still hears this often how far it has come.
@@ -40,13 +40,13 @@ impl Node {
         filter: Filter,
         start: Start,
         deadline: Instant,
-    ) -> Result<(Watch, Vec<Item>), Error> {
+    ) -> Result<(Watch, Option<Listing>), Error> {
         check_op(&op::get(filter.db, filter.key.clone()))?;
         self.barrier(deadline).await?;
         let present = self.applied.now().summary.revision;
-        let (from, items) = match start {
-            Start::Now => (present + 1, Vec::new()),
-            Start::From(from) if from <= present + 1 => (from, Vec::new()),
+        let (from, state) = match start {
+            Start::Now => (present + 1, None),
+            Start::From(from) if from <= present + 1 => (from, None),
             Start::From(from) => {
                 let message =
                     format!("revision {from} is in the future: the store is at {present}");
@@ -55,11 +55,11 @@ impl Node {
             Start::WithState => {
                 let state =
                     self.list(filter.db, &filter.key, filter.prefix, true, deadline).await?;
-                (state.revision + 1, state.items)
+                (state.revision + 1, Some(state))
             }
         };
         let (id, wake) = self.applied.history.add(filter, from)?;
-        Ok((Watch { started_after: from - 1, node: self.clone(), id, wake }, items))
+        Ok((Watch { started_after: from - 1, node: self.clone(), id, wake }, state))
     }
 }
 

@@ -22,7 +22,12 @@ use openraft::{
     },
     type_config::alias::SnapshotOf,
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 use tracing::info;
 
@@ -112,22 +117,20 @@ impl Line {
     ) -> Result<Appended<'static>, Status> {
         let unanswered = Arc::new(watch::Sender::new(0u64));
         let counter = unanswered.clone();
-        // The transport owns the request stream, which must stop being read when Raft drops this one.
-        let (requests, stop) = stream::abortable(requests.map(move |request| {
+        let (requests, pump) = pumped(requests.map(move |request| {
             counter.send_modify(|count| *count += 1);
             wire::encode_append(request)
         }));
-        let stop = StopOnDrop(stop);
         let mut peer = self.peer(Lane::Entries)?;
         let answers = within(self.peers.patience(), peer.append(requests)).await?.into_inner();
 
         let limit = self.peers.patience() * STALL_FACTOR;
-        let results = stream::try_unfold((answers, stop), move |(mut answers, stop)| {
+        let results = stream::try_unfold((answers, pump), move |(mut answers, pump)| {
             let unanswered = unanswered.clone();
             async move {
                 let answer = next_answer(&mut answers, &unanswered, limit).await?;
                 let result = answer.map(wire::decode_appended).transpose()?;
-                Ok(result.map(|result| (result, (answers, stop))))
+                Ok(result.map(|result| (result, (answers, pump))))
             }
         });
         Ok(results.map_err(|status| unreachable(status).into()).boxed())
@@ -138,11 +141,10 @@ impl Line {
         let (mut vote, peers) = (Some(codec::encode_vote(&vote)), self.peers.clone());
         // A read that fails cuts the file short, which its receiver notices.
         let data = chunks(file).filter_map(|chunk| std::future::ready(chunk.ok()));
-        let (data, stop) = stream::abortable(data.map(move |data| {
+        let (data, _pump) = pumped(data.map(move |data| {
             peers.note_snapshot_progress();
             SnapshotChunk { vote: vote.take(), data }
         }));
-        let _stop = StopOnDrop(stop);
         // There is no limit on the whole, which may be long. Pings end it if the receiver goes silent.
         let vote = self.peer(Lane::Snapshots)?.snapshot(data).await?.into_inner();
         self.peers.note_snapshot_progress();
@@ -171,12 +173,19 @@ async fn next_answer(
     answer
 }
 
-struct StopOnDrop(stream::AbortHandle);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+/// Reads a stream on a task of its own, which ends with the handle. Given to the transport, it would
+/// outlive its call, and could be left half way through a read of the log with a lock held.
+fn pumped<T: Send + 'static>(
+    messages: impl Stream<Item = T> + Send + 'static,
+) -> (ReceiverStream<T>, AbortOnDropHandle<Option<()>>) {
+    let (sender, receiver) = mpsc::channel(1);
+    let pump = tokio::spawn(async move {
+        let mut messages = pin!(messages);
+        loop {
+            sender.reserve().await.ok()?.send(messages.next().await?);
+        }
+    });
+    (receiver.into(), AbortOnDropHandle::new(pump))
 }
 
 impl RaftNetworkV2<Types> for Line {

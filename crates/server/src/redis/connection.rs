@@ -22,8 +22,8 @@ use super::{
 };
 use crate::{
     error::{Error, Reason},
-    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE},
-    node::{Attempt, Claim, Node},
+    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE, WAIT},
+    node::{Attempt, Claim, Node, Order},
 };
 
 pub struct Connection<S> {
@@ -145,12 +145,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 None => break,
             }
         }
-        let mut outcomes = self.node.execute(txns, Node::deadline()).await.into_iter();
+        let node = self.node.clone();
+        let mut outcomes = node.execute(txns, Order::AsGiven, WAIT);
         for place in places {
             match place {
                 Err(known) => self.reply(known),
                 Ok(reading) => {
-                    let outcome = outcomes.next().expect("one result for each transaction");
+                    let (_, outcome) =
+                        outcomes.next().await.expect("one result for each transaction");
                     self.conclude(outcome.map(|outcome| reading.reply(&outcome)));
                 }
             }

@@ -28,7 +28,7 @@ use tokio::{
 use super::Local;
 use crate::{
     error::{Error, Reason},
-    limits::{REDIS_BATCH_COMMANDS, WAIT},
+    limits::REDIS_BATCH_COMMANDS,
     node::Node,
 };
 
@@ -169,8 +169,7 @@ impl Runner {
     /// like any other: the next run meets it at the command that causes it.
     async fn commit(&self, txn: Txn) -> Result<bool, Error> {
         let only_reads = txn.ops.is_empty();
-        let result = self.node.execute(vec![txn], Instant::now() + WAIT).await.pop();
-        match result.expect("one result for each transaction") {
+        match self.node.execute_one(txn, Node::deadline()).await {
             Ok(outcome) => Ok(outcome.kind() == outcome::Kind::Done),
             Err(error) => Err(Error { not_applied: error.not_applied || only_reads, ..error }),
         }
