@@ -5,6 +5,7 @@
 
 mod caller;
 mod client;
+mod etcd;
 mod grpc;
 mod keys;
 mod load;
@@ -32,6 +33,9 @@ pub struct Args {
     /// The Redis-protocol server to use, which may be Redis itself [default: the leader]
     #[arg(long, env = "NXKV_BENCH_REDIS", value_name = "HOST:PORT")]
     redis: Option<String>,
+    /// Send claims or reads to this etcd instead, as unary gRPC calls
+    #[arg(long, env = "NXKV_BENCH_ETCD", value_name = "HOST:PORT", conflicts_with_all = ["via", "redis"])]
+    etcd: Option<String>,
     /// Concurrent callers; over the Redis protocol each has a connection
     #[arg(long, env = "NXKV_BENCH_CALLERS", value_name = "N", default_value_t = 64)]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
@@ -88,6 +92,9 @@ enum Via {
 
 impl Args {
     fn via(&self) -> Via {
+        if self.etcd.is_some() {
+            return Via::Grpc;
+        }
         let redis = self.redis.is_some() || self.load == Load::ScriptCycles;
         self.via.unwrap_or(if redis { Via::Redis } else { Via::Client })
     }
@@ -115,6 +122,11 @@ pub async fn run(args: Args) -> Result<Exit> {
         Via::Client => {
             let callers = vec![client::connect(options).await?; callers];
             tasks.run_until(load::run(&args, callers)).await?
+        }
+        Via::Grpc if let Some(address) = &args.etcd => {
+            let shared = grpc::channels(address.trim(), args.connections, options).await?;
+            let shared = shared.into_iter().map(tonic::client::Grpc::new).map(etcd::Etcd);
+            tasks.run_until(load::run(&args, shared.cycle().take(callers).collect())).await?
         }
         Via::Grpc => {
             let (address, _) = leader(options).await?;

@@ -32,7 +32,7 @@ pub struct Unary {
     db: u32,
 }
 
-pub async fn connect(address: &str, connections: u32, options: &Options) -> Result<Vec<Unary>> {
+pub async fn channels(address: &str, count: u32, options: &Options) -> Result<Vec<Channel>> {
     let endpoint = match options.tls_ca()? {
         Some(pem) => Endpoint::from_shared(format!("https://{address}"))?
             .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))?,
@@ -43,17 +43,26 @@ pub async fn connect(address: &str, connections: u32, options: &Options) -> Resu
         .connect_timeout(options.timeout())
         .http2_keep_alive_interval(Duration::from_secs(1))
         .keep_alive_timeout(options.timeout());
-    let authorization =
-        options.token()?.map(|token| format!("Bearer {token}").parse()).transpose()?;
-    let mut shared = Vec::new();
-    for _ in 0..connections {
+    let mut channels = Vec::new();
+    for _ in 0..count {
         let Ok(channel) = endpoint.connect().await else {
             bail!(Failure(Exit::NOT_APPLIED, format!("cannot connect to {address}")));
         };
-        let (kv, locks) = (KvClient::new(channel.clone()), LockClient::new(channel));
-        shared.push(Unary { kv, locks, authorization: authorization.clone(), db: options.db });
+        channels.push(channel);
     }
-    Ok(shared)
+    Ok(channels)
+}
+
+pub async fn connect(address: &str, connections: u32, options: &Options) -> Result<Vec<Unary>> {
+    let authorization =
+        options.token()?.map(|token| format!("Bearer {token}").parse()).transpose()?;
+    let unary = |channel: Channel| Unary {
+        kv: KvClient::new(channel.clone()),
+        locks: LockClient::new(channel),
+        authorization: authorization.clone(),
+        db: options.db,
+    };
+    Ok(channels(address, connections, options).await?.into_iter().map(unary).collect())
 }
 
 impl Unary {
@@ -66,7 +75,7 @@ impl Unary {
     }
 }
 
-fn reply<T>(response: Result<Response<T>, Status>) -> Result<T, Failure> {
+pub fn reply<T>(response: Result<Response<T>, Status>) -> Result<T, Failure> {
     response.map(Response::into_inner).map_err(|status| {
         Failure(Exit::UNKNOWN, format!("a call failed: {:?}: {}", status.code(), status.message()))
     })

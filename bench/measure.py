@@ -1,0 +1,152 @@
+"""Measures nxkv, and prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+from compare import LOADS, Figures, Row, compare_load, floor_ms, median_pause_ms
+from stores import NXKV, Etcd, Nxkv, output
+
+CLAIMS = ("claims", "--via=client", "--callers=256")
+
+
+def table_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table_head(*cells: str) -> None:
+    print()
+    table_row(*cells)
+    table_row(*["---"] * len(cells))
+
+
+def compare(scratch: Path, runs: int, seconds: int, only: str, plot: Path | None) -> None:
+    for command in ((NXKV, "--version"), ("etcd", "--version"), ("redis-server", "--version")):
+        print(output(*command).splitlines()[0])
+    sync, trip = floor_ms(scratch)
+    print(f"{os.cpu_count()} cores; medians of {runs} runs of {seconds} s")
+    print(f"floor: {sync + 2 * trip:.2f} ms (fdatasync {sync:.3f} ms, round trip {trip:.3f} ms)")
+
+    def rate(it: Figures) -> str:
+        return f"{it.per_second:,.0f} ({it.lowest / 1000:.1f}-{it.highest / 1000:.1f}k)"
+
+    def latency(it: Figures) -> str:
+        return f"{it.p50_ms:.2f} / {it.p99_ms:.1f}"
+
+    table_head("Load", "nxkv, a second", "Peer", "Peer, a second", "Ratio", "nxkv p50 / p99 ms", "Peer p50 / p99 ms")
+    rows = []
+    for load in (load for load in LOADS if only in load[0]):
+        rows.append(row := compare_load(scratch, load, runs, seconds))
+        ratio = f"{row.ours.per_second / row.theirs.per_second:.2f}"
+        table_row(row.load, rate(row.ours), row.peer, rate(row.theirs), ratio, latency(row.ours), latency(row.theirs))
+    if plot:
+        draw(rows, plot)
+
+
+def failover(scratch: Path, runs: int) -> None:
+    table_head("The leader gets", "nxkv pauses, ms", "etcd pauses, ms")
+    for how in (signal.SIGKILL, signal.SIGTERM):
+        table_row(how.name, *(f"{median_pause_ms(scratch, kind, how, runs):.0f}" for kind in (Nxkv, Etcd)))
+
+
+def scale(scratch: Path, sizes: list[int]) -> None:
+    table_head("Keys", "Claims a second", "Peak memory, MiB", "Disk, MiB", "Stop, s", "Restart, s", "Rebuild, s")
+    with Nxkv(scratch, nodes=1) as store:
+
+        def seconds_to_stop(how: signal.Signals) -> float:
+            began = time.monotonic()
+            store.stop(0, how)
+            return time.monotonic() - began
+
+        def seconds_to_serve() -> float:
+            began = time.monotonic()
+            store.start(0)
+            store.await_ready(0)
+            return time.monotonic() - began
+
+        for size in sizes:
+            # The rate is that of the last half million, which is more than the write buffer holds.
+            measured = min(500_000, size // 2)
+            store.bench(*CLAIMS, f"--count={size - measured - int(store.metric(0, 'keys'))}")
+            rate = store.bench(*CLAIMS, f"--count={measured}")["per_second"]
+            memory, disk = store.memory_mib(0, "VmHWM"), store.disk_mib(0)
+            times = [seconds_to_stop(signal.SIGTERM), seconds_to_serve()]
+            store.stop(0, signal.SIGKILL)
+            times.append(seconds_to_serve())
+            if store.metric(0, "keys") != size:
+                raise RuntimeError("keys were lost")
+            table_row(f"{size:,}", f"{rate:,}", f"{memory:.0f}", f"{disk:.0f}", *(f"{it:.1f}" for it in times))
+
+
+def soak(scratch: Path, minutes: int) -> None:
+    table_head("Minute", "Keys", "Most memory of a node, MiB", "Most disk of a node, MiB")
+    with Nxkv(scratch) as store, ThreadPoolExecutor() as pool:
+
+        def highest(metric: str) -> float:
+            return max(store.metric(node, metric) for node in store.nodes)
+
+        term = highest("term")
+        load = pool.submit(store.bench, *CLAIMS, "--ttl=10s", f"--duration={minutes}m")
+        for minute in range(1, minutes + 1):
+            memory = disk = keys = 0.0
+            ends = time.monotonic() + 60
+            while time.monotonic() < ends and not wait([load], timeout=2).done:
+                memory = max(memory, *map(store.memory_mib, store.nodes))
+                disk = max(disk, *map(store.disk_mib, store.nodes))
+                keys = highest("keys")
+            table_row(minute, f"{keys:,.0f}", f"{memory:.0f}", f"{disk:.0f}")
+        report = load.result()
+        print(f"\n{report['per_second']:,} claims a second; latency in ms {report['latency_ms']}")
+        print(f"{highest('term') - term:.0f} elections; {highest('snapshots_total'):.0f} snapshots on a node")
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    axes = figure.subplots()
+    bars = [(at - 0.2, "nxkv", row.ours) for at, row in enumerate(rows)]
+    bars += [(at + 0.2, row.peer, row.theirs) for at, row in enumerate(rows)]
+    for name, colour in (("nxkv", "#1f6fb2"), ("etcd", "#9aa5ad"), ("Redis", "#d9825b")):
+        places = [at for at, store, _ in bars if store == name]
+        rates = [it.per_second / 1000 for _, store, it in bars if store == name]
+        axes.bar_label(axes.barh(places, rates, 0.38, color=colour, label=name), fmt="%.1f", padding=3)
+    axes.set_yticks(range(len(rows)), [row.load for row in rows])
+    axes.invert_yaxis()
+    axes.set_xlabel("thousands a second; three nodes and the load on one machine")
+    axes.margins(x=0.08)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", nargs="?", default="compare", choices=["compare", "rates", "failover", "scale", "soak"],
+                        help="compare, the default, is rates and then failover")  # fmt: skip
+    parser.add_argument("--scratch", type=Path, required=True, help="where data goes; its disk is what is measured")
+    parser.add_argument("--runs", type=int, default=3, help="of each load on each store")
+    parser.add_argument("--seconds", type=int, default=5, help="of each run")
+    parser.add_argument("--only", default="", help="only the loads whose names have this text")
+    parser.add_argument("--plot", type=Path, help="draw the rates in this image file")
+    parser.add_argument("--keys", type=int, nargs="+", default=[1_000_000, 10_000_000], help="for scale")
+    parser.add_argument("--minutes", type=int, default=10, help="for soak")
+    options = parser.parse_args()
+    # So that the `with` blocks end their processes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    if options.what in ("compare", "rates"):
+        compare(options.scratch, options.runs, options.seconds, options.only, options.plot)
+    if options.what in ("compare", "failover"):
+        failover(options.scratch, 2 * options.runs - 1)
+    if options.what == "scale":
+        scale(options.scratch, sorted(options.keys))
+    if options.what == "soak":
+        soak(options.scratch, options.minutes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,207 @@
+"""The three stores, each as processes on loopback that end with the `with` block that started them."""
+
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from base64 import b64encode
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+HOST = "127.0.0.1"
+NXKV = os.environ.get("NXKV_BIN", "nxkv")
+# Default settings are what is measured.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("NXKV_", "ETCD_"))}
+FAILURES = (OSError, http.client.HTTPException, subprocess.CalledProcessError, KeyError, StopIteration)
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server((HOST, 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
+
+
+def output(*command: str) -> str:
+    return subprocess.run(command, env=ENVIRONMENT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def wait_until(what: str, holds: Callable[[], object], patience_s: float = 900) -> None:
+    deadline = time.monotonic() + patience_s
+    while time.monotonic() < deadline:
+        try:
+            if holds():
+                return
+        except FAILURES:
+            pass
+        time.sleep(0.02)
+    raise TimeoutError(f"gave up waiting for {what}")
+
+
+def fetch(port: int, path: str, body: object = None, timeout_s: float = 2) -> str:
+    connection = http.client.HTTPConnection(HOST, port, timeout=timeout_s)
+    try:
+        connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
+        response = connection.getresponse()
+        if response.status != 200:
+            raise http.client.HTTPException(response.status)
+        return response.read().decode()
+    finally:
+        connection.close()
+
+
+def redis_line(port: int, command: str, timeout_s: float = 2) -> bytes:
+    with socket.create_connection((HOST, port), timeout_s) as connection:
+        connection.sendall(command.encode() + b"\r\n")
+        return connection.makefile("rb").readline().strip()
+
+
+class Store:
+    """Nodes are numbered from 0."""
+
+    name = ""
+
+    def __init__(self, scratch: Path, nodes: int = 3) -> None:
+        self.dir = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
+        self.nodes = range(nodes)
+        ports = iter(free_ports(4 * nodes))
+        self.ports = [[next(ports) for _ in range(4)] for _ in self.nodes]
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            for node in self.nodes:
+                self.start(node)
+            self.settle()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in list(self.processes):
+            self.stop(node, signal.SIGKILL)
+        shutil.rmtree(self.dir)
+
+    def start(self, node: int) -> None:
+        with open(self.dir / f"{node}.log", "ab") as log:
+            self.processes[node] = subprocess.Popen(self.command(node), env=ENVIRONMENT, stdout=log, stderr=log)
+
+    def stop(self, node: int, how: signal.Signals) -> None:
+        process = self.processes.pop(node)
+        process.send_signal(how)
+        process.wait()
+
+    def address(self, node: int, port: int = 0) -> str:
+        return f"{HOST}:{self.ports[node][port]}"
+
+    def bench(self, *arguments: str) -> dict[str, Any]:
+        report: dict[str, Any] = json.loads(output(NXKV, "bench", "--json", "--keep", *self.target(arguments)))
+        return report
+
+    def command(self, node: int) -> list[str]:
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Returns once every node serves."""
+        raise NotImplementedError
+
+    def target(self, arguments: tuple[str, ...]) -> list[str]:
+        """The arguments of `nxkv bench`, aimed at this store's leader."""
+        raise NotImplementedError
+
+
+class Nxkv(Store):
+    name = "nxkv"
+
+    def command(self, node: int) -> list[str]:
+        flags = ["--listen", "--redis-listen", "--peer-listen", "--http-listen"]
+        listen = [f"{flag}={self.address(node, port)}" for port, flag in enumerate(flags)]
+        join = ",".join(self.address(each, 2) for each in self.nodes)
+        return [NXKV, "serve", f"--data-dir={self.dir / str(node)}", f"--join={join}", *listen]
+
+    def settle(self) -> None:
+        wait_until("nxkv to listen", lambda: all(fetch(ports[3], "/livez") for ports in self.ports), 30)
+        output(NXKV, "cluster", "init", f"--endpoints={self.address(0)}")
+        for node in self.nodes:
+            self.await_ready(node)
+
+    def await_ready(self, node: int) -> None:
+        wait_until("nxkv to serve", lambda: fetch(self.ports[node][3], "/readyz"))
+
+    def target(self, arguments: tuple[str, ...]) -> list[str]:
+        return [*arguments, "--endpoints=" + ",".join(map(self.address, self.nodes))]
+
+    def metric(self, node: int, name: str) -> float:
+        lines = fetch(self.ports[node][3], "/metrics", timeout_s=10).splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"nxkv_{name} "))
+
+    def leader(self) -> int:
+        return next(node for node in self.nodes if self.metric(node, "leader"))
+
+    def write(self, node: int, timeout_s: float) -> bool:
+        return redis_line(self.ports[node][1], "SET probe 1", timeout_s) == b"+OK"
+
+    def memory_mib(self, node: int, field: str = "VmRSS") -> float:
+        status = Path(f"/proc/{self.processes[node].pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
+
+    def disk_mib(self, node: int) -> float:
+        # A file may go while it is being counted, which du reports and gets past.
+        usage = subprocess.run(["du", "-sk", self.dir / str(node)], capture_output=True, check=False)
+        return int(usage.stdout.split()[0]) / 1024
+
+
+class Etcd(Store):
+    name = "etcd"
+
+    def command(self, node: int) -> list[str]:
+        client, peer = (f"http://{self.address(node, port)}" for port in (0, 1))
+        members = ",".join(f"n{each}=http://{self.address(each, 1)}" for each in self.nodes)
+        return [
+            "etcd", f"--name=n{node}", f"--data-dir={self.dir / str(node)}", f"--initial-cluster={members}",
+            f"--listen-client-urls={client}", f"--advertise-client-urls={client}",
+            f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
+        ]  # fmt: skip
+
+    def settle(self) -> None:
+        wait_until("etcd to serve", lambda: all(self.write(node, 2) for node in self.nodes), 60)
+
+    def target(self, arguments: tuple[str, ...]) -> list[str]:
+        load = [argument for argument in arguments if not argument.startswith("--via")]
+        return [*load, f"--etcd={self.address(self.leader())}"]
+
+    def leader(self) -> int:
+        statuses = (json.loads(fetch(self.ports[node][0], "/v3/maintenance/status", {})) for node in self.nodes)
+        return next(node for node, it in enumerate(statuses) if it["leader"] == it["header"]["member_id"])
+
+    def write(self, node: int, timeout_s: float) -> bool:
+        pair = {"key": b64encode(b"probe").decode(), "value": b64encode(b"1").decode()}
+        return "header" in json.loads(fetch(self.ports[node][0], "/v3/kv/put", pair, timeout_s))
+
+
+class Redis(Store):
+    """Node 0 is the primary. Every node syncs each write."""
+
+    name = "Redis"
+
+    def command(self, node: int) -> list[str]:
+        (self.dir / str(node)).mkdir(exist_ok=True)
+        primary = ["--replicaof", HOST, str(self.ports[0][0])] if node else []
+        return [
+            "redis-server", "--bind", HOST, "--port", str(self.ports[node][0]), "--dir", str(self.dir / str(node)),
+            "--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", "0", *primary,
+        ]  # fmt: skip
+
+    def settle(self) -> None:
+        wait_until("Redis's replicas", lambda: redis_line(self.ports[0][0], "WAIT 2 100") == b":2", 60)
+
+    def target(self, arguments: tuple[str, ...]) -> list[str]:
+        return [*arguments, f"--redis={self.address(0)}"]
