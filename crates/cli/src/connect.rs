@@ -109,6 +109,6 @@ pub fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
         (None, Some(value)) if !value.is_empty() => value.into_encoded_bytes(),
         (None, _) => return Ok(None),
     };
-    let token = String::from_utf8(bytes).ok().context("the token is not text")?;
+    let token = String::from_utf8(bytes).ok().context("the token is not UTF-8 text")?;
     Ok(Some(token.trim().to_owned()))
 }

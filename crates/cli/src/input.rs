@@ -40,11 +40,12 @@ impl Word {
     }
 }
 
+/// A text file, less the byte order mark with which some editors begin one.
 pub fn file(path: &Path, bytes_max: usize) -> Result<Vec<u8>> {
     let bytes = File::open(path).and_then(|file| read(file, bytes_max));
     let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= bytes_max, "{} has more than {bytes_max} bytes", path.display());
-    Ok(bytes)
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
 /// Stops one byte past the limit, so that an endless source is refused at once.

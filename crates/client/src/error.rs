@@ -103,12 +103,30 @@ impl Error {
             None if status.message().is_empty() => status.code().to_string(),
             None => status.message().to_owned(),
         };
-        Self::unavailable(Outcome::Unknown, format!("{address}: {cause}"))
+        Self::unavailable(Outcome::Unknown, format!("{address}: {}", explained(cause)))
     }
 
     pub(crate) fn from_connect(address: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error);
+        let cause = explained(cause.to_string());
         Self::unavailable(Outcome::NotApplied, format!("cannot connect to {address}: {cause}"))
+    }
+}
+
+/// Adds what a library's complaint most likely means. They give these causes only as text.
+fn explained(cause: String) -> String {
+    const OTHER_PORT: [&str; 4] = [
+        "HTTP/2 was not negotiated",
+        "frame with invalid size",
+        "grpc-status header missing",
+        "not implemented or not supported",
+    ];
+    if cause.ends_with("InvalidContentType") {
+        "the port does not use TLS".to_owned()
+    } else if OTHER_PORT.iter().any(|sign| cause.contains(sign)) {
+        format!("it does not answer as a node's gRPC port would: {cause}")
+    } else {
+        cause
     }
 }
 

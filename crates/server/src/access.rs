@@ -1,6 +1,7 @@
 //! Who may do what.
 
 use anyhow::{Result, ensure};
+use axum::http::{HeaderMap, header::AUTHORIZATION};
 use subtle::ConstantTimeEq;
 
 #[derive(Clone)]
@@ -53,10 +54,23 @@ impl Access {
     }
 
     /// The role that an `authorization: Bearer TOKEN` header gives.
-    pub fn bearer(&self, headers: &axum::http::HeaderMap) -> Option<Role> {
-        let header = headers.get("authorization").and_then(|header| header.to_str().ok());
-        let bearer = header.and_then(|header| header.split_once(' '));
-        let token = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        self.role(token.map_or("", |(_, token)| token.trim()).as_bytes())
+    pub fn bearer(&self, headers: &HeaderMap) -> Option<Role> {
+        self.role(bearer_token(headers).unwrap_or_default().as_bytes())
     }
+}
+
+/// What to tell a caller to whom [`Access::bearer`] gave no role.
+pub fn why_no_role(headers: &HeaderMap) -> &'static str {
+    match bearer_token(headers) {
+        Some(_) => "the token is wrong",
+        None if headers.contains_key(AUTHORIZATION) => {
+            "the authorization header must be `Bearer TOKEN`"
+        }
+        None => "this node needs a token, and none was sent",
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -16,6 +16,7 @@ mod metrics;
 mod node;
 mod peer;
 mod redis;
+mod refusal;
 mod server;
 mod tls;
 

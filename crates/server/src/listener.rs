@@ -13,20 +13,25 @@ use anyhow::Context as _;
 use futures::{Stream, StreamExt, stream};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
+    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 use tracing::warn;
 
-use crate::limits::{CLIENT_PING, HANDSHAKE};
+use crate::{
+    limits::{CLIENT_PING, HANDSHAKE},
+    refusal::{Protocol, Refusal, hang_up},
+};
 
 /// Connections past the cap that are being told so.
 const REFUSALS_MAX: usize = 64;
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 22;
 
 pub struct Listener {
     socket: TcpListener,
@@ -37,8 +42,7 @@ pub struct Listener {
 pub struct Door {
     pub tls: Option<TlsAcceptor>,
     pub connections_max: usize,
-    /// Sent to a connection past the cap, in the port's own protocol.
-    pub refusal: &'static [u8],
+    pub protocol: Protocol,
 }
 
 impl Listener {
@@ -66,8 +70,7 @@ impl Listener {
             let (door, permit) = (door.clone(), room.clone().try_acquire_owned().ok());
             async move {
                 let (socket, from) = accepted?;
-                let admitted = timeout(HANDSHAKE, door.admit(socket, permit)).await;
-                let admitted = admitted.unwrap_or_else(|late| Err(late.into()));
+                let admitted = door.admit(socket, permit).await;
                 admitted.map_err(|error| io::Error::new(error.kind(), format!("{from}: {error}")))
             }
         });
@@ -76,7 +79,7 @@ impl Listener {
         let mut quiet_until = Instant::now();
         admitted.buffer_unordered(pending_max).filter_map(move |admitted| {
             if let Err(error) = &admitted
-                && error.kind() != io::ErrorKind::UnexpectedEof
+                && !is_hang_up(error)
                 && Instant::now() >= quiet_until
             {
                 quiet_until = Instant::now() + Duration::from_secs(5);
@@ -85,6 +88,12 @@ impl Listener {
             std::future::ready(admitted.ok())
         })
     }
+}
+
+/// As by a load balancer's check, or a node that is stopping. It is nothing to report.
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
 impl Door {
@@ -98,16 +107,34 @@ impl Door {
         let probes = TcpKeepalive::new().with_time(CLIENT_PING).with_interval(CLIENT_PING);
         SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(3))?;
 
-        let mut io = match &self.tls {
-            Some(tls) => Either::Right(Box::new(tls.accept(socket).await?)),
+        let deadline = Instant::now() + HANDSHAKE;
+        let refuse = async |refusal: Refusal, io| {
+            let _ = timeout_at(deadline, refusal.send(self.protocol, io)).await;
+            Err(io::Error::other(refusal))
+        };
+        let io = match &self.tls {
             None => Either::Left(socket),
+            Some(tls) => {
+                let mut first = [0];
+                if timeout_at(deadline, socket.peek(&mut first)).await?? == 0 {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                if first != [TLS_HANDSHAKE] {
+                    return refuse(Refusal::PlainText, Either::Left(socket)).await;
+                }
+                match timeout_at(deadline, tls.accept(socket).into_fallible()).await? {
+                    Ok(secured) => Either::Right(Box::new(secured)),
+                    Err((error, socket)) => {
+                        let _ = timeout_at(deadline, hang_up(socket)).await;
+                        return Err(error);
+                    }
+                }
+            }
         };
-        let Some(permit) = permit else {
-            io.write_all(self.refusal).await?;
-            io.shutdown().await?;
-            return Err(io::Error::other(format!("there are {} already", self.connections_max)));
-        };
-        Ok(Connection { io, _permit: permit })
+        match permit {
+            Some(permit) => Ok(Connection { io, _permit: permit }),
+            None => refuse(Refusal::Crowded, io).await,
+        }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     node::Node,
     peer::{self, Peers},
     redis::Front,
+    refusal::Protocol,
     tls::Tls,
 };
 
@@ -25,7 +26,8 @@ use crate::{
 pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     // Everything that can be refused comes before anything is written.
     config.check()?;
-    let tls = config.tls.as_ref().map(Tls::load).transpose()?;
+    let tls = config.tls.as_ref().map(|files| Tls::load(files, !config.join.is_empty()));
+    let tls = tls.transpose()?;
     let grpc = bind(&mut config.listen, "--listen").await?;
     let redis = bind(&mut config.redis_listen, "--redis-listen").await?;
     let peer = bind(&mut config.peer_listen, "--peer-listen").await?;
@@ -34,16 +36,15 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
 
     let access = Access(config.tokens.clone());
     let peers = Peers::new(&config, tls.as_ref().map(|tls| tls.outgoing.clone()));
-    let door = |pick: fn(&Tls) -> &_, connections_max, refusal| Door {
+    let door = |pick: fn(&Tls) -> &_, connections_max, protocol| Door {
         tls: tls.as_ref().map(pick).cloned(),
         connections_max,
-        refusal,
+        protocol,
     };
-    let grpc = grpc.accept(door(|tls| &tls.grpc, config.connections_max, grpc::REFUSAL));
-    let refusal = b"-ERR max number of clients reached\r\n";
-    let redis = redis.accept(door(|tls| &tls.plain, config.connections_max, refusal));
-    let peer = peer.accept(door(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, grpc::REFUSAL));
-    let http = http.accept(door(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, http::REFUSAL));
+    let grpc = grpc.accept(door(|tls| &tls.grpc, config.connections_max, Protocol::Grpc));
+    let redis = redis.accept(door(|tls| &tls.plain, config.connections_max, Protocol::Redis));
+    let peer = peer.accept(door(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, Protocol::Grpc));
+    let http = http.accept(door(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, Protocol::Http));
 
     // These run until the node stops; one that ends has failed.
     let mut tasks = JoinSet::new();
@@ -51,7 +52,10 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     take_identity(&node, &dir, &config).await?;
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(peer::serve(node.clone(), peer));
-    let probes = http::serve(node.clone(), access.clone(), http);
+    let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
+    let pages =
+        http::Pages { node: node.clone(), access: access.clone(), certificate_expiry_unix_s };
+    let probes = http::serve(pages, http);
     tasks.spawn(async { Ok(probes.await?) });
 
     // These end by themselves once the node is stopping and their requests are done.

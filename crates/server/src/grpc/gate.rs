@@ -9,7 +9,7 @@ use axum::{
 use tonic::{Code, Status};
 
 use crate::{
-    access::{Access, Role},
+    access::{Access, Role, why_no_role},
     error::{Error, Reason},
     node::Node,
 };
@@ -38,7 +38,7 @@ pub async fn admit(
         None => {
             return refuse(Error::not_applied(
                 Reason::Unauthenticated,
-                "the token is missing or wrong",
+                why_no_role(request.headers()),
             ));
         }
     }

@@ -30,10 +30,6 @@ use crate::{
     node::Node,
 };
 
-/// For a connection past the cap: HTTP/2's empty SETTINGS, then GOAWAY with ENHANCE_YOUR_CALM.
-pub const REFUSAL: &[u8] = b"\0\0\0\x04\0\0\0\0\0\
-    \0\0\x1c\x07\0\0\0\0\0\0\0\0\0\0\0\0\x0btoo many connections";
-
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
