@@ -32,7 +32,8 @@ pub fn run(Args { source, data_dir, peer_listen }: Args) -> Result<Exit> {
 
     let dir = print::text::escaped(data_dir.as_os_str().as_encoded_bytes());
     print::write(format!(
-        "Restored {} keys to {dir}. Revisions go on from {}.\nStart it with `nxkv serve --data-dir {dir}`.\n",
+        "Restored {} keys to {dir}. Revisions go on from {}.\n\
+         A node started on it serves at once, and `nxkv cluster add` brings in others.\n",
         restored.keys, restored.revision
     ))?;
     Ok(Exit::DONE)

@@ -76,7 +76,10 @@ impl State {
         fits: impl FnOnce(&SnapshotMeta) -> Result<bool>,
     ) -> Result<Self> {
         match shutdown::reuse(dir, &limits, fits) {
-            Ok(Some(layers)) => return Self::start(dir, limits, layers),
+            Ok(Some(layers)) => {
+                tracing::info!("reusing the state of a clean shutdown");
+                return Self::start(dir, limits, layers);
+            }
             Ok(None) => {}
             Err(error) => tracing::warn!("discarding the stored state: {error}"),
         }
