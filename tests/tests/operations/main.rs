@@ -1,0 +1,38 @@
+//! What an operator relies on: who is let in, what is refused at a start, and what a node shows.
+
+mod backups;
+mod certificates;
+mod connections;
+mod logs;
+mod monitoring;
+mod peers;
+mod secrets;
+mod startup;
+mod stopping;
+mod tls;
+mod tokens;
+mod wire;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use nxkv_tests::{Node, eventually};
+
+fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap()
+}
+
+#[track_caller]
+fn assert_says(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
+}
+
+async fn await_log(node: &Node, wanted: &str) {
+    eventually(&format!("{node} to log {wanted:?}"), async || node.log().contains(wanted)).await;
+}
