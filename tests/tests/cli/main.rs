@@ -1,0 +1,13 @@
+//! What users run: the command line, the Rust client, the local cluster script and the examples.
+
+mod admin;
+mod bench;
+mod client;
+mod examples;
+mod guard;
+mod keys;
+mod lock;
+mod running;
+mod script;
+mod usage;
+mod watch;
