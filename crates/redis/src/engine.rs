@@ -19,8 +19,9 @@ use crate::{
     program::Stage,
 };
 
-/// How long a round that has lost before reserves its keys, beyond twice the time it took.
-const RESERVE_MARGIN: Duration = Duration::from_millis(50);
+/// A reservation must outlast the next run, barrier and commit, which on a busy cluster take longer
+/// than anything measured here. So this margin doubles with each loss. Winning ends a reservation early.
+const RESERVE_MARGIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -57,16 +58,17 @@ impl Engine {
         Engine { host, lane, time_max, lua: Interpreter::new(memory_bytes) }
     }
 
-    /// The host's state must hold all that was committed when the leader read `clock`. With `reserve`,
-    /// a commit that loses holds other writers off its keys, so that the next round can win.
-    pub fn run(&mut self, clock: Clock, mut programs: &[&Program], reserve: bool) -> Round {
+    /// The host's state must hold all that was committed when the leader read `clock`. After any
+    /// `losses`, a commit that loses holds other writers off its keys, so that the next round can win.
+    pub fn run(&mut self, clock: Clock, mut programs: &[&Program], losses: u32) -> Round {
         loop {
             let started = Instant::now();
             let stage = Rc::new(Stage::new(self.host.clone(), clock));
             let (index, limit) = match self.play(&stage, programs, started) {
                 Ok(replies) => {
                     let stage = Rc::into_inner(stage).expect("no script is running");
-                    let reserve_for = reserve.then(|| RESERVE_MARGIN + 2 * started.elapsed());
+                    let reserve_for = (losses > 0)
+                        .then(|| RESERVE_MARGIN * (1 << losses.min(4)) + 2 * started.elapsed());
                     return Round::Ran(replies, self.conclude(stage, reserve_for));
                 }
                 Err(stopped) => stopped,

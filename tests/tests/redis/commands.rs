@@ -1,5 +1,7 @@
 //! Commands and pipelines, through a follower.
 
+use std::net::Shutdown;
+
 use nxkv_proto::v1::GetRequest;
 use nxkv_tests::Cluster;
 use redis::{AsyncCommands, Script};
@@ -42,6 +44,17 @@ async fn a_pipeline_of_every_kind_of_work_keeps_its_order() {
         }
     }
     assert_eq!(wire.pipeline(&commands), expected);
+}
+
+#[tokio::test]
+async fn a_client_may_send_a_long_pipeline_and_half_close_before_it_reads() {
+    let cluster = Cluster::solo().await;
+    let mut wire = Wire::to(cluster.node(1).redis_address());
+    // More than the kernel's buffers hold, in both directions.
+    let text = "x".repeat(10_000);
+    wire.write(&scenario::encode(&["ECHO", &text]).repeat(1500));
+    wire.0.get_ref().shutdown(Shutdown::Write).unwrap();
+    assert_eq!(std::io::read_to_string(wire.0).unwrap().matches(&text).count(), 1500);
 }
 
 #[tokio::test]

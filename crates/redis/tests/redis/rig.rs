@@ -76,8 +76,8 @@ impl Rig {
     }
 
     fn run(&mut self, program: &Program) -> Value {
-        let round = match self.quick.run(self.clock, &[program], false) {
-            Round::TooSlow => self.slow.run(self.clock, &[program], false),
+        let round = match self.quick.run(self.clock, &[program], 0) {
+            Round::TooSlow => self.slow.run(self.clock, &[program], 0),
             ran => ran,
         };
         let Round::Ran(mut replies, conclusion) = round else { panic!("no lane is slower") };

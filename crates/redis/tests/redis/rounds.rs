@@ -13,7 +13,7 @@ fn round(rig: &mut Rig, commands: &[&[&str]]) -> Round {
         other => panic!("not a program: {other:?}"),
     });
     let programs: Vec<Program> = programs.collect();
-    rig.quick.run(rig.clock, &programs.iter().collect::<Vec<_>>(), false)
+    rig.quick.run(rig.clock, &programs.iter().collect::<Vec<_>>(), 0)
 }
 
 /// Runs and commits rounds until every command is answered. A busy machine may cut a round short.

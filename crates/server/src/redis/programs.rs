@@ -202,7 +202,7 @@ fn settle(jobs: &mut VecDeque<Job>, replies: Vec<Value>, stands: &Result<bool, E
 fn take_turns(mut engine: Engine, mut turns: mpsc::Receiver<Turn>) {
     while let Some(Turn { clock, jobs, done }) = turns.blocking_recv() {
         let programs = jobs.iter().flat_map(|job| &job.programs).take(4 * REDIS_BATCH_COMMANDS);
-        let round = engine.run(clock, &programs.collect::<Vec<_>>(), jobs[0].losses > 0);
+        let round = engine.run(clock, &programs.collect::<Vec<_>>(), jobs[0].losses);
         let _ = done.send((jobs, round));
     }
 }

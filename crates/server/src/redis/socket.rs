@@ -5,7 +5,7 @@
 
 use std::{
     future::poll_fn,
-    io,
+    io, mem,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
     time::Duration,
@@ -35,6 +35,8 @@ pub struct Socket<S> {
     /// What the connection holds elsewhere.
     pub other_bytes: usize,
     share: Share,
+    /// Input has come that [`Self::fill`] has not reported.
+    unreported: bool,
     /// The client will send no more.
     ended: bool,
 }
@@ -49,7 +51,16 @@ pub enum Filled {
 impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     pub fn new(stream: S, share: Share) -> Self {
         let (input, output) = (BytesMut::new(), Vec::new());
-        Self { stream, input, output, input_peak_bytes: 0, other_bytes: 0, share, ended: false }
+        Self {
+            stream,
+            input,
+            output,
+            input_peak_bytes: 0,
+            other_bytes: 0,
+            share,
+            unreported: false,
+            ended: false,
+        }
     }
 
     pub async fn fill(&mut self) -> io::Result<Filled> {
@@ -60,10 +71,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         if !self.share.hold(self.held_bytes()).await {
             return Ok(Filled::NoRoom);
         }
-        if !self.ended {
+        if !self.unreported && !self.ended {
             poll_fn(|cx| self.poll_read(cx)).await?;
         }
-        Ok(if self.ended { Filled::End } else { Filled::More })
+        Ok(if mem::take(&mut self.unreported) { Filled::More } else { Filled::End })
     }
 
     /// Sends all of `output`. A client whose replies there is no room to keep must take them promptly.
@@ -130,6 +141,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         self.input.reserve(if is_busy { READ_BYTES } else { SMALL_BYTES });
         let mut stream = (&mut self.stream).take(READ_BYTES as u64);
         self.ended = ready!(pin!(stream.read_buf(&mut self.input)).poll(cx))? == 0;
+        self.unreported |= !self.ended;
         self.input_peak_bytes = self.input_peak_bytes.max(self.input.len());
         Poll::Ready(Ok(()))
     }
