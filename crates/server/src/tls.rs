@@ -52,10 +52,6 @@ impl Tls {
             deprecated,
             reason = "ring has no post-quantum exchange, but is a far smaller build"
         )]
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum exchange, but is a far smaller build"
-        )]
         let crypto = Arc::new(ring::default_provider());
         let peers = WebPkiClientVerifier::builder_with_provider(authorities.into(), crypto.clone())
             .build()?;
