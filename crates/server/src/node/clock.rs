@@ -53,3 +53,42 @@ impl ClusterClock {
         Some((reign, Clock { now_ms, wall_offset_ms: wall.as_millis() as i64 - now_ms as i64 }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn time(clock: &ClusterClock, node: u64) -> Option<(Reign, u64)> {
+        clock.read(node).map(|(reign, clock)| (reign, clock.now_ms))
+    }
+
+    #[test]
+    fn only_a_leader_that_has_applied_its_first_entry_has_the_time() {
+        let clock = ClusterClock::default();
+        clock.restart(5_000);
+        assert_eq!(time(&clock, 1), None);
+        clock.applied((1, 2), Some(6_000));
+        assert_eq!(time(&clock, 1), None);
+        clock.applied((2, 1), None);
+        assert_eq!(time(&clock, 1).unwrap().0, (2, 1));
+        clock.applied((3, 2), None);
+        assert_eq!(time(&clock, 1), None);
+    }
+
+    #[test]
+    fn a_leader_counts_on_from_when_it_applied_the_last_stamp_and_no_faster_than_real_time() {
+        let (clock, before) = (ClusterClock::default(), Instant::now());
+        clock.restart(0);
+        clock.applied((1, 2), Some(6_000));
+        std::thread::sleep(Duration::from_millis(30));
+        clock.applied((2, 1), None);
+        // Its own stamps do not move the base, or each would lose the time that it took to commit.
+        clock.applied((2, 1), Some(6_001));
+
+        let now_ms = time(&clock, 1).unwrap().1;
+        assert!(
+            (6_030..=6_000 + before.elapsed().as_millis() as u64).contains(&now_ms),
+            "{now_ms}"
+        );
+    }
+}

@@ -1,7 +1,8 @@
 //! Data directories as released versions wrote them. They must always open whole: never regenerate
 //! one, and add another when a format changes.
 //!
-//! `format-1` has a snapshot at entry 4 and a log purged through entry 2. It was written by:
+//! `format-1` has a snapshot at entry 4 and a log purged through entry 2 and committed through 5.
+//! It was written by:
 //!
 //! 0. a membership of three voters and a learner
 //! 1. a leader's blank entry
@@ -46,6 +47,7 @@ async fn format_1_opens_whole() {
     let mut node = Node::reopen(dir.path()).unwrap();
     assert_eq!(node.dir.identity(), Some(identity()));
     assert_eq!(node.store.log.read_vote().await.unwrap(), Some(Vote::new_committed(2, 1)));
+    assert_eq!(node.store.log.read_committed().await.unwrap(), Some(id(2, 5)));
     assert_eq!(node.store.log.get_log_state().await.unwrap().last_purged_log_id, Some(id(1, 2)));
 
     let meta = node.store.snapshots.current().unwrap().meta();

@@ -2,6 +2,7 @@
 
 mod data_dirs;
 mod fixtures;
+mod histories;
 mod log;
 mod node;
 mod power_cuts;
