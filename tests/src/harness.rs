@@ -11,5 +11,6 @@ pub mod node;
 pub mod probe;
 pub mod program;
 pub mod proxy;
+pub mod shim;
 pub mod site;
 pub mod wait;

@@ -1,6 +1,9 @@
 //! Tests of nxkv on real processes.
 //!
-//! [`harness`] runs clusters and breaks them. Its main types are exported here:
+//! [`harness`] runs clusters and breaks them. [`traffic`] keeps one busy and records a [`history`],
+//! which [`checks`] judges. [`faults`] puts them together under a seeded schedule.
+//!
+//! The harness's main types are exported here:
 //!
 //! ```no_run
 //! # async fn example() {
@@ -16,7 +19,12 @@
 //! # }
 //! ```
 
+pub mod checks;
+pub mod evidence;
+pub mod faults;
 pub mod harness;
+pub mod history;
+pub mod traffic;
 
 pub use harness::{
     cluster::Cluster,

@@ -35,6 +35,7 @@ pub struct Cluster {
     /// Those that have not been retired.
     pub(crate) roster: Roster,
     flags: Vec<String>,
+    shimmed: bool,
     site: Arc<Site>,
 }
 
@@ -47,6 +48,16 @@ impl Cluster {
     /// As [`Self::start`], with more flags for every node, present and future.
     pub async fn start_with(size: usize, flags: &[&str]) -> Self {
         let cluster = Self::plan(size, flags).await;
+        cluster.start_all().await;
+        cluster.init().await;
+        cluster
+    }
+
+    /// As [`Self::start_with`], with the [shim](super::shim) in every node, present and future.
+    pub async fn start_shimmed(size: usize, flags: &[&str]) -> Self {
+        let mut cluster = Self::plan(size, flags).await;
+        cluster.shimmed = true;
+        cluster.nodes().iter().for_each(Node::install_shim);
         cluster.start_all().await;
         cluster.init().await;
         cluster
@@ -69,6 +80,7 @@ impl Cluster {
             made: Mutex::default(),
             roster: Roster::default(),
             flags: flags.iter().map(ToString::to_string).collect(),
+            shimmed: false,
             site: Arc::new(Site::claim().await),
         };
         let founders: Vec<_> = (0..size).map(|_| cluster.new_node()).collect();
@@ -115,6 +127,9 @@ impl Cluster {
         let (mut made, mut nodes) = (self.made.lock(), self.roster.lock());
         let node = Node::new(made.len() + 1, self.site.clone());
         node.add_flags(&self.flags);
+        if self.shimmed {
+            node.install_shim();
+        }
         made.push(node.clone());
         nodes.push(node.clone());
         node.set_join(&nodes);

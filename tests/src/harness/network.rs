@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{cluster::Cluster, node::Node, proxy::Flow};
+use super::{cluster::Cluster, node::Node, proxy::Flow, wait::eventually};
 
 impl Cluster {
     /// Lets nothing pass between two nodes, and tells neither.
@@ -48,6 +48,20 @@ impl Cluster {
     pub fn partition(&self, side: &[Node]) {
         for other in self.nodes().iter().filter(|node| !side.contains(node)) {
             side.iter().for_each(|node| self.cut(node, other));
+        }
+    }
+
+    /// Cuts a follower off until the others, who must be kept busy, have dropped the log that it needs.
+    /// That takes much longer if one of them has lately sent a snapshot.
+    pub async fn leave_behind(&self, laggard: &Node) {
+        // A stalled link would deliver the missing entries when it is healed.
+        self.nodes().iter().for_each(|other| self.reset(laggard, other));
+        self.leader().await;
+        let reached = laggard.status().await.applied_index as f64;
+        let end = reached + laggard.metric("nxkv_apply_lag_entries").await;
+        for node in self.others(laggard) {
+            let has_purged = async || node.metric("nxkv_purged_index").await > end + 1.0;
+            eventually(&format!("{node} to drop its old log"), has_purged).await;
         }
     }
 

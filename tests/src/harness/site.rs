@@ -55,7 +55,8 @@ impl Site {
         };
         let dir = tempfile::Builder::new().prefix("nxkv-test-").tempdir();
         Self {
-            dir: dir.expect("a temporary directory can be made").keep(),
+            // The shim knows a node's files by their real paths.
+            dir: dir.and_then(|dir| dir.keep().canonicalize()).expect("a directory can be made"),
             keep: AtomicBool::new(false),
             block,
             next_host: AtomicU8::new(1),

@@ -1,0 +1,64 @@
+//! Decides whether a history keeps nxkv's promises. Nothing here uses nxkv's own code, and each check
+//! is shown, in `tests/faults/checkers.rs`, to reject histories that break it.
+
+pub mod linearizable;
+pub mod locks;
+pub mod model;
+pub mod tokens;
+pub mod watches;
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::history::{History, Key, Operation, Outcome};
+
+#[derive(Debug)]
+pub struct Violation {
+    /// The key to look at, if there is one.
+    pub key: Option<Key>,
+    pub what: String,
+}
+
+pub type Verdict = Result<(), Violation>;
+
+pub fn check(history: &History) -> Verdict {
+    sensible(history)?;
+    tokens::check(history)?;
+    locks::check(history)?;
+    watches::check(history)?;
+    linearizable::check(history, linearizable::TIME_MAX)?;
+    mostly_answered(history)
+}
+
+fn sensible(history: &History) -> Verdict {
+    let odd = history.operations.iter().find(|op| matches!(op.outcome, Outcome::Nonsense(_)));
+    odd.map_or(Ok(()), |op| Err(Violation::of("no fault excuses this", &[op])))
+}
+
+/// A cluster that refuses everything breaks no other check.
+fn mostly_answered(history: &History) -> Verdict {
+    let all = history.operations.len();
+    let answered = history.operations.iter().filter(|op| op.reply().is_some()).count();
+    if answered > all / 2 {
+        return Ok(());
+    }
+    Err(Violation { key: None, what: format!("only {answered} of {all} operations were answered") })
+}
+
+fn by_key(history: &History) -> BTreeMap<Key, Vec<&Operation>> {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    history.operations.iter().for_each(|op| keys.entry(op.key).or_default().push(op));
+    keys
+}
+
+impl Violation {
+    fn of(what: &str, operations: &[&Operation]) -> Self {
+        let what = operations.iter().fold(format!("{what}:"), |text, op| format!("{text}\n  {op}"));
+        Self { key: operations.last().map(|op| op.key), what }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.what)
+    }
+}

@@ -1,0 +1,15 @@
+//! What a cluster of real processes does over gRPC, one scenario a test.
+
+mod api;
+mod backup;
+mod bad_input;
+mod calls;
+mod durability;
+mod expiry;
+mod failover;
+mod limit;
+mod liveness;
+mod locks;
+mod membership;
+mod serve;
+mod watch;

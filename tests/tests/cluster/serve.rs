@@ -1,0 +1,122 @@
+//! `nxkv serve` refuses to start where it would do harm, says why, and leaves what is there alone.
+
+use std::{fs, net::TcpListener};
+
+use nxkv_tests::{Cluster, run};
+use tokio::process::Command;
+
+use crate::calls::*;
+
+async fn assert_will_not_start(command: &mut Command, words: &[&str]) {
+    let finished = run(command).await;
+    assert!(matches!(finished.code, Some(1..)), "{finished:#?}");
+    for word in words {
+        assert!(finished.stderr.contains(word), "no {word:?} in {finished:#?}");
+    }
+}
+
+/// A lone node that holds one key, and is stopped.
+async fn stopped_with_a_key() -> Cluster {
+    let cluster = Cluster::solo().await;
+    cluster.client().set("gold", "100").await.unwrap();
+    cluster.node(1).stop().await;
+    cluster
+}
+
+async fn assert_key_is_kept(cluster: &Cluster) {
+    cluster.start_all().await;
+    assert_eq!(value(&cluster.client(), "gold").await, Some(bytes("100")));
+}
+
+#[tokio::test]
+async fn a_port_in_use() {
+    let cluster = stopped_with_a_key().await;
+    let node = cluster.node(1);
+    for address in
+        [node.grpc_address(), node.redis_address(), node.peer_listen_address(), node.http_address()]
+    {
+        let _squatter = TcpListener::bind(address).unwrap();
+        assert_will_not_start(&mut node.serve_command(), &[&address.to_string(), "in use"]).await;
+    }
+    assert_key_is_kept(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_data_directory_in_use() {
+    let cluster = stopped_with_a_key().await;
+    cluster.start_all().await;
+    let mut second = cluster.new_node().serve_command();
+    second.arg("--data-dir").arg(cluster.node(1).data_dir());
+    assert_will_not_start(&mut second, &["node1", "in use"]).await;
+    assert_eq!(value(&cluster.node(1).client(), "gold").await, Some(bytes("100")));
+}
+
+#[tokio::test]
+async fn another_nodes_directory() {
+    let cluster = Cluster::start(3).await;
+    cluster.client().set("gold", "100").await.unwrap();
+    cluster.kill_all();
+    let mut swapped = cluster.node(2).serve_command();
+    swapped.arg("--data-dir").arg(cluster.node(1).data_dir());
+    let address = cluster.node(1).peer_listen_address().to_string();
+    assert_will_not_start(&mut swapped, &[&address, "--moved"]).await;
+    assert_key_is_kept(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_newer_format() {
+    let cluster = stopped_with_a_key().await;
+    let path = cluster.node(1).data_dir().join("format");
+    let format = fs::read(&path).unwrap();
+    fs::write(&path, "nxkv data format 999\n").unwrap();
+    assert_will_not_start(&mut cluster.node(1).serve_command(), &["999", "upgrade"]).await;
+    fs::write(&path, format).unwrap();
+    assert_key_is_kept(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_directory_of_other_files() {
+    let cluster = Cluster::plan(1, &[]).await;
+    let dir = cluster.node(1).data_dir();
+    fs::create_dir(&dir).unwrap();
+    fs::write(dir.join("notes.txt"), "mine").unwrap();
+    assert_will_not_start(&mut cluster.node(1).serve_command(), &["not an nxkv data directory"])
+        .await;
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn a_damaged_log() {
+    let cluster = Cluster::solo().await;
+    let (node, client) = (cluster.node(1), cluster.client());
+    for value in ["the-marked-value", "later", "later still"] {
+        client.set("k", value).await.unwrap();
+    }
+    node.kill();
+    for entry in fs::read_dir(node.data_dir().join("log")).unwrap() {
+        let path = entry.unwrap().path();
+        let mut content = fs::read(&path).unwrap();
+        if let Some(at) = content.windows(10).position(|window| window == b"the-marked") {
+            content[at] ^= 1;
+            fs::write(path, content).unwrap();
+        }
+    }
+    assert_will_not_start(&mut node.serve_command(), &["damaged"]).await;
+}
+
+#[tokio::test]
+async fn mistyped_settings() {
+    let cluster = Cluster::plan(1, &[]).await;
+    let node = cluster.node(1);
+    let no_port = node.ip().to_string();
+    for [flag, value] in [
+        ["--listen", &no_port],
+        ["--join", &no_port],
+        ["--election-timeout", "soon"],
+        ["--election-timeout", "0s"],
+        ["--snapshot-log-bytes", "lots"],
+    ] {
+        assert_will_not_start(node.serve_command().args([flag, value]), &[flag]).await;
+    }
+    assert!(!node.data_dir().exists());
+}

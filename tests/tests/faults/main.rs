@@ -1,0 +1,6 @@
+//! The short form of the fault suite, faults beneath a node, and the proof that the checks can fail.
+
+mod checkers;
+mod disk;
+mod mix;
+mod snapshots;

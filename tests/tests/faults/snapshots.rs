@@ -1,0 +1,67 @@
+//! Kills in the middle of building, sending and installing snapshots, at each step in turn.
+
+use nxkv_client::Client;
+use nxkv_tests::{Cluster, Node, faults::FLAGS};
+
+/// A snapshot's file is written, synced and renamed, and then its directory is synced.
+const STEPS: i64 = 5;
+
+/// Counts up while `scenario` runs. Every sum must be the next, or a write was lost or repeated.
+async fn while_counting(client: &Client, scenario: impl Future<Output = ()>) {
+    let count = async {
+        for sum in 1.. {
+            assert_eq!(client.incr([b'n'; 512], 1).await.unwrap(), sum);
+        }
+    };
+    tokio::select! { () = scenario => {}, () = count => unreachable!() }
+}
+
+async fn restart_after_trap(node: &Node) {
+    assert!(node.shim().has_struck());
+    node.shim().mend_disk();
+    node.start().await;
+}
+
+#[tokio::test]
+async fn a_lone_node_is_killed_while_building() {
+    let cluster = Cluster::start_shimmed(1, FLAGS).await;
+    let node = cluster.node(1);
+    while_counting(&cluster.client(), async {
+        for step in 1..=STEPS {
+            node.shim().kill_at_snapshot_write(step);
+            node.exited().await;
+            restart_after_trap(&node).await;
+            node.ready().await;
+        }
+        cluster.assert_replicas_agree().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_follower_is_killed_while_installing_and_a_leader_while_sending() {
+    let cluster = Cluster::start_shimmed(3, FLAGS).await;
+    while_counting(&cluster.client(), async {
+        let laggard = cluster.follower().await;
+        cluster.leave_behind(&laggard).await;
+        let leader = cluster.leader().await;
+        let cut_off = || cluster.nodes().iter().for_each(|other| cluster.reset(&laggard, other));
+        leader.shim().kill_at_snapshot_read(1);
+        cluster.heal();
+        leader.exited().await;
+        cut_off();
+        restart_after_trap(&leader).await;
+
+        // Until the last step the snapshot is not in place, so it is sent again each time.
+        for step in 1..=STEPS {
+            laggard.shim().kill_at_snapshot_write(step);
+            cluster.heal();
+            laggard.exited().await;
+            cut_off();
+            restart_after_trap(&laggard).await;
+        }
+        cluster.heal();
+        cluster.assert_replicas_agree().await;
+    })
+    .await;
+}
