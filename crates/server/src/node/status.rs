@@ -67,12 +67,14 @@ impl Node {
         let raft =
             self.member().ok().map(|member| member.raft.data_metrics().borrow_watched().clone());
         let last = raft.as_ref().and_then(|raft| raft.last_log).map_or(0, |id| id.index);
+        let purged = raft.as_ref().and_then(|raft| raft.purged).map_or(0, |id| id.index);
         let matched = raft.iter().flat_map(|raft| raft.replication.iter().flatten());
         let slowest = matched.map(|(_, id)| id.map_or(0, |id| id.index)).min();
         vec![
             ("ready", "1 if this node is in touch with a quorum", status.ready.into()),
             ("leader", "1 if this node leads", self.is_leader().into()),
             ("term", "The Raft term", status.term),
+            ("purged_index", "The last log entry dropped after a snapshot", purged),
             ("applied_index", "The last log entry applied", status.applied_index),
             (
                 "apply_lag_entries",
