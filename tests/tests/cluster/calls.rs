@@ -1,6 +1,9 @@
 //! Short ways to make the calls that many scenarios need.
 
-use std::{fmt::Debug, time::Duration};
+use std::{
+    fmt::Debug,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use nxkv_client::{Client, Set, Txn};
@@ -28,8 +31,10 @@ pub async fn value(client: &Client, key: &str) -> Option<Bytes> {
 }
 
 /// Stores `prefix0`, `prefix1` and so on, many in each transaction.
-pub async fn fill(client: &Client, prefix: &str, count: usize, ttl: Option<Duration>) {
+pub async fn fill(client: &Client, prefix: &str, count: usize, deadline: Option<Instant>) {
     for first in (0..count).step_by(1_000) {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let ttl = left.map(|left| left.max(Duration::from_millis(1)));
         let sets = (first..count.min(first + 1_000)).map(|number| {
             ttl.into_iter().fold(Set::new(format!("{prefix}{number}"), "1"), Set::ttl)
         });

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use nxkv_client::{Op, Txn};
 use nxkv_tests::{Cluster, eventually};
 use tokio::time::sleep;
 
@@ -62,15 +61,11 @@ async fn a_hundred_thousand_keys_expire_at_once_with_no_election_and_no_outage()
     let (leader, client) = (cluster.leader().await, cluster.client());
     let term = leader.status().await.term;
 
-    // How long it takes to write the keys shows how far off a common deadline must be.
+    // A trial shows how far off the common deadline must be. If the machine then slows down, the last
+    // keys are due as soon as they are written, which is no lighter a load.
     let started = Instant::now();
-    fill(&client, "k", KEYS, None).await;
-    let deadline = Instant::now() + started.elapsed() * 2;
-    for first in (0..KEYS).step_by(1_000) {
-        let ttl = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-        let expires = (first..first + 1_000).map(|number| Op::expire(format!("k{number}"), ttl));
-        client.txn(expires.fold(Txn::new(), Txn::then)).await.unwrap();
-    }
+    fill(&client, "k", KEYS / 10, Some(started + HOUR)).await;
+    fill(&client, "k", KEYS, Some(Instant::now() + started.elapsed() * 12)).await;
 
     let (mut kv, mut served_meanwhile) = (leader.kv(), 0);
     eventually("every key to be swept", async || {

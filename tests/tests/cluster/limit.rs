@@ -41,5 +41,5 @@ async fn a_full_store_still_reads_renews_and_releases() {
     client.cluster().set_limit(1).await.unwrap();
     assert_eq!(value(&client, "k2").await, Some(bytes([0; 100])));
     let zero = node.admin().set_limit(SetLimitRequest { data_bytes_max: 0 }).await;
-    assert_refused(zero, Reason::Invalid, "at least 1");
+    assert_refused(zero, Reason::Invalid, "must not be 0");
 }

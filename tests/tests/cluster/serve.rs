@@ -109,14 +109,14 @@ async fn mistyped_settings() {
     let cluster = Cluster::plan(1, &[]).await;
     let node = cluster.node(1);
     let no_port = node.ip().to_string();
-    for [flag, value] in [
-        ["--listen", &no_port],
-        ["--join", &no_port],
-        ["--election-timeout", "soon"],
-        ["--election-timeout", "0s"],
-        ["--snapshot-log-bytes", "lots"],
+    for [flag, value, words] in [
+        ["--listen", &no_port, "--listen"],
+        ["--join", &no_port, "HOST:PORT"],
+        ["--election-timeout", "soon", "--election-timeout"],
+        ["--election-timeout", "0s", "--election-timeout"],
+        ["--snapshot-log-bytes", "lots", "--snapshot-log-bytes"],
     ] {
-        assert_will_not_start(node.serve_command().args([flag, value]), &[flag]).await;
+        assert_will_not_start(node.serve_command().args([flag, value]), &[words]).await;
     }
     assert!(!node.data_dir().exists());
 }
