@@ -217,7 +217,7 @@ pub struct Stream {
 pub struct Event {
     pub revision: u64,
     pub key: String,
-    /// The value and the token after a put.
+    /// The value and the token after a put of an integer.
     pub put: Option<(i64, u64)>,
 }
 

@@ -77,7 +77,7 @@ async fn follow(node: &Node, prefix: &str, stream: &mut Option<Stream>) -> Resul
 }
 
 fn event(event: &api::Event) -> Event {
-    let put = (event.kind() == Kind::Put)
-        .then(|| (integer(&event.value).expect("only integers are written"), event.token));
+    let value = integer(&event.value).ok().filter(|_| event.kind() == Kind::Put);
+    let put = value.map(|value| (value, event.token));
     Event { revision: event.revision, key: event.key.escape_ascii().to_string(), put }
 }

@@ -64,7 +64,7 @@ async fn state_that_is_damaged_after_a_clean_stop_is_not_trusted() {
 #[tokio::test]
 async fn a_node_far_behind_catches_up_by_snapshot_under_load() {
     let cluster = Cluster::start_with(3, &["--snapshot-log-bytes", "4KiB"]).await;
-    let (laggard, client) = (cluster.follower().await, cluster.client().with_db(1));
+    let (laggard, client) = (cluster.follower().await, cluster.client());
     let traffic = Traffic::start(&cluster, Load::default());
     let large = |number: u8| vec![number; MIB];
 
@@ -87,7 +87,7 @@ async fn a_node_far_behind_catches_up_by_snapshot_under_load() {
 
     assert!(laggard.log()[logged_bytes..].contains("installing a snapshot"));
     for number in 0..6 {
-        let item = laggard.client().with_db(1).get([number]).await.unwrap().unwrap();
+        let item = laggard.client().get([number]).await.unwrap().unwrap();
         assert!(item.value == large(number));
     }
 }

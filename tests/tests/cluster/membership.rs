@@ -40,6 +40,7 @@ async fn a_cluster_grows_from_one_to_five_and_shrinks_to_three() {
     }
 
     let sixth = cluster.new_node();
+    sixth.set_join(&cluster.nodes()[1..]);
     sixth.start().await;
     assert_refused(add(&cluster.leader().await, sixth.peer_address()).await, Reason::Refused, "5");
     cluster.retire(&sixth);
