@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use nxkv_tests::{
-    Cluster,
+    Cluster, eventually,
     faults::FLAGS,
     traffic::{Load, Traffic},
 };
@@ -90,4 +90,21 @@ async fn a_node_far_behind_catches_up_by_snapshot_under_load() {
         let item = laggard.client().get([number]).await.unwrap().unwrap();
         assert!(item.value == large(number));
     }
+}
+
+#[tokio::test]
+async fn a_dead_member_is_sent_no_snapshot_and_holds_back_no_purge() {
+    let cluster =
+        Cluster::start_with(3, &[STEADY, &["--snapshot-log-bytes", "4KiB"]].concat()).await;
+    let (leader, client) = (cluster.leader().await, cluster.client());
+    cluster.follower().await.kill();
+    for _ in 0..10 {
+        let index = leader.status().await.applied_index as f64;
+        eventually("a purge", async || {
+            client.set("k", [0; 1_024]).await.unwrap();
+            leader.metric("nxkv_purged_index").await > index
+        })
+        .await;
+    }
+    assert!(!leader.log().contains("sending a snapshot"));
 }

@@ -10,7 +10,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use nxkv_proto::peer::{AppendRequest, AppendResponse, SnapshotChunk};
+use nxkv_proto::peer::{AppendRequest, AppendResponse, Empty, SnapshotChunk};
 use nxkv_store::{SnapshotFile, Types, Vote, codec};
 use openraft::{
     BasicNode, RaftNetworkFactory, RaftNetworkV2,
@@ -137,6 +137,16 @@ impl Line {
     }
 
     async fn send_snapshot(&self, vote: Vote, file: SnapshotFile) -> Result<Vote, Status> {
+        // Raft tries an absent member several times a second. That must read nothing, hold back no
+        // purge, and log nothing.
+        let mut peer = self.peer(Lane::Snapshots)?;
+        let greeting = within(self.peers.patience(), peer.hello(Empty {})).await?.into_inner();
+        if greeting
+            .status
+            .is_none_or(|it| (it.cluster_id, it.id) != (self.to.cluster_id, self.to.id))
+        {
+            return Err(Status::failed_precondition("another node answers at its address"));
+        }
         info!(bytes = file.size_bytes(), "sending a snapshot to node {}", self.to.id);
         let (mut vote, peers) = (Some(codec::encode_vote(&vote)), self.peers.clone());
         // A read that fails cuts the file short, which its receiver notices.
@@ -146,7 +156,7 @@ impl Line {
             SnapshotChunk { vote: vote.take(), data }
         }));
         // There is no limit on the whole, which may be long. Pings end it if the receiver goes silent.
-        let vote = self.peer(Lane::Snapshots)?.snapshot(data).await?.into_inner();
+        let vote = peer.snapshot(data).await?.into_inner();
         self.peers.note_snapshot_progress();
         Ok(codec::decode_vote(vote))
     }
