@@ -20,6 +20,15 @@ use crate::{
 /// Quick elections, and a snapshot every few dozen entries.
 pub const FLAGS: &[&str] = &["--election-timeout", "300ms", "--snapshot-log-bytes", "4KiB"];
 
+/// How busy a round is.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The longest that a worker rests between two operations.
+    pub rest: Duration,
+    /// The writes that a healed cluster must answer before the next faults.
+    pub calm_writes: usize,
+}
+
 /// What was done and checked.
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -32,14 +41,15 @@ pub struct Tally {
 }
 
 /// Runs one round and adds it to `tally`. It panics if a promise is broken.
-pub async fn run_round(schedule: &Schedule, rest: Duration, tally: &mut Tally) {
+pub async fn run_round(schedule: &Schedule, pace: Pace, tally: &mut Tally) {
     let _on_failure = PrintOnPanic(schedule);
     let cluster = Cluster::start_shimmed(schedule.nodes, FLAGS).await;
-    let traffic = Traffic::start(&cluster, Load { seed: schedule.seed, rest });
+    let traffic = Traffic::start(&cluster, Load { seed: schedule.seed, rest: pace.rest });
     for step in &schedule.steps {
         for kind in Nemesis::new(&cluster, &traffic).run(step).await {
             *tally.faults.entry(kind).or_default() += 1;
         }
+        traffic.progress(pace.calm_writes).await;
     }
     tally.count(&traffic.finish().await);
 }

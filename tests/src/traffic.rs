@@ -98,7 +98,10 @@ impl<'a> Traffic<'a> {
     pub async fn progress(&self, writes: usize) {
         let answered = || self.journal.answered_writes().iter().sum::<usize>();
         let goal = answered() + writes;
-        eventually("writes to be answered", async || answered() >= goal).await;
+        while answered() < goal {
+            let next = goal.min(answered() + 100);
+            eventually("writes to be answered", async || answered() >= next).await;
+        }
     }
 
     /// Demands progress of a healthy cluster, reads every key once more, and checks the history.

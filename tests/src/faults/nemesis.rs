@@ -1,4 +1,4 @@
-//! Carries out one step of a schedule: injects its faults, heals them, and waits for progress.
+//! Carries out one step of a schedule: injects its faults, and heals them.
 
 use std::time::Duration;
 
@@ -15,8 +15,6 @@ use crate::{Cluster, Node, traffic::Traffic};
 
 const HOUR_S: i64 = 3_600;
 const NODES_MAX: usize = 5;
-/// The writes that a healed cluster must answer before the next step.
-const PROGRESS_WRITES: usize = 30;
 
 pub struct Nemesis<'a> {
     cluster: &'a Cluster,
@@ -45,7 +43,6 @@ impl<'a> Nemesis<'a> {
         }
         self.traffic.note("heal");
         self.heal().await;
-        self.traffic.progress(PROGRESS_WRITES).await;
         self.struck
     }
 

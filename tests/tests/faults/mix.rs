@@ -3,7 +3,7 @@
 
 use std::{env, time::Duration};
 
-use nxkv_tests::faults::{Kind, Schedule, Tally, run_round};
+use nxkv_tests::faults::{Kind, Pace, Schedule, Tally, run_round};
 
 /// The seed's parity decides which half of the kinds each size gets.
 async fn run_half(nodes: usize, half: u64) {
@@ -12,7 +12,8 @@ async fn run_half(nodes: usize, half: u64) {
     let kinds = Kind::ALL.into_iter().skip(usize::from(seed % 2 == half)).step_by(2);
     let schedule = Schedule::new(seed, nodes, &kinds.collect::<Vec<_>>());
     let mut tally = Tally::default();
-    run_round(&schedule, Duration::from_millis(50), &mut tally).await;
+    let pace = Pace { rest: Duration::from_millis(50), calm_writes: 30 };
+    run_round(&schedule, pace, &mut tally).await;
     println!("{schedule}\n{tally}");
     assert!(tally.faults.len() >= 5 && tally.events > 0, "too little happened: {tally:?}");
 }
