@@ -72,7 +72,9 @@ impl<'a> Nemesis<'a> {
             Kind::Pause => victim.pause(),
             Kind::Isolate => cluster.isolate(&victim),
             Kind::Split => {
-                cluster.partition(&[&[victim], &others[..others.len() / 2 - 1]].concat())
+                others.truncate((others.len() / 2).saturating_sub(1));
+                others.push(victim);
+                cluster.partition(&others);
             }
             Kind::OneWay => {
                 let cut = if rng.random() { Cluster::cut_one_way } else { Cluster::cut_calls };
