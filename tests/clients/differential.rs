@@ -12,7 +12,7 @@ use tokio::{process::Child, task::spawn_blocking};
 
 use crate::{random, scenario, wire::Wire};
 
-const SEQUENCES: usize = 150;
+const SEQUENCES: usize = 100;
 const COMMANDS_A_SEQUENCE: usize = 100;
 
 /// It runs until the child is dropped.

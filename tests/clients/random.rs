@@ -1,7 +1,9 @@
 //! Random commands whose replies do not depend on when they run.
 //!
 //! A deadline is either past or far off, and one counted from now is never read back exactly, nor
-//! compared with another. Redis orders KEYS as it likes, so a script sorts them.
+//! compared with another. Redis orders KEYS as it likes, so a script sorts them. FLUSHDB is left out,
+//! since here it also aborts a WATCH of an absent key. So is MSETEX with a past time, whose dead keys
+//! Redis counts in DBSIZE for a while.
 
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 
@@ -20,7 +22,7 @@ const TEMPLATES: &[&str] = &[
     "GETEX K EX_T|PXAT_U|PERSIST|KEEPTTL?",
     "GETRANGE K N N",
     "MSET|MSETNX K V K_V|K?",
-    "MSETEX 1|2|2|0 K V K V NX|XX? EX_T|PXAT_U|KEEPTTL?",
+    "MSETEX 1|2|2|0 K V K V NX|XX? EX_T|PXAT_9000000000000|PXAT_0|KEEPTTL?",
     "INCR|DECR K",
     "INCRBY|DECRBY K N",
     "INCRBYFLOAT K F|N",
@@ -35,7 +37,7 @@ const TEMPLATES: &[&str] = &[
     "SELECT 0|0|1|16|x",
     "MULTI|EXEC|EXEC",
     "MULTI|EXEC|WATCH_K",
-    "HELLO_4|FLUSHDB|CLIENT_SETNAME_V|CLIENT_GETNAME|PING_V",
+    "HELLO_4|CLIENT_SETNAME_V|CLIENT_GETNAME|PING_V",
     "EVAL|EVAL|EVAL_RO release|convert|forward|arithmetic|json 1 K V|N|F",
     "EVAL call|pcall 0 GET_K|INCR_K|SET_K_V_NX|MGET_K_K|RENAME_K_K|SELECT_1|BOGUS|GET|INCRBYFLOAT_K_F",
 ];

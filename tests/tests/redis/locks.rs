@@ -70,6 +70,17 @@ async fn a_waiter_that_hangs_up_or_times_out_leaves_the_line() {
 }
 
 #[tokio::test]
+async fn a_node_that_stops_answers_its_waiters() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    token(Wire::to(node.redis_address()).send(&["NX.LOCK", "job", "ann", "600000"]));
+    let mut bob = join_line(&node, "bob", 1).await;
+    node.stop().await;
+    let reply = bob.read();
+    assert!(reply.contains("stopping"), "{reply}");
+}
+
+#[tokio::test]
 async fn replies_before_a_wait_are_not_held_up_by_it() {
     let cluster = Cluster::solo().await;
     let mut wire = Wire::to(cluster.node(1).redis_address());

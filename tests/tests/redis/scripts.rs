@@ -44,6 +44,20 @@ async fn so_it_does_among_plain_increments() {
     count_together(&[COUNT, &["INCR", "n"]]).await;
 }
 
+#[tokio::test]
+async fn a_pipeline_of_claims_and_release_scripts_shares_commits() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let release = "return redis.call('delifeq', KEYS[1], ARGV[1])";
+    let keys: Vec<_> = (0..50).map(|number| number.to_string()).collect();
+    let cycles = keys.iter().flat_map(|key| {
+        [vec!["SET", key, "me", "NX", "PX", "60000"], vec!["EVAL", release, "1", key, "me"]]
+    });
+    let replies = Wire::to(node.redis_address()).pipeline(&cycles.collect::<Vec<_>>());
+    assert_eq!(replies, ["OK", "1"].repeat(50));
+    assert!(node.metric("nxkv_transactions_applied_total").await < 50.0);
+}
+
 /// Runs `work` while another connection sends `command` over and over, and must get integers.
 fn meanwhile(mut wire: Wire, command: &[&str], work: impl FnOnce() + Send) {
     let done = AtomicBool::new(false);

@@ -68,6 +68,12 @@ pub(super) fn recover(lua: &Lua, meter: &Meter, caught: Value) -> Result<Value> 
         Value::String(text) if text.as_bytes().ends_with(b"not enough memory") => {
             Err(meter.stop(Limit::Memory))
         }
+        // A line of the prelude means nothing to the script's author.
+        Value::String(text) if text.as_bytes().starts_with(b"sandbox:") => {
+            let text = text.as_bytes();
+            let message = text.splitn(2, |&byte| byte == b' ').last().unwrap_or_default();
+            lua.create_string(message).map(Value::String)
+        }
         _ => Ok(caught),
     }
 }

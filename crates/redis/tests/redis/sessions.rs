@@ -1,5 +1,6 @@
 //! What a session does about tokens, failures and limits.
 
+use nxkv_machine::{command::op::Kind, op};
 use nxkv_redis::{Request, Value};
 
 use crate::{
@@ -80,6 +81,24 @@ fn a_scan_by_cursor_visits_each_key_once() {
         }
     }
     assert_eq!(seen, keys);
+}
+
+#[test]
+fn a_full_store_refuses_growth_and_lets_locks_be_renewed_and_released() {
+    let scenario = r#"
+## full
+SET other v => (OOM ...)
+lua return redis.pcall('set', 'other', 'v') => (OOM ...)
+SET job ann IFEQ ann PX 5000 => OK
+lua return redis.call('pexpire', 'job', 5000) => 1
+lua return redis.call('del', 'job') => 1
+"#;
+    scenario::run(scenario, || {
+        let mut rig = Rig::new();
+        rig.send(&["SET", "job", "ann"]);
+        rig.commit(op::txn(vec![op::global(Kind::SetLimit(1))]));
+        rig
+    });
 }
 
 #[test]
