@@ -87,8 +87,15 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
 
 /// The command line, with switches whose variables take 1, yes and on as well as true.
 fn interface() -> clap::Command {
+    fn is_off(value: OsString) -> bool {
+        ["", "0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off))
+    }
     fn lenient(command: clap::Command) -> clap::Command {
         command.mut_subcommands(lenient).mut_args(|arg| match arg.get_action() {
+            // Or clap would count the switch as given, and refuse those that conflict with it.
+            ArgAction::SetTrue if arg.get_env().and_then(env::var_os).is_some_and(is_off) => {
+                arg.env(None)
+            }
             ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
             _ => arg,
         })

@@ -102,7 +102,7 @@ impl Connection {
             let channel = channel.map_err(|error| Error::from_connect(address, &error))?;
             let this = Self { target: target.clone(), channel, router, pipeline: OnceCell::new() };
             let status = this.cluster().describe(this.request(DescribeRequest {})).await;
-            let status = status.map_err(|status| this.error(&status))?.into_inner();
+            let status = status.map_err(|status| this.stranger(&status))?.into_inner();
             Ok((Arc::new(this), status))
         };
         let greeted = tokio::time::timeout(GREETING_TIMEOUT, greet).await;
@@ -156,6 +156,18 @@ impl Connection {
             router.seek_leader();
         }
         Ok(response.into_inner())
+    }
+
+    /// Something took the connection, and then did not describe itself.
+    fn stranger(&self, status: &Status) -> Error {
+        let error = self.error(status);
+        if !status.details().is_empty() {
+            return error;
+        }
+        let tls = self.target.endpoint.uri().scheme_str() == Some("https");
+        let hint = if tls { "" } else { ", and does it need TLS" };
+        let message = format!("{}; is that a node's gRPC port{hint}?", error.message());
+        Error::unavailable(Outcome::NotApplied, message)
     }
 
     fn error(&self, status: &Status) -> Error {

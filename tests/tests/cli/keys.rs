@@ -138,12 +138,26 @@ async fn a_variable_changes_only_its_own_command() {
     let with_variables = async |args: &[&str]| {
         let mut command = cluster.cli_command();
         command.envs([("NXKV_LOCK_TTL", "1h"), ("NXKV_SETNX_TTL", "1h"), ("NXKV_JSON", "1")]);
+        command.envs([("NXKV_SET_XX", "0"), ("NXKV_SET_KEEP_TTL", "")]);
         run(command.args(args)).await.success()
     };
-    assert!(with_variables(&["set", "a", "v"]).await.starts_with('{'));
+    assert!(with_variables(&["set", "a", "v", "--nx"]).await.starts_with('{'));
     with_variables(&["setnx", "b", "v"]).await;
     assert_eq!(cluster.cli(&["ttl", "a"]).await.success(), "none\n");
     assert_ne!(cluster.cli(&["ttl", "b"]).await.success(), "none\n");
+}
+
+#[tokio::test]
+async fn another_port_of_a_node_is_named_as_the_likely_mistake() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    for address in [node.redis_address(), node.http_address(), node.peer_listen_address()] {
+        let address = address.to_string();
+        let finished =
+            cluster.cli(&["set", "k", "v", "--timeout=1s", "--endpoints", &address]).await;
+        assert_eq!(finished.code, Some(3), "{finished:?}");
+        assert!(finished.stderr.contains("is that a node's gRPC port"), "{finished:?}");
+    }
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use crate::{connect::Options, exit::Exit, input::Word};
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
+    /// The keys
     #[arg(required = true, value_name = "KEY")]
     keys: Vec<Word>,
     /// Only those that hold this value

@@ -14,6 +14,7 @@ use crate::{
 /// Give a key a new TTL; prints 1, or 0 if there is no such key
 #[derive(clap::Args)]
 pub struct Args {
+    /// The key
     key: Word,
     /// Such as 30s
     #[arg(value_parser = input::duration)]

@@ -8,6 +8,7 @@ use crate::{connect::Options, exit::Exit, input::Word, print};
 /// Print a key's value; exits 1 if there is none
 #[derive(clap::Args)]
 pub struct Args {
+    /// The key
     key: Word,
     /// Add no newline after the value
     #[arg(long, env = "NXKV_GET_RAW")]

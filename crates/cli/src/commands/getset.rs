@@ -9,6 +9,7 @@ use crate::{connect::Options, exit::Exit, input::Word, print};
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
+    /// The key
     key: Word,
     /// The value, or - to read it from standard input
     value: Word,

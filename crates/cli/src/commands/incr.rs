@@ -9,6 +9,7 @@ use crate::{connect::Options, exit::Exit, input::Word};
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
+    /// The key
     key: Word,
     /// What to add, which may be negative
     #[arg(default_value_t = 1)]

@@ -8,6 +8,7 @@ use crate::{connect::Options, exit::Exit, input::Word};
 /// Remove a key's TTL; prints 1, or 0 if there was none to remove
 #[derive(clap::Args)]
 pub struct Args {
+    /// The key
     key: Word,
     #[command(flatten)]
     options: Options,

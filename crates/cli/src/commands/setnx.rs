@@ -16,6 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
+    /// The key
     key: Word,
     /// The value, or - to read it from standard input
     value: Word,

@@ -8,6 +8,7 @@ use crate::{connect::Options, exit::Exit, input::Word, print};
 /// Print how long a key has left, or "none"; exits 1 if there is no such key
 #[derive(clap::Args)]
 pub struct Args {
+    /// The key
     key: Word,
     #[command(flatten)]
     options: Options,

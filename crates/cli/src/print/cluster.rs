@@ -31,7 +31,12 @@ impl Printer {
         let rows: Vec<_> = members.iter().map(|member| row(member, newest)).collect();
         let mut text = format!("{}\n\n{}", table(header, &rows), verdict(members));
         for member in members.iter().filter(|member| member.status.is_none()) {
-            text += &format!("\n{}: {}", printable(&member.peer_address), printable(&member.error));
+            let name = match member.id {
+                0 => member.peer_address.clone(),
+                id => format!("Node {id}"),
+            };
+            text.push('\n');
+            text += &printable(&format!("{name}: {}", member.error));
         }
         let json = json!({
             "serving": is_serving(members),
