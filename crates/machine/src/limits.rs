@@ -57,4 +57,4 @@ pub const RESERVE_MS_MAX: u32 = 1_500;
 /// The work that one entry spends on overdue keys, and again on flushed ones, in small records.
 pub(crate) const SWEEP_RECORDS: usize = 256;
 /// WATCH knows of deletes by hash bucket, so a delete of another key aborts it one time in this many.
-pub(crate) const DELETE_BUCKETS: u64 = 65_536;
+pub(crate) const DELETE_BUCKETS: u64 = 4_096;

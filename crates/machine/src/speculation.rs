@@ -14,7 +14,7 @@ use nxkv_proto::state::{Deadline, Record};
 use prost::Message;
 
 use crate::{
-    command::{Clock, Expiry, Guard, Op, Reply, Txn, expiry, guard::Kind, outcome},
+    command::{self, Clock, Expiry, Guard, Op, Reply, Txn, expiry, guard::Kind, outcome},
     draft::{Draft, Work, decode},
     keys::{self, Slot},
     layout, op,
@@ -56,6 +56,7 @@ impl Speculation {
         self.work.record_bytes_before = self.work.record_bytes;
         let reply = self.work.over(view).operate(op);
         self.work.report = Default::default();
+        self.journal().needs_log |= matches!(op.kind, Some(command::op::Kind::Set(_)));
         reply
     }
 
@@ -95,7 +96,7 @@ impl Speculation {
     pub fn finish(mut self, view: &dyn View) -> Conclusion {
         let journal = std::mem::take(self.journal());
         let txn = Txn { guards: journal.guards, all_or_nothing: true, ..op::txn(journal.effects) };
-        if !txn.ops.is_empty() || journal.saw_overdue {
+        if !txn.ops.is_empty() || journal.needs_log {
             return Conclusion::Commit(txn);
         }
         match Reader::new(view, self.clock).read(&txn).map(|outcome| outcome.kind()) {
@@ -129,8 +130,8 @@ pub(crate) struct Journal {
     version: u64,
     /// One guard covers the whole store, so no other is needed.
     guards_everything: bool,
-    /// Only the log may say that a key has expired.
-    saw_overdue: bool,
+    /// Only the log may say that a key has expired, or that a SETNX has lost.
+    needs_log: bool,
 }
 
 impl Journal {
@@ -148,7 +149,7 @@ impl Journal {
         let raw = fetch();
         let record = raw.clone().map(decode::<Record>);
         let live = record.filter(|record| !keys::is_overdue(record, now_ms));
-        self.saw_overdue |= raw.is_some() && live.is_none();
+        self.needs_log |= raw.is_some() && live.is_none();
         self.guard(db, key, Kind::Revision(live.map_or(0, |record| record.revision)));
         self.seen.insert(stored.clone(), raw.clone());
         raw

@@ -71,6 +71,15 @@ fn only_the_log_may_tell_a_script_that_a_key_has_expired() {
 }
 
 #[test]
+fn a_losing_setnx_goes_through_the_log_too() {
+    let mut replica = Replica::new();
+    replica.run("set job ann");
+    let (replies, speculation) = speculate(&replica, &["set job bob nx"]);
+    assert!(!replies[0].done);
+    assert_eq!(commit(speculation, &replica).guards.len(), 1);
+}
+
+#[test]
 fn a_release_sees_its_hand_over_and_guards_the_line() {
     let mut replica = Replica::new();
     replica.run("set job ann");
