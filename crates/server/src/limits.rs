@@ -16,8 +16,10 @@ pub const QUEUED_BYTES_EACH: usize = 256;
 /// A batch is closed once it has this many bytes or operations.
 pub const BATCH_BYTES: usize = MIB;
 pub const BATCH_OPS: usize = 2_048;
-/// While this many batches are in flight, the next one grows.
-pub const BATCHES_IN_FLIGHT: usize = 2;
+/// While a batch is in flight the next one grows, since an entry costs far more than a transaction. It
+/// goes early, up to this many at once, if it has this many transactions or the other is slow.
+pub const BATCHES_IN_FLIGHT: usize = 4;
+pub const BATCH_TXNS_AMPLE: usize = 256;
 /// The batches of one node that the leader holds uncommitted.
 pub const PROPOSALS_MAX: usize = 16;
 

@@ -36,7 +36,8 @@ use super::{
 use crate::{
     error::{Error, Reason},
     limits::{
-        BATCH_BYTES, BATCH_OPS, BATCHES_IN_FLIGHT, QUEUED_BYTES_EACH, QUEUED_BYTES_MAX, RETRY,
+        BATCH_BYTES, BATCH_OPS, BATCH_TXNS_AMPLE, BATCHES_IN_FLIGHT, QUEUED_BYTES_EACH,
+        QUEUED_BYTES_MAX, RETRY,
     },
 };
 
@@ -133,6 +134,7 @@ struct Flight {
     session: u64,
     jobs: Vec<Job>,
     batch: Bytes,
+    made: Instant,
     /// The copies that were sent and not rejected.
     copies: u32,
     /// The present route has yet to take a copy.
@@ -269,14 +271,28 @@ impl Proposer {
             flight.copies += 1;
             flight.unsent = false;
         }
-        while self.flights.len() < if self.session.is_some() { BATCHES_IN_FLIGHT } else { 1 }
-            && (self.session.is_none() || !self.waiting.is_empty())
+        while self.is_batch_due()
             && let Some(slot) = self.route.slot()
             && let Some((sequence, flight)) = self.next_flight()
         {
             slot.send(Proposal { sequence, batch: flight.batch.clone() });
             self.flights.insert(sequence, flight);
         }
+    }
+
+    fn is_batch_due(&self) -> bool {
+        let Some((_, last)) = self.flights.last_key_value() else {
+            return self.session.is_none() || !self.waiting.is_empty();
+        };
+        let mut txns = 0;
+        let is_ample = |job: &Job| {
+            txns += job.txns.len();
+            txns >= BATCH_TXNS_AMPLE
+        };
+        self.session.is_some()
+            && self.flights.len() < BATCHES_IN_FLIGHT
+            && !self.waiting.is_empty()
+            && (self.waiting.iter().any(is_ample) || last.made.elapsed() >= RETRY * 2)
     }
 
     fn next_flight(&mut self) -> Option<(u64, Flight)> {
@@ -316,8 +332,8 @@ impl Proposer {
             job.txns.extend(txns.by_ref().take(count));
             job
         });
-        let flight =
-            Flight { session, jobs: jobs.collect(), batch: encoded, copies: 1, unsent: false };
+        let (jobs, made) = (jobs.collect(), Instant::now());
+        let flight = Flight { session, jobs, batch: encoded, made, copies: 1, unsent: false };
         Some((sequence, flight))
     }
 }

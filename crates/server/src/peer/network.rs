@@ -36,6 +36,7 @@ use crate::cluster::backup::chunks;
 
 /// How many times the usual patience a follower gets to store entries.
 const STALL_FACTOR: u32 = 5;
+const COMMIT_DELAY: Duration = Duration::from_millis(1);
 
 type Appended<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
@@ -117,6 +118,7 @@ impl Line {
     ) -> Result<Appended<'static>, Status> {
         let unanswered = Arc::new(watch::Sender::new(0u64));
         let counter = unanswered.clone();
+        let requests = paired(requests, self.peers.clone());
         let (requests, pump) = pumped(requests.map(move |request| {
             counter.send_modify(|count| *count += 1);
             wire::encode_append(request)
@@ -183,12 +185,29 @@ async fn next_answer(
     answer
 }
 
+/// Lets word of a commit wait a moment, to travel with the next entries: a message costs more than what
+/// is in it. Not while followers forward writes, though, as their replies wait for that word.
+fn paired(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
+    peers: Peers,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> + Send {
+    let pairs = stream::unfold((requests.fuse().boxed(), peers), |(mut requests, peers)| async {
+        let first = requests.next().await?;
+        let second = match first.entries.is_empty() && !peers.are_forwarding() {
+            true => timeout(COMMIT_DELAY, requests.next()).await.ok().flatten(),
+            false => None,
+        };
+        Some((stream::iter([first].into_iter().chain(second)), (requests, peers)))
+    });
+    pairs.flatten()
+}
+
 /// Reads a stream on a task of its own, which ends with the handle. Given to the transport, it would
 /// outlive its call, and could be left half way through a read of the log with a lock held.
 fn pumped<T: Send + 'static>(
     messages: impl Stream<Item = T> + Send + 'static,
 ) -> (ReceiverStream<T>, AbortOnDropHandle<Option<()>>) {
-    let (sender, receiver) = mpsc::channel(1);
+    let (sender, receiver) = mpsc::channel(2);
     let pump = tokio::spawn(async move {
         let mut messages = pin!(messages);
         loop {

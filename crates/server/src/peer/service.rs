@@ -178,7 +178,9 @@ impl peer_server::Peer for Service {
 
     async fn forward(&self, request: Request<Streaming<Proposal>>) -> Answer<Self::ForwardStream> {
         self.addressed(&request)?;
-        Ok(Response::new(self.node.clone().propose_all(messages(request)).map(Ok).boxed()))
+        let peers = self.node.peers.clone();
+        let proposals = messages(request).inspect(move |_| peers.note_forwarded());
+        Ok(Response::new(self.node.clone().propose_all(proposals).map(Ok).boxed()))
     }
 
     async fn read_index(
