@@ -38,4 +38,4 @@ fi
 
 export NODE_PATH=$tools/node/node_modules PYTHONDONTWRITEBYTECODE=1
 cd "$root"
-exec cargo test --locked -p nxkv-tests --features clients --test clients -- "$@"
+exec cargo test --locked --workspace --features nxkv-tests/clients --test clients -- "$@"

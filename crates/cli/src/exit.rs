@@ -12,6 +12,8 @@ pub struct Exit(pub u8);
 impl Exit {
     pub const DONE: Self = Self(0);
     pub const NO: Self = Self(1);
+    /// Of `serve`: the node failed while running.
+    pub const FAULT: Self = Self(1);
     pub const BAD_INPUT: Self = Self(2);
     pub const NOT_APPLIED: Self = Self(3);
     pub const UNKNOWN: Self = Self(4);

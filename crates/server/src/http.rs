@@ -1,7 +1,5 @@
 //! The HTTP port: probes, which are open to all, and metrics, which need a token if there are any.
 
-use std::{io, pin::Pin};
-
 use axum::{
     Router,
     extract::State,
@@ -9,10 +7,16 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 
 use crate::{
     access::{Access, why_no_role},
+    limits::HANDSHAKE,
     listener::Connection,
     node::Node,
 };
@@ -27,13 +31,21 @@ pub struct Pages {
 pub async fn serve(
     pages: Pages,
     connections: impl Stream<Item = Connection> + Send + 'static,
-) -> io::Result<()> {
+) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .with_state(pages);
-    axum::serve(Incoming(Box::pin(connections)), routes).await
+    // Without a timeout, idle connections could use up the port's room and keep the probes out.
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE);
+    let serve = |connection| {
+        let service = TowerToHyperService::new(routes.clone());
+        http.serve_connection(TokioIo::new(connection), service).map(drop)
+    };
+    connections.for_each_concurrent(None, serve).await;
+    Ok(())
 }
 
 async fn ready(State(Pages { node, .. }): State<Pages>) -> Response {
@@ -55,19 +67,4 @@ async fn metrics(State(pages): State<Pages>, headers: HeaderMap) -> Response {
     }));
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     ([(header::CONTENT_TYPE, format)], pages.node.metrics().render(&gauges)).into_response()
-}
-
-struct Incoming(Pin<Box<dyn Stream<Item = Connection> + Send>>);
-
-impl axum::serve::Listener for Incoming {
-    type Io = Connection;
-    type Addr = ();
-
-    async fn accept(&mut self) -> (Connection, ()) {
-        (self.0.next().await.expect("a listener accepts for ever"), ())
-    }
-
-    fn local_addr(&self) -> io::Result<()> {
-        Ok(())
-    }
 }

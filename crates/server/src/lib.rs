@@ -23,4 +23,4 @@ mod tls;
 pub use access::Tokens;
 pub use cluster::restore::restore;
 pub use config::{Config, TlsFiles};
-pub use server::serve;
+pub use server::{Fault, serve};

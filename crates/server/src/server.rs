@@ -22,6 +22,11 @@ use crate::{
     tls::Tls,
 };
 
+/// Marks the failure of a node that was running, as against a refusal to start.
+#[derive(Debug, thiserror::Error)]
+#[error("this node cannot go on")]
+pub struct Fault;
+
 /// Runs a node until `stop` completes or the node fails.
 pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     // Everything that can be refused comes before anything is written.
@@ -55,8 +60,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
     let pages =
         http::Pages { node: node.clone(), access: access.clone(), certificate_expiry_unix_s };
-    let probes = http::serve(pages, http);
-    tasks.spawn(async { Ok(probes.await?) });
+    tasks.spawn(http::serve(pages, http));
 
     // These end by themselves once the node is stopping and their requests are done.
     let mut fronts = JoinSet::new();
@@ -73,7 +77,8 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         ended = fronts.join_next() => ended,
     };
     if let Some(ended) = ended {
-        return Err(ended?.err().unwrap_or_else(|| anyhow!("a background task ended")));
+        let cause = ended?.err().unwrap_or_else(|| anyhow!("a background task ended"));
+        return Err(cause.context(Fault));
     }
 
     info!("stopping");
@@ -88,7 +93,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     }
     fronts.shutdown().await;
     tasks.shutdown().await;
-    node.close().await?;
+    node.close().await.context(Fault)?;
     info!("stopped");
     Ok(())
 }

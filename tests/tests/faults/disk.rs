@@ -41,7 +41,7 @@ async fn assert_stops_and_loses_nothing(break_disk: fn(&Shim), words: &str) {
         node.start().await;
         status
     });
-    assert!(matches!(status.code(), Some(1..)), "{status}");
+    assert_eq!(status.code(), Some(1), "{status}");
     assert_eq!(write.unwrap(), 1);
     assert_eq!(client.get("gold").await.unwrap().unwrap().value, "100");
 }

@@ -16,7 +16,7 @@ use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     stat::{Mode, umask},
 };
-use nxkv_server::{Config, TlsFiles, Tokens};
+use nxkv_server::{Config, Fault, TlsFiles, Tokens};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, level_filters::LevelFilter};
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -146,7 +146,7 @@ pub fn run(args: Args) -> Result<Exit> {
     Ok(served.map_or_else(
         |failure| {
             error!("{failure:#}");
-            Exit::BAD_INPUT
+            if failure.is::<Fault>() { Exit::FAULT } else { Exit::BAD_INPUT }
         },
         |()| Exit::DONE,
     ))

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 use nxkv_proto::peer::Enrollment;
 use nxkv_store::{Identity, Membership, StateMachine, Types, Vote};
-use openraft::{SnapshotPolicy, async_runtime::WatchReceiver};
+use openraft::{SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal};
 use tokio::{task::spawn_blocking, time::timeout};
 use tracing::info;
 
@@ -105,7 +105,10 @@ impl Node {
                 "no quorum: too few members answer this one".into()
             }
             Some(leader) => {
-                format!("no quorum: node {} was the leader, and is not serving", leader.id)
+                format!(
+                    "no quorum in reach: the last leader, node {}, is down or cut off, or has removed this node",
+                    leader.id
+                )
             }
             None => "no quorum: there is no leader".into(),
         })
@@ -165,8 +168,8 @@ impl Node {
 
             if changes.changed().await.is_err() {
                 let state = raft.metrics().borrow_watched().running_state.clone();
-                state.context("this node cannot go on")?;
-                bail!("Raft has stopped");
+                // Its message has its causes in it already.
+                bail!("{}", state.err().unwrap_or(Fatal::Stopped));
             }
         }
     }
