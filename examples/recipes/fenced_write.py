@@ -15,9 +15,7 @@ WRITE = """
 def main(database: str, body: str) -> None:
     token = int(os.environ["NXKV_FENCING_TOKEN"])
     with sqlite3.connect(database) as db:
-        db.execute(
-            "CREATE TABLE IF NOT EXISTS report (id INTEGER PRIMARY KEY, body, token)"
-        )
+        db.execute("CREATE TABLE IF NOT EXISTS report (id INTEGER PRIMARY KEY, body, token)")
         if db.execute(WRITE, {"body": body, "token": token}).rowcount == 0:
             sys.exit("refused: a later holder has written")
 

@@ -12,12 +12,7 @@ BACKENDS = {
     "default": "django.core.cache.backends.redis.RedisCache",
     "django-redis": "django_redis.cache.RedisCache",
 }
-settings.configure(
-    CACHES={
-        name: {"BACKEND": backend, "LOCATION": f"{URL}/1"}
-        for name, backend in BACKENDS.items()
-    }
-)
+settings.configure(CACHES={name: {"BACKEND": backend, "LOCATION": f"{URL}/1"} for name, backend in BACKENDS.items()})
 
 
 class Django(unittest.TestCase):

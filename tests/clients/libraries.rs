@@ -29,6 +29,17 @@ async fn ioredis_node_redis_and_redlock() {
 }
 
 #[tokio::test]
+async fn the_python_grpc_example_gets_past_a_dead_node() {
+    let cluster = Cluster::start(3).await;
+    cluster.node(1).kill();
+    let mut example = command(format!("{HERE}/../../examples/python/run.sh"));
+    let said = run(example.env("NXKV_ENDPOINTS", cluster.endpoints().join(","))).await.success();
+    let race = "SETNX goldbucket 100 -> 1\nSETNX goldbucket 200 -> 0\nGET goldbucket -> 100\n\
+                DEL goldbucket -> 1\n";
+    assert_eq!(said, race);
+}
+
+#[tokio::test]
 async fn redis_cli_and_redis_benchmark() {
     let cluster = Cluster::start(3).await;
     let address = cluster.follower().await.redis_address();

@@ -20,20 +20,15 @@ fn against(cluster: &Cluster, mut command: Command) -> Command {
     command
 }
 
-const GOLD_BUCKET: &str = "SETNX goldbucket 100 -> 1
-SETNX goldbucket 200 -> 0
-GET goldbucket -> 100
-DEL goldbucket -> 1
-";
-
 #[tokio::test]
 async fn the_rust_examples_print_what_they_promise() {
     let cluster = Cluster::start(3).await;
     let output = async |name| run(&mut against(&cluster, example(name))).await.success();
 
-    let freed = "SETNX goldbucket 200 -> 1\ngoldbucket expired\n\
-                 SETNX goldbucket 100 -> 1\nDEL goldbucket -> 1\n";
-    assert_eq!(output("gold_bucket").await, format!("{GOLD_BUCKET}{freed}"));
+    let race = "SETNX goldbucket 100 -> 1\nSETNX goldbucket 200 -> 0\nGET goldbucket -> 100\n\
+                DEL goldbucket -> 1\nSETNX goldbucket 200 -> 1\ngoldbucket expired\n\
+                SETNX goldbucket 100 -> 1\nDEL goldbucket -> 1\n";
+    assert_eq!(output("gold_bucket").await, race);
     let takeovers = "GETSET: 1 of 5 took over\nTTL: 1 of 5 took over\n\
                      the old holder released 0\nthe new holder released 1\n";
     assert_eq!(output("dead_holder").await, takeovers);
@@ -44,16 +39,6 @@ async fn the_rust_examples_print_what_they_promise() {
     assert_eq!(lines.len(), 6, "{terms}");
     assert!(lines.chunks(2).all(|term| term[0].replace("leads", "resigns") == term[1]), "{terms}");
     assert_eq!(cluster.cli(&["get", "scheduler/ticks"]).await.success(), "9\n");
-}
-
-/// It installs packages, as the other tests of this feature do.
-#[cfg(feature = "clients")]
-#[tokio::test]
-async fn the_python_example_gets_past_a_dead_node() {
-    let cluster = Cluster::start(3).await;
-    cluster.node(1).kill();
-    let script = command(in_repository("examples/python/run.sh"));
-    assert_eq!(run(&mut against(&cluster, script)).await.success(), GOLD_BUCKET);
 }
 
 #[tokio::test]

@@ -2,8 +2,10 @@
 
 use std::net::SocketAddr;
 
-use nxkv_tests::{Cluster, connect_redis, eventually, eventually_some, harness::grpc::Access};
-use tokio::net::TcpStream;
+use nxkv_tests::{
+    Cluster, connect_redis, eventually, eventually_some, harness::grpc::Access, within,
+};
+use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
     assert_says, await_log,
@@ -83,4 +85,14 @@ async fn a_caller_that_never_begins_its_handshake_holds_up_nobody_and_is_dropped
         tokio::join!(wire::plain(node.grpc_address(), ""), secrets.cli(&node, &["set", "k", "v"]));
     set.success();
     assert_eq!(said, "");
+}
+
+#[tokio::test]
+async fn idle_connections_do_not_keep_the_probes_out() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    for mut idle in occupy(node.http_address(), 256).await {
+        within("the node to hang up", idle.read_to_end(&mut Vec::new())).await.unwrap();
+    }
+    assert_eq!(node.http_get("/readyz").await.0, 200);
 }
