@@ -16,6 +16,7 @@ use std::{
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::FutureExt;
 use nxkv_machine::{
     Answer,
     command::{Batch, Outcome, RequestId, Txn, op::Kind},
@@ -26,6 +27,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+    task::yield_now,
     time::{Instant, MissedTickBehavior, interval, timeout_at},
 };
 
@@ -147,6 +149,8 @@ struct Proposer {
     session: Option<u64>,
     waiting: VecDeque<Job>,
     flights: BTreeMap<u64, Flight>,
+    /// Jobs whose callers are about to be told.
+    answered: Vec<(Job, Answered)>,
     last_sequence: u64,
     /// The leader has rejected a batch; wait for the next beat.
     resting: bool,
@@ -159,6 +163,7 @@ pub async fn run(node: Node, mut jobs: mpsc::Receiver<Job>) -> Result<()> {
         session: None,
         waiting: VecDeque::new(),
         flights: BTreeMap::new(),
+        answered: Vec::new(),
         last_sequence: 0,
         resting: false,
     };
@@ -185,7 +190,9 @@ pub async fn run(node: Node, mut jobs: mpsc::Receiver<Job>) -> Result<()> {
             arrived.push(job);
         }
         proposer.waiting.extend(arrived.drain(..));
+        let sequence = proposer.last_sequence;
         proposer.send();
+        proposer.reply(proposer.last_sequence > sequence);
     }
 }
 
@@ -202,7 +209,7 @@ impl Proposer {
                 for mut job in flight.jobs {
                     let answered =
                         mem::take(&mut job.txns).into_iter().zip(&mut outcomes).collect();
-                    job.finish(Ok(answered));
+                    self.answered.push((job, answered));
                 }
             }
             // The session was evicted. The only copy of a batch did not run; one of several may have.
@@ -215,6 +222,15 @@ impl Proposer {
                 flight.jobs.into_iter().for_each(|mut job| job.finish(Err(error.clone())));
             }
         }
+    }
+
+    /// A batch that has just been made gets a head start, so that it is being replicated while the
+    /// replies to the last one are written. A task that yields runs once the others are idle.
+    fn reply(&mut self, after_new_batch: bool) {
+        let answered = mem::take(&mut self.answered);
+        let is_held = after_new_batch && !answered.is_empty();
+        let tell = || answered.into_iter().for_each(|(mut job, it)| job.finish(Ok(it)));
+        if is_held { drop(tokio::spawn(yield_now().map(|()| tell()))) } else { tell() }
     }
 
     fn rejected(&mut self, sequence: u64) {
