@@ -128,7 +128,7 @@ pub(crate) struct Journal {
     queues_seen: BTreeSet<(u32, Bytes)>,
     /// The store's version at the start.
     version: u64,
-    /// One guard covers the whole store, so no other is needed.
+    /// One guard covers the whole store, so only keys that can expire need their own.
     guards_everything: bool,
     /// Only the log may say that a key has expired, or that a SETNX has lost.
     needs_log: bool,
@@ -148,9 +148,14 @@ impl Journal {
         }
         let raw = fetch();
         let record = raw.clone().map(decode::<Record>);
+        let expires = record.as_ref().is_some_and(|record| record.deadline.is_some());
         let live = record.filter(|record| !keys::is_overdue(record, now_ms));
         self.needs_log |= raw.is_some() && live.is_none();
-        self.guard(db, key, Kind::Revision(live.map_or(0, |record| record.revision)));
+        // Time alone does not move the store's version.
+        if expires || !self.guards_everything {
+            let revision = Kind::Revision(live.map_or(0, |record| record.revision));
+            self.guards.push(op::guard(db, key.clone(), revision));
+        }
         self.seen.insert(stored.clone(), raw.clone());
         raw
     }

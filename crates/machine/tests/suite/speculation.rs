@@ -59,15 +59,17 @@ fn a_key_that_expires_before_the_commit_fails_it() {
 
 #[test]
 fn only_the_log_may_tell_a_script_that_a_key_has_expired() {
-    let mut replica = Replica::new();
-    replica.run("set job ann ttl=10");
-    replica.now_ms += 11;
-    let (replies, speculation) = speculate(&replica, &["get job"]);
-    assert_eq!(replies[0].item, None);
-    let txn = commit(speculation, &replica);
-    // The next leader's clock is behind.
-    replica.now_ms -= 5;
-    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+    for script in [["get other", "get job"], ["count db=1", "get job"], ["count", "get job"]] {
+        let mut replica = Replica::new();
+        replica.run("set job ann ttl=10");
+        replica.now_ms += 11;
+        let (replies, speculation) = speculate(&replica, &script);
+        assert_eq!(replies[1].item, None);
+        let txn = commit(speculation, &replica);
+        // The next leader's clock is behind.
+        replica.now_ms -= 5;
+        assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed, "{script:?}");
+    }
 }
 
 #[test]

@@ -10,6 +10,8 @@ use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
 
 use super::meter::{Limit, Meter};
 
+const TEXT_BYTES_MAX: usize = 1024;
+
 /// An error reply raised by the `redis` library. A script sees it as `{err = text}`.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.escape_ascii())]
@@ -28,6 +30,10 @@ pub(super) fn function<A: FromLuaMulti + 'static, R: IntoLuaMulti + 'static>(
     let meter = meter.clone();
     lua.create_function(move |lua, args| {
         body(lua, &meter, args).map_err(|error| match (error, script_line(lua)) {
+            // The text is held outside Lua, where the limit on memory does not count it.
+            (Error::RuntimeError(text), _) if text.len() > TEXT_BYTES_MAX => {
+                Error::runtime(&text[..text.floor_char_boundary(TEXT_BYTES_MAX)])
+            }
             (Error::RuntimeError(text), Some(line)) if !text.starts_with("user_script:") => {
                 Error::runtime(format!("user_script:{line}: {text}"))
             }

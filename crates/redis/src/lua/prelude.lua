@@ -131,7 +131,8 @@ local MODULUS = 2 ^ 31 - 1
 local state
 
 function math.randomseed(seed)
-  state = integer(seed, 1, "randomseed") % (MODULUS - 1) + 1
+  local number = tonumber(seed)
+  state = integer(number and math.fmod(number, MODULUS - 1) or seed, 1, "randomseed") % (MODULUS - 1) + 1
 end
 
 function math.random(low, high)

@@ -48,7 +48,7 @@ struct Caller {
 }
 
 pub fn serve(node: Node, requests: Streaming<PipelineRequest>) -> Answers<PipelineResponse> {
-    let (outbox, responses) = mpsc::channel(GROUPS_MAX);
+    let (outbox, responses) = mpsc::channel(4);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
         if let Err(status) = take_calls(&node, requests, &outbox).await {
             let _ = outbox.send(Err(status)).await;

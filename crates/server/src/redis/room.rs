@@ -38,11 +38,20 @@ impl Share {
         more.ok().and_then(Result::ok).map(|more| self.held.merge(more)).is_some()
     }
 
-    /// As [`Self::hold`], without waiting, and leaving half of the room for requests that need it.
+    /// As [`Self::hold`], without waiting.
+    pub fn try_hold(&mut self, bytes: usize) -> bool {
+        self.hold_leaving(bytes, 0)
+    }
+
+    /// As [`Self::try_hold`], leaving half of the room for requests that need it.
     pub fn hold_spare(&mut self, bytes: usize) -> bool {
+        self.hold_leaving(bytes, REDIS_BYTES_MAX / 2)
+    }
+
+    fn hold_leaving(&mut self, bytes: usize, spare_bytes: usize) -> bool {
         let Some(lacking) = self.shrink_to(bytes) else { return true };
         let room = self.held.semaphore().clone();
-        room.available_permits() >= REDIS_BYTES_MAX / 2 + lacking as usize
+        room.available_permits() >= spare_bytes + lacking as usize
             && room.try_acquire_many_owned(lacking).map(|more| self.held.merge(more)).is_ok()
     }
 

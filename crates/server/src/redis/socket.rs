@@ -14,7 +14,7 @@ use std::{
 use bytes::BytesMut;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::room::Share;
@@ -77,22 +77,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         Ok(if mem::take(&mut self.unreported) { Filled::More } else { Filled::End })
     }
 
-    /// Sends all of `output`. A client whose replies there is no room to keep must take them promptly.
+    /// Sends all of `output`. A client whose replies there is little room to keep must take them
+    /// promptly, and if there is none, at once.
     pub async fn flush(&mut self) -> io::Result<()> {
         if self.output.is_empty() {
             return Ok(());
         }
         let has_room = self.share.hold_spare(self.held_bytes());
+        let deadline = (!has_room).then(|| Instant::now() + WAIT);
         let mut sent = 0;
         while sent < self.output.len() {
             let write = poll_fn(|cx| {
                 let written = Pin::new(&mut self.stream).poll_write(cx, &self.output[sent..]);
                 if written.is_pending() {
+                    if !has_room && !self.share.try_hold(self.held_bytes()) {
+                        return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+                    }
                     self.read_ahead(cx)?;
                 }
                 written
             });
-            match if has_room { write.await? } else { timeout(WAIT, write).await?? } {
+            let written = match deadline {
+                None => write.await?,
+                Some(deadline) => timeout_at(deadline, write).await??,
+            };
+            match written {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => sent += written,
             }
