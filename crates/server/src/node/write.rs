@@ -16,7 +16,6 @@ use std::{
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::FutureExt;
 use nxkv_machine::{
     Answer,
     command::{Batch, Outcome, RequestId, Txn, op::Kind},
@@ -27,7 +26,6 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
-    task::yield_now,
     time::{Instant, MissedTickBehavior, interval, timeout_at},
 };
 
@@ -149,8 +147,6 @@ struct Proposer {
     session: Option<u64>,
     waiting: VecDeque<Job>,
     flights: BTreeMap<u64, Flight>,
-    /// Jobs whose callers are about to be told.
-    answered: Vec<(Job, Answered)>,
     last_sequence: u64,
     /// The leader has rejected a batch; wait for the next beat.
     resting: bool,
@@ -163,7 +159,6 @@ pub async fn run(node: Node, mut jobs: mpsc::Receiver<Job>) -> Result<()> {
         session: None,
         waiting: VecDeque::new(),
         flights: BTreeMap::new(),
-        answered: Vec::new(),
         last_sequence: 0,
         resting: false,
     };
@@ -190,9 +185,7 @@ pub async fn run(node: Node, mut jobs: mpsc::Receiver<Job>) -> Result<()> {
             arrived.push(job);
         }
         proposer.waiting.extend(arrived.drain(..));
-        let sequence = proposer.last_sequence;
         proposer.send();
-        proposer.reply(proposer.last_sequence > sequence);
     }
 }
 
@@ -209,7 +202,7 @@ impl Proposer {
                 for mut job in flight.jobs {
                     let answered =
                         mem::take(&mut job.txns).into_iter().zip(&mut outcomes).collect();
-                    self.answered.push((job, answered));
+                    job.finish(Ok(answered));
                 }
             }
             // The session was evicted. The only copy of a batch did not run; one of several may have.
@@ -222,15 +215,6 @@ impl Proposer {
                 flight.jobs.into_iter().for_each(|mut job| job.finish(Err(error.clone())));
             }
         }
-    }
-
-    /// A batch that has just been made gets a head start, so that it is being replicated while the
-    /// replies to the last one are written. A task that yields runs once the others are idle.
-    fn reply(&mut self, after_new_batch: bool) {
-        let answered = mem::take(&mut self.answered);
-        let is_held = after_new_batch && !answered.is_empty();
-        let tell = || answered.into_iter().for_each(|(mut job, it)| job.finish(Ok(it)));
-        if is_held { drop(tokio::spawn(yield_now().map(|()| tell()))) } else { tell() }
     }
 
     fn rejected(&mut self, sequence: u64) {
