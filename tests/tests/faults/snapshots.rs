@@ -1,7 +1,7 @@
 //! Kills in the middle of building, sending and installing snapshots, at each step in turn.
 
 use nxkv_client::Client;
-use nxkv_tests::{Cluster, Node, faults::FLAGS};
+use nxkv_tests::{Cluster, Node, eventually, faults::FLAGS};
 
 /// A snapshot's file is written, synced and renamed, and then its directory is synced.
 const STEPS: i64 = 5;
@@ -44,13 +44,20 @@ async fn a_follower_is_killed_while_installing_and_a_leader_while_sending() {
     while_counting(&cluster.client(), async {
         let laggard = cluster.follower().await;
         cluster.leave_behind(&laggard).await;
-        let leader = cluster.leader().await;
         let cut_off = || cluster.nodes().iter().for_each(|other| cluster.reset(&laggard, other));
-        leader.shim().kill_at_snapshot_read(1);
+
+        // The lead may move before the snapshot is sent, so either of the others may be its sender.
+        let senders = cluster.others(&laggard);
+        senders.iter().for_each(|sender| sender.shim().kill_at_snapshot_read(1));
         cluster.heal();
-        leader.exited().await;
+        let has_struck = async || senders.iter().any(|sender| sender.shim().has_struck());
+        eventually("a sender to be killed", has_struck).await;
         cut_off();
-        restart_after_trap(&leader).await;
+        for sender in &senders {
+            sender.kill();
+            sender.shim().mend_disk();
+            sender.start().await;
+        }
 
         // Until the last step the snapshot is not in place, so it is sent again each time.
         for step in 1..=STEPS {
