@@ -19,14 +19,13 @@ use tonic::{
 };
 use tracing::{info, warn};
 
+use super::pacing::Demand;
 use crate::{config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
 
 pub const CLUSTER_HEADER: &str = "nxkv-cluster";
 pub const TARGET_HEADER: &str = "nxkv-target";
 /// How long after a snapshot's last byte its receiver counts as catching up.
 const CATCH_UP: Duration = Duration::from_secs(30);
-/// How long after a forwarded write the followers count as forwarding.
-const FORWARDING: Duration = Duration::from_millis(100);
 const CHANNELS_MAX: usize = 64;
 
 pub type Peer = PeerClient<InterceptedService<Channel, Headers>>;
@@ -80,7 +79,7 @@ struct Shared {
     channels: Mutex<HashMap<(String, Lane), Channel>>,
     unreachable: Mutex<HashSet<u64>>,
     snapshot_sent: Mutex<Option<Instant>>,
-    forwarded: Mutex<Option<Instant>>,
+    demand: Arc<Demand>,
 }
 
 pub fn check_address(address: &str) -> Result<(), Error> {
@@ -116,7 +115,7 @@ impl Peers {
             channels: Mutex::default(),
             unreachable: Mutex::default(),
             snapshot_sent: Mutex::default(),
-            forwarded: Mutex::default(),
+            demand: Arc::default(),
         }))
     }
 
@@ -167,12 +166,8 @@ impl Peers {
         self.0.snapshot_sent.lock().is_some_and(|sent| sent.elapsed() < CATCH_UP)
     }
 
-    pub fn note_forwarded(&self) {
-        *self.0.forwarded.lock() = Some(Instant::now());
-    }
-
-    pub fn are_forwarding(&self) -> bool {
-        self.0.forwarded.lock().is_some_and(|last| last.elapsed() < FORWARDING)
+    pub(super) fn demand(&self) -> &Arc<Demand> {
+        &self.0.demand
     }
 
     fn client(&self, channel: Channel, to: Option<Addressee>) -> Peer {

@@ -1,9 +1,10 @@
-//! The protocol between nodes: `links` holds the connections, `network` is Raft's sending side, and
-//! `service` is the receiving side of everything.
+//! The protocol between nodes: `links` holds the connections, `network` is Raft's sending side, with
+//! its `pacing`, and `service` is the receiving side of everything.
 
 mod conversation;
 mod links;
 mod network;
+mod pacing;
 mod service;
 pub mod wire;
 

@@ -31,12 +31,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 use tracing::info;
 
-use super::{Addressee, Conversation, Lane, Peer, Peers, cause, wire};
+use super::{Addressee, Conversation, Lane, Peer, Peers, cause, pacing::paced, wire};
 use crate::cluster::backup::chunks;
 
 /// How many times the usual patience a follower gets to store entries.
 const STALL_FACTOR: u32 = 5;
-const COMMIT_DELAY: Duration = Duration::from_millis(1);
 
 type Appended<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
@@ -118,11 +117,10 @@ impl Line {
     ) -> Result<Appended<'static>, Status> {
         let unanswered = Arc::new(watch::Sender::new(0u64));
         let counter = unanswered.clone();
-        let requests = paired(requests, self.peers.clone());
-        let (requests, pump) = pumped(requests.map(move |request| {
-            counter.send_modify(|count| *count += 1);
-            wire::encode_append(request)
-        }));
+        let (matched, demand) = (watch::Sender::new(0), self.peers.demand().clone());
+        let (requests, pump) = pumped(requests.map(wire::encode_append));
+        let requests = paced(requests, matched.subscribe(), demand)
+            .inspect(move |_| counter.send_modify(|count| *count += 1));
         let mut peer = self.peer(Lane::Entries)?;
         let answers = within(self.peers.patience(), peer.append(requests)).await?.into_inner();
 
@@ -133,6 +131,11 @@ impl Line {
                 let answer = next_answer(&mut answers, &unanswered, limit).await?;
                 let result = answer.map(wire::decode_appended).transpose()?;
                 Ok(result.map(|result| (result, (answers, pump))))
+            }
+        });
+        let results = results.inspect_ok(move |result: &AppendResult<Types>| {
+            if let Ok(Some(stored)) = result {
+                matched.send_replace(stored.index);
             }
         });
         Ok(results.map_err(|status| unreachable(status).into()).boxed())
@@ -183,23 +186,6 @@ async fn next_answer(
     };
     unanswered.send_modify(|count| *count = count.saturating_sub(1));
     answer
-}
-
-/// Lets word of a commit wait a moment, to travel with the next entries: a message costs more than what
-/// is in it. Not while followers forward writes, though, as their replies wait for that word.
-fn paired(
-    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
-    peers: Peers,
-) -> impl Stream<Item = AppendEntriesRequest<Types>> + Send {
-    let pairs = stream::unfold((requests.fuse().boxed(), peers), |(mut requests, peers)| async {
-        let first = requests.next().await?;
-        let second = match first.entries.is_empty() && !peers.are_forwarding() {
-            true => timeout(COMMIT_DELAY, requests.next()).await.ok().flatten(),
-            false => None,
-        };
-        Some((stream::iter([first].into_iter().chain(second)), (requests, peers)))
-    });
-    pairs.flatten()
 }
 
 /// Reads a stream on a task of its own, which ends with the handle. Given to the transport, it would

@@ -179,7 +179,7 @@ impl peer_server::Peer for Service {
     async fn forward(&self, request: Request<Streaming<Proposal>>) -> Answer<Self::ForwardStream> {
         self.addressed(&request)?;
         let peers = self.node.peers.clone();
-        let proposals = messages(request).inspect(move |_| peers.note_forwarded());
+        let proposals = messages(request).inspect(move |_| peers.demand().note_write());
         Ok(Response::new(self.node.clone().propose_all(proposals).map(Ok).boxed()))
     }
 
@@ -191,7 +191,11 @@ impl peer_server::Peer for Service {
         let node = self.node.clone();
         let points = messages(request).then(move |Empty {}| {
             let node = node.clone();
-            async move { Ok(node.read_point().await.unwrap_or_default()) }
+            async move {
+                let point = node.read_point().await;
+                node.peers.demand().note_read();
+                Ok(point.unwrap_or_default())
+            }
         });
         Ok(Response::new(points.boxed()))
     }
