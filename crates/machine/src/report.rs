@@ -1,6 +1,6 @@
 //! What applying an entry tells the node, besides the writes.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use nxkv_proto::state::{Meta, Record};
 
 use crate::{
@@ -39,7 +39,7 @@ pub struct Event {
     pub db: u32,
     /// Empty for a flush.
     pub key: Bytes,
-    /// The stored record after a put. Sharing the store's bytes makes history cheap to keep.
+    /// The stored record after a put.
     pub(crate) record: Bytes,
 }
 
@@ -56,6 +56,14 @@ impl Event {
     pub fn value_and_token(&self) -> (Bytes, u64) {
         let record: Record = decode(self.record.clone());
         (keys::value(&record).clone(), record.token)
+    }
+
+    /// The same event, with its bytes in `page`.
+    pub fn copy_into(&self, page: &mut BytesMut) -> Self {
+        page.extend_from_slice(&self.key);
+        page.extend_from_slice(&self.record);
+        let mut record = page.split().freeze();
+        Self { key: record.split_to(self.key.len()), record, ..*self }
     }
 
     /// About how much memory the event holds.

@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use nxkv_machine::{Change, Event};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -21,6 +21,7 @@ use crate::{
 
 /// How many events one read looks through.
 const STRIDE: usize = 4_096;
+const PAGE_BYTES: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub struct Filter {
@@ -48,6 +49,9 @@ pub struct History(Mutex<Ring>);
 struct Ring {
     /// One for each revision, up to `revision`.
     events: VecDeque<Event>,
+    /// Where the next events' bytes go. Left in their own small allocations, which come back cold long
+    /// afterwards, they would slow down every other.
+    page: BytesMut,
     bytes: usize,
     revision: u64,
     watchers: HashMap<u64, Watcher>,
@@ -116,7 +120,10 @@ impl History {
             }
             ring.revision = event.revision;
             ring.bytes += event.size_bytes();
-            ring.events.push_back(event);
+            if ring.page.capacity() < event.size_bytes() {
+                ring.page = BytesMut::with_capacity(PAGE_BYTES.max(event.size_bytes()));
+            }
+            ring.events.push_back(event.copy_into(&mut ring.page));
         }
         while ring.bytes > HISTORY_BYTES_MAX
             && let Some(event) = ring.events.pop_front()
