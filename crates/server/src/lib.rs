@@ -17,6 +17,7 @@ mod node;
 mod peer;
 mod redis;
 mod refusal;
+mod room;
 mod server;
 mod tls;
 

@@ -36,9 +36,13 @@ pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// A client that has been silent this long is pinged, and is dropped after as long again.
 pub const CLIENT_PING: Duration = Duration::from_secs(5);
 
-/// What the Redis connections may hold together, beyond what each has for free.
-pub const REDIS_BYTES_MAX: usize = 256 * MIB;
+/// What the Redis connections may hold together, and the gRPC reads, and the other gRPC calls: each
+/// beyond what it has for free.
+pub const CLIENT_BYTES_MAX: usize = 256 * MIB;
+pub const CALL_BYTES_FREE: usize = 8 * 1024;
 pub const REDIS_BYTES_FREE: usize = 128 * 1024;
+/// The gRPC calls under way, which is well above the waiters and the watchers.
+pub const CALLS_MAX: usize = 100_000;
 /// The input that a Redis connection takes in while it cannot send, or waits for a lock.
 pub const REDIS_READ_AHEAD_BYTES: usize = 16 * MIB;
 /// The commands of a pipeline that are in flight together.

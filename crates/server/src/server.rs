@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, pin::pin, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::{Stream, StreamExt};
 use nxkv_store::{DataDir, Identity};
 use tokio::{task::JoinSet, time::timeout};
 use tracing::{info, warn};
@@ -14,10 +13,10 @@ use crate::{
     config::Config,
     grpc, http,
     limits::{DRAIN, SIDE_CONNECTIONS_MAX},
-    listener::{Connection, Door, Listener},
+    listener::{Door, Listener},
     node::Node,
     peer::{self, Peers},
-    redis::Front,
+    redis,
     refusal::Protocol,
     tls::Tls,
 };
@@ -33,14 +32,34 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     config.check()?;
     let tls = config.tls.as_ref().map(|files| Tls::load(files, !config.join.is_empty()));
     let tls = tls.transpose()?;
-    let grpc = bind(&mut config.listen, "--listen").await?;
-    let redis = bind(&mut config.redis_listen, "--redis-listen").await?;
-    let peer = bind(&mut config.peer_listen, "--peer-listen").await?;
-    let http = bind(&mut config.http_listen, "--http-listen").await?;
+    // The ports close again while the state loads, so that clients go to another node and do not hang.
+    drop(bind_all(&mut config).await?);
     let dir = Arc::new(DataDir::open(&config.data_dir)?);
-
-    let access = Access(config.tokens.clone());
     let peers = Peers::new(&config, tls.as_ref().map(|tls| tls.outgoing.clone()));
+
+    // These run until the node stops; one that ends has failed.
+    let mut tasks = JoinSet::new();
+    let mut stop = pin!(stop);
+    let starting = async {
+        let node = Node::open(config.clone(), dir.clone(), peers, &mut tasks).await?;
+        let listeners = match take_identity(&node, &dir, &config).await {
+            Ok(()) => bind_all(&mut config).await,
+            Err(refusal) => Err(refusal),
+        };
+        if listeners.is_err() {
+            // It spares the next start a rebuild. If it fails too, the first failure is the one to tell.
+            node.close().await.ok();
+        }
+        anyhow::Ok((node, listeners?))
+    };
+    let (node, [grpc, redis, peer, http]) = tokio::select! {
+        started = starting => started?,
+        () = &mut stop => {
+            info!("stopped while loading the state");
+            return Ok(());
+        }
+    };
+
     let door = |pick: fn(&Tls) -> &_, connections_max, protocol| Door {
         tls: tls.as_ref().map(pick).cloned(),
         connections_max,
@@ -51,12 +70,9 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     let peer = peer.accept(door(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, Protocol::Grpc));
     let http = http.accept(door(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, Protocol::Http));
 
-    // These run until the node stops; one that ends has failed.
-    let mut tasks = JoinSet::new();
-    let node = Node::open(config.clone(), dir.clone(), peers, &mut tasks).await?;
-    take_identity(&node, &dir, &config).await?;
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(peer::serve(node.clone(), peer));
+    let access = Access(config.tokens.clone());
     let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
     let pages =
         http::Pages { node: node.clone(), access: access.clone(), certificate_expiry_unix_s };
@@ -65,7 +81,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     // These end by themselves once the node is stopping and their requests are done.
     let mut fronts = JoinSet::new();
     fronts.spawn(grpc::serve(node.clone(), access.clone(), grpc));
-    fronts.spawn(serve_redis(node.clone(), access, redis));
+    fronts.spawn(redis::serve(node.clone(), access, redis));
     info!(
         grpc = %config.listen, redis = %config.redis_listen, peer = %config.peer_listen,
         http = %config.http_listen, "nxkv {} is listening", env!("CARGO_PKG_VERSION")
@@ -96,6 +112,15 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     node.close().await.context(Fault)?;
     info!("stopped");
     Ok(())
+}
+
+async fn bind_all(config: &mut Config) -> Result<[Listener; 4]> {
+    Ok([
+        bind(&mut config.listen, "--listen").await?,
+        bind(&mut config.redis_listen, "--redis-listen").await?,
+        bind(&mut config.peer_listen, "--peer-listen").await?,
+        bind(&mut config.http_listen, "--http-listen").await?,
+    ])
 }
 
 /// Binds an address, and fills in its port if that was 0.
@@ -134,27 +159,4 @@ async fn take_identity(node: &Node, dir: &DataDir, config: &Config) -> Result<()
         info!("this node is empty, and waits for `nxkv cluster init` or `nxkv cluster add`");
     }
     Ok(())
-}
-
-async fn serve_redis(
-    node: Node,
-    access: Access,
-    connections: impl Stream<Item = Connection>,
-) -> Result<()> {
-    let front = Front::new(node.clone(), access);
-    let mut connections = pin!(connections.take_until(node.stopping().cancelled()).fuse());
-    let mut open = JoinSet::new();
-    let serving = async {
-        loop {
-            tokio::select! {
-                Some(connection) = connections.next() => drop(open.spawn(front.clone().serve(connection))),
-                Some(ended) = open.join_next() => ended?,
-                else => return Ok(()),
-            }
-        }
-    };
-    tokio::select! {
-        served = serving => served,
-        failed = front.run() => failed,
-    }
 }

@@ -133,11 +133,6 @@ impl Node {
         self.state.lock().flags.extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
     }
 
-    /// Drops the flags that were added.
-    pub fn clear_flags(&self) {
-        self.state.lock().flags.clear();
-    }
-
     /// Sets a variable for later starts.
     pub fn set_env(&self, name: &str, value: impl AsRef<OsStr>) {
         self.state.lock().env.push((name.into(), value.as_ref().to_owned()));
@@ -288,6 +283,12 @@ impl Node {
     }
 
     /// Whether the node was started and has not been ended since.
+    pub fn resident_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it runs");
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        kib.and_then(|kib| kib.trim().parse::<u64>().ok()).expect("Linux tells the size") / 1024
+    }
+
     pub fn is_running(&self) -> bool {
         self.state.lock().process.is_some()
     }

@@ -2,10 +2,7 @@
 
 use futures::{future::join_all, stream};
 use nxkv_proto::v1::*;
-use nxkv_tests::{Cluster, Node, eventually};
-use tonic_health::pb::{
-    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
-};
+use nxkv_tests::{Cluster, Node};
 
 use crate::calls::*;
 
@@ -103,25 +100,4 @@ async fn reflection_lists_the_public_services_only() {
     let public = ["nxkv.v1.Cluster", "nxkv.v1.Kv", "nxkv.v1.Lock", "nxkv.v1.Watch"];
     assert_eq!(services!(v1), public);
     assert_eq!(services!(v1alpha), public);
-}
-
-#[tokio::test]
-async fn a_node_is_healthy_only_while_it_can_serve() {
-    let cluster = Cluster::plan(3, &[]).await;
-    cluster.start_all().await;
-    let node = cluster.node(1);
-    let health = async || {
-        let check = HealthClient::new(node.channel()).check(HealthCheckRequest::default()).await;
-        assert_eq!(node.http_get("/livez").await.0, 200);
-        (check.unwrap().into_inner().status(), node.http_get("/readyz").await.0)
-    };
-    let (well, unwell) = ((ServingStatus::Serving, 200), (ServingStatus::NotServing, 503));
-    assert_eq!(health().await, unwell);
-
-    cluster.init().await;
-    eventually("health after init", async || health().await == well).await;
-    cluster.isolate(&node);
-    eventually("ill health when cut off", async || health().await == unwell).await;
-    cluster.heal();
-    eventually("health after healing", async || health().await == well).await;
 }

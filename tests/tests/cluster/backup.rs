@@ -88,34 +88,3 @@ async fn a_lone_survivors_directory_restores() {
     assert_eq!(value(&new.client(), "gold").await, Some(bytes("100")));
     assert!(new.client().set("gold", "200").await.unwrap() > token);
 }
-
-#[tokio::test]
-async fn a_restore_takes_no_damaged_backup_and_overwrites_nothing() {
-    let cluster = Cluster::solo().await;
-    let (node, target) = (cluster.node(1), cluster.new_node());
-    fill(&node.client(), "k", 100, None).await;
-    let good = back_up(&node).await;
-    let mut altered = good.clone();
-    altered[good.len() / 2] ^= 1;
-
-    let file = cluster.dir().join("backup");
-    for (content, words) in [
-        (&good[..good.len() - 1], "damaged"),
-        (&good[..good.len() / 2], "damaged"),
-        (&altered, "damaged"),
-        (b"a shopping list, and no backup at all", "not an nxkv backup"),
-    ] {
-        fs::write(&file, content).unwrap();
-        let refused = restore(&file, &target).await;
-        assert!(refused.code != Some(0) && refused.stderr.contains(words), "{refused:#?}");
-        assert!(fs::read_dir(target.data_dir()).into_iter().flatten().next().is_none());
-    }
-
-    fs::write(&file, good).unwrap();
-    node.client().set("newer", "").await.unwrap();
-    node.stop().await;
-    let refused = restore(&file, &node).await;
-    assert!(refused.code != Some(0) && refused.stderr.contains("not empty"), "{refused:#?}");
-    node.start().await;
-    assert!(value(&node.client(), "newer").await.is_some());
-}

@@ -11,5 +11,5 @@ mod limit;
 mod liveness;
 mod locks;
 mod membership;
-mod serve;
+mod memory;
 mod watch;

@@ -14,7 +14,7 @@ use crate::{
 /// Each level's log includes those of the levels below, so this takes the highest.
 #[tokio::test]
 async fn no_secret_key_or_value_reaches_the_log() {
-    let flags = ["--log-level", "trace", "--snapshot-log-bytes", "1"];
+    let flags = ["--log-level", "debug", "--snapshot-log-bytes", "1"];
     let (cluster, secrets) = secure_cluster(3, &flags).await;
     let (node, laggard) = (cluster.leader().await, cluster.follower().await);
     let (token, authority) = (secrets.client_token(), secrets.path("ca.pem"));

@@ -3,6 +3,7 @@
 mod backups;
 mod certificates;
 mod connections;
+mod data_dirs;
 mod logs;
 mod monitoring;
 mod peers;

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 
 use nxkv_tests::{Cluster, Node, eventually};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 
 use crate::{
     assert_says, checkout, read,
@@ -16,6 +19,11 @@ async fn await_readyz(node: &Node, status: u16, body: &str) {
         answer.0 == status && answer.1.contains(body)
     })
     .await;
+}
+
+async fn grpc_health(node: &Node) -> ServingStatus {
+    let check = HealthClient::new(node.channel()).check(HealthCheckRequest::default()).await;
+    check.unwrap().into_inner().status()
 }
 
 async fn await_metric(node: &Node, name: &str, value: f64) {
@@ -34,11 +42,13 @@ async fn a_node_is_always_live_but_ready_only_while_it_can_serve() {
 
     for survivor in [cluster.leader().await, cluster.follower().await] {
         await_readyz(&survivor, 200, "ok").await;
+        eventually("health", async || grpc_health(&survivor).await == ServingStatus::Serving).await;
         cluster.others(&survivor).iter().for_each(Node::kill);
         // At once: the answer is found out, and not remembered.
         let (status, why) = survivor.http_get("/readyz").await;
         assert_eq!(status, 503);
         assert_says(&why, "no quorum");
+        assert_eq!(grpc_health(&survivor).await, ServingStatus::NotServing);
         assert_eq!(survivor.http_get("/livez").await.0, 200);
         await_metric(&survivor, "nxkv_ready", 0.0).await;
 

@@ -49,6 +49,8 @@ async fn mistyped_settings_are_named() {
         (["--join", " "], "--join lists no address"),
         (["--election-timeout", "600"], "expected a number and a unit"),
         (["--election-timeout", "1ms"], "must be 60ms to 60s"),
+        (["--snapshot-log-bytes", "lots"], "--snapshot-log-bytes"),
+        (["--log-level", ""], "--log-level"),
         (["--tls-cert", "node.pem"], "--tls-key"),
     ] {
         assert_refused(&node, node.serve_command().args(args), why).await;

@@ -1,23 +1,16 @@
 //! Clients that are broken, greedy or speak another protocol.
 
 use std::{
-    fs,
     io::{ErrorKind, Read, Write},
     time::Duration,
 };
 
-use nxkv_tests::{Cluster, Node, eventually};
+use nxkv_tests::{Cluster, eventually};
 
 use crate::{
     scenario::{Subject, encode},
     wire::Wire,
 };
-
-fn resident_mib(node: &Node) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
-}
 
 #[tokio::test]
 async fn a_broken_frame_gets_an_error_after_the_replies_before_it() {
@@ -63,7 +56,7 @@ async fn a_client_that_does_not_read_is_held_back() {
     let node = cluster.node(1);
     let mut polite = Wire::to(node.redis_address());
     assert_eq!(polite.send(&["SET", "k", &"v".repeat(1 << 20)]), "OK");
-    let before_mib = resident_mib(&node);
+    let before_mib = node.resident_mib();
 
     let script = ["EVAL", "return redis.call('get', 'k')", "0"];
     let deaf = [&["GET", "k"][..], &script].map(|command| {
@@ -74,7 +67,7 @@ async fn a_client_that_does_not_read_is_held_back() {
         assert_eq!(stalled.map(|error| error.kind()), Some(ErrorKind::WouldBlock));
         stream
     });
-    assert!(resident_mib(&node) < before_mib + 100);
+    assert!(node.resident_mib() < before_mib + 100);
     assert_eq!(polite.send(&["STRLEN", "k"]), "1048576");
     drop(deaf);
 }

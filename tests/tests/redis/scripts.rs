@@ -133,3 +133,15 @@ async fn hostile_scripts_fail_and_disturb_nobody() {
     assert_eq!(wire.send(&["KEYS", "*"]), "[\"innocent\"]");
     assert_eq!(leader.status().await.term, term);
 }
+
+#[tokio::test]
+async fn a_setnx_that_loses_in_a_script_goes_through_the_log() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let mut wire = Wire::to(node.redis_address());
+    let claim = ["EVAL", "return redis.call('setnx', 'job', 'ann')", "0"];
+    assert_eq!(wire.send(&claim), "1");
+    let before = node.status().await.applied_index;
+    assert_eq!(wire.send(&claim), "0");
+    assert_eq!(node.status().await.applied_index, before + 1);
+}

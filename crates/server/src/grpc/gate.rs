@@ -8,10 +8,10 @@ use axum::{
 };
 use tonic::{Code, Status};
 
+use super::Service;
 use crate::{
     access::{Access, Role, why_no_role},
     error::{Error, Reason},
-    node::Node,
 };
 
 fn role_needed(path: &str) -> Option<Role> {
@@ -25,7 +25,7 @@ fn role_needed(path: &str) -> Option<Role> {
 }
 
 pub async fn admit(
-    State((node, access)): State<(Node, Access)>,
+    State((Service { node, memory }, access)): State<(Service, Access)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -43,7 +43,10 @@ pub async fn admit(
         }
     }
 
-    let mut response = next.run(request).await;
+    let mut response = match memory.run(request, next).await {
+        Ok(response) => response,
+        Err(error) => return refuse(error),
+    };
     // Our own failures have details. One without them is tonic's, for a request that it could not read.
     match Status::from_header_map(response.headers()).filter(|status| status.details().is_empty()) {
         Some(status) if status.code() == Code::OutOfRange => {

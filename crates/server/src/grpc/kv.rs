@@ -1,18 +1,35 @@
 //! The `Kv` service. Each method is a transaction of one operation.
 
-use nxkv_machine::{command::op::Kind, op};
+use nxkv_machine::{command::op::Kind, is_read, op};
 use nxkv_proto::v1::{kv_server::Kv, *};
+use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Answers, Service, deadline, translate};
+use super::{Answer, Answers, Service, deadline, no_room, pipeline, respond, translate};
 use crate::{error::Error, node::accepted};
 
 impl Service {
+    /// A reply for which there is no room is dropped, not kept waiting. A read then waits for the room,
+    /// and runs again.
     async fn transact(&self, request: TxnRequest, deadline: Instant) -> Answer<TxnResponse> {
-        self.answer(translate::name(&request), async {
+        self.counted(translate::name(&request), async {
             let (txn, plan) = translate::txn(request)?;
-            Ok(plan.response(accepted(self.node.execute_one(txn, deadline).await?)?))
+            let read = is_read(&txn).then(|| txn.clone());
+            let mut share =
+                if read.is_some() { self.memory.read_share() } else { self.memory.share() };
+            let mut outcome = self.node.execute_one(txn, deadline).await?;
+            while let bytes = outcome.encoded_len()
+                && !share.try_hold(bytes)
+            {
+                drop(outcome);
+                let read = read.clone().ok_or_else(|| no_room().unknown())?;
+                if !share.hold(bytes, deadline).await {
+                    return Err(no_room().into());
+                }
+                outcome = self.node.execute_one(read, deadline).await?;
+            }
+            Ok(respond(plan.response(accepted(outcome)?), share))
         })
         .await
     }
@@ -26,9 +43,12 @@ macro_rules! one_operation {
         let txn = TxnRequest { $($id: request.$id,)? ..TxnRequest::default() };
         $(let mut request = request; request.$id = None;)?
         let then = vec![Operation { request: Some(operation::Request::$method(request)) }];
-        let mut answer = $service.transact(TxnRequest { then, ..txn }, deadline).await?.into_inner();
+        let (metadata, mut answer, extensions) =
+            $service.transact(TxnRequest { then, ..txn }, deadline).await?.into_parts();
         match answer.results.pop().and_then(|result| result.response) {
-            Some(operation_result::Response::$method(response)) => Ok(Response::new(response)),
+            Some(operation_result::Response::$method(response)) => {
+                Ok(Response::from_parts(metadata, response, extensions))
+            }
             _ => Err(Error::invalid("the request id was first used for another request").into()),
         }
     }};
@@ -100,6 +120,6 @@ impl Kv for Service {
         &self,
         request: Request<Streaming<PipelineRequest>>,
     ) -> Answer<Self::PipelineStream> {
-        Ok(Response::new(super::pipeline::serve(self.node.clone(), request.into_inner())))
+        Ok(pipeline::serve(self.clone(), request.into_inner()))
     }
 }

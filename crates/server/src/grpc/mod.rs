@@ -1,10 +1,12 @@
-//! The gRPC port. `gate` admits each call; the services turn it into the command form and back.
+//! The gRPC port. `gate` admits each call, within the bounds of `memory`; the services turn it into
+//! the command form and back.
 
 mod cluster;
 mod gate;
 mod health;
 mod kv;
 mod lock;
+mod memory;
 mod pipeline;
 mod status;
 mod translate;
@@ -22,6 +24,7 @@ use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, service::Routes, transport::Server};
 
+use self::memory::{Memory, no_room, respond};
 use crate::{
     access::Access,
     error::Error,
@@ -37,6 +40,7 @@ type Answers<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Clone)]
 struct Service {
     node: Node,
+    memory: Memory,
 }
 
 /// Serves until the node is stopping and every call has ended.
@@ -45,7 +49,7 @@ pub async fn serve(
     access: Access,
     connections: impl Stream<Item = Connection>,
 ) -> Result<()> {
-    let service = Service { node: node.clone() };
+    let service = Service { node: node.clone(), memory: Memory::new() };
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -57,10 +61,10 @@ pub async fn serve(
             .add_service(LockServer::new(service.clone()))
             .add_service(WatchServer::new(service.clone()))
             .add_service(ClusterServer::new(service.clone()))
-            .add_service(tonic_health::pb::health_server::HealthServer::new(service))
+            .add_service(tonic_health::pb::health_server::HealthServer::new(service.clone()))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-    let gate = axum::middleware::from_fn_with_state((node.clone(), access), gate::admit);
+    let gate = axum::middleware::from_fn_with_state((service, access), gate::admit);
 
     Server::builder()
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
@@ -116,15 +120,23 @@ fn in_chunks<M: Message>(messages: impl IntoIterator<Item = M>) -> impl Iterator
 }
 
 impl Service {
-    /// Runs a call, and counts it.
-    async fn answer<T>(
+    async fn counted<T>(&self, command: &'static str, call: impl Future<Output = T>) -> T {
+        let started = Instant::now();
+        let result = call.await;
+        self.node.metrics().request("grpc", command, started.elapsed());
+        result
+    }
+
+    /// Runs a call that has one reply.
+    async fn answer<T: Message>(
         &self,
         command: &'static str,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Answer<T> {
-        let started = Instant::now();
-        let result = call.await;
-        self.node.metrics().request("grpc", command, started.elapsed());
-        Ok(Response::new(result?))
+        let (reply, mut share) = (self.counted(command, call).await?, self.memory.share());
+        match share.try_hold(reply.encoded_len()) {
+            true => Ok(respond(reply, share)),
+            false => Err(no_room().unknown().into()),
+        }
     }
 }

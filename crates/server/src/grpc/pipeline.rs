@@ -3,35 +3,41 @@
 //! The work is done on tasks of its own. A response stream is not polled while its client is not
 //! reading, and a write that was stopped half way would keep its room in the node's queue.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use nxkv_machine::{command::Txn, is_read};
 use nxkv_proto::v1::{
     PipelineRequest, PipelineResponse, TxnResponse,
     pipeline_request::Call,
     pipeline_response::{Answer, answer},
 };
+use prost::Message;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Status, Streaming};
+use tonic::{Response, Status, Streaming};
 
 use super::{
-    Answers, in_chunks, patience_within,
+    Answers, Service, in_chunks,
+    memory::{Unsent, no_room},
+    patience_within,
     translate::{self, Plan},
 };
 use crate::{
     error::Error,
     limits::WAIT,
-    node::{Node, Order, accepted},
+    node::{Order, accepted},
+    room::Share,
 };
 
 /// The groups of one stream that run at once. A client that does not read is held back at that point.
 const GROUPS_MAX: usize = 16;
 const GROUP_CALLS_MAX: usize = 1_024;
+/// A call or an answer up to this size passes even when the node has no room, so that locks go on.
+const SMALL_BYTES: usize = 1_024;
 
-type Outbox = mpsc::Sender<Result<PipelineResponse, Status>>;
+type Outbox = mpsc::Sender<Result<(PipelineResponse, Share), Status>>;
 
 /// Calls that run together: all reads or all writes, with timeouts of about one length.
 #[derive(Default)]
@@ -47,22 +53,35 @@ struct Caller {
     plan: Plan,
 }
 
-pub fn serve(node: Node, requests: Streaming<PipelineRequest>) -> Answers<PipelineResponse> {
+pub fn serve(
+    service: Service,
+    requests: Streaming<PipelineRequest>,
+) -> Response<Answers<PipelineResponse>> {
     let (outbox, responses) = mpsc::channel(4);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
-        if let Err(status) = take_calls(&node, requests, &outbox).await {
+        if let Err(status) = take_calls(&service, requests, &outbox).await {
             let _ = outbox.send(Err(status)).await;
         }
     }));
-    // The stream owns the task.
-    ReceiverStream::new(responses).inspect(move |_| _ = &task).boxed()
+    let unsent = Unsent::default();
+    let shares = unsent.clone();
+    let responses = ReceiverStream::new(responses).map_ok(move |(response, share)| {
+        // The stream owns the task.
+        _ = &task;
+        shares.add(share);
+        response
+    });
+    let mut response = Response::new(responses.boxed());
+    response.extensions_mut().insert(unsent);
+    response
 }
 
 async fn take_calls(
-    node: &Node,
+    service: &Service,
     mut requests: Streaming<PipelineRequest>,
     outbox: &Outbox,
 ) -> Result<(), Status> {
+    let node = &service.node;
     let mut running = JoinSet::new();
     let ending = loop {
         let mut calls = match node.stopping().run_until_cancelled(requests.message()).await {
@@ -72,15 +91,18 @@ async fn take_calls(
             // Calls may have been on their way, so this says nothing of their outcomes.
             None => break Err(Error::stopping().unknown().into()),
         };
+        let mut share = service.memory.share();
+        let has_room = share.try_hold(calls.as_slice().iter().map(Message::encoded_len).sum());
+        let share = Arc::new(share);
         while calls.len() > 0 {
-            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX));
-            send(node, refused, outbox).await;
+            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX), has_room);
+            send(service, refused, false, outbox).await;
             for group in groups.into_values() {
                 while running.try_join_next().is_some() {}
                 if running.len() == GROUPS_MAX {
                     running.join_next().await;
                 }
-                running.spawn(run(node.clone(), group, outbox.clone()));
+                running.spawn(run(service.clone(), group, share.clone(), outbox.clone()));
             }
         }
     };
@@ -96,13 +118,17 @@ fn answer(tag: u64, result: Result<TxnResponse, Error>) -> Answer {
 
 /// Reads go apart, since alone they need not go through the log. So do calls in a hurry, whose timeout
 /// must not fail the others.
-fn sort(calls: impl Iterator<Item = Call>) -> (BTreeMap<(bool, u32), Group>, Vec<Answer>) {
+fn sort(
+    calls: impl Iterator<Item = Call>,
+    has_room: bool,
+) -> (BTreeMap<(bool, u32), Group>, Vec<Answer>) {
     let (mut groups, mut refused) = (BTreeMap::<_, Group>::new(), Vec::new());
     for Call { tag, txn, timeout_ms } in calls {
         let request = txn.unwrap_or_default();
         let command = translate::name(&request);
         let timeout = if timeout_ms == 0 { WAIT } else { Duration::from_millis(timeout_ms.into()) };
-        match translate::txn(request) {
+        let fits = has_room || request.encoded_len() <= SMALL_BYTES;
+        match if fits { translate::txn(request) } else { Err(no_room()) } {
             Ok((txn, plan)) => {
                 let group = groups.entry((is_read(&txn), timeout.as_millis().ilog2())).or_default();
                 group.txns.push(txn);
@@ -115,8 +141,10 @@ fn sort(calls: impl Iterator<Item = Call>) -> (BTreeMap<(bool, u32), Group>, Vec
     (groups, refused)
 }
 
-async fn run(node: Node, Group { txns, mut callers, timeout }: Group, outbox: Outbox) {
-    let started = Instant::now();
+async fn run(service: Service, group: Group, _requests: Arc<Share>, outbox: Outbox) {
+    let Group { txns, mut callers, timeout } = group;
+    let (node, started) = (&service.node, Instant::now());
+    let are_writes = !txns.iter().all(is_read);
     let mut execution = node.execute(txns, Order::Any, patience_within(timeout.unwrap_or(WAIT)));
     let (mut answers, mut took) = (Vec::with_capacity(callers.len()), None);
     while let Some((place, outcome)) = execution.next().await {
@@ -124,15 +152,28 @@ async fn run(node: Node, Group { txns, mut callers, timeout }: Group, outbox: Ou
         node.metrics().request("grpc", command, *took.get_or_insert_with(|| started.elapsed()));
         answers.push(answer(tag, outcome.and_then(accepted).map(|outcome| plan.response(outcome))));
         if execution.is_between_rounds() {
-            send(&node, std::mem::take(&mut answers), &outbox).await;
+            send(&service, mem::take(&mut answers), are_writes, &outbox).await;
             took = None;
         }
     }
 }
 
-async fn send(node: &Node, answers: Vec<Answer>, outbox: &Outbox) {
-    for answers in in_chunks(answers) {
+/// Replies for which there is no room become failures, which are small.
+async fn send(service: &Service, answers: Vec<Answer>, may_have_written: bool, outbox: &Outbox) {
+    let respond = |mut answers: Vec<Answer>| {
+        let mut share = service.memory.share();
+        if !share.try_hold(answers.iter().map(Message::encoded_len).sum()) {
+            let error = Error { not_applied: !may_have_written, ..no_room() };
+            let is_large = |it: &&mut Answer| it.encoded_len() > SMALL_BYTES;
+            for large in answers.iter_mut().filter(is_large) {
+                *large = answer(large.tag, Err(error.clone()));
+            }
+        }
+        (PipelineResponse { answers, follower: !service.node.is_leader() }, share)
+    };
+    // Every one has its share before any waits.
+    for response in in_chunks(answers).map(respond).collect::<Vec<_>>() {
         // If the client has gone, this task is about to be stopped.
-        let _ = outbox.send(Ok(PipelineResponse { answers, follower: !node.is_leader() })).await;
+        let _ = outbox.send(Ok(response)).await;
     }
 }

@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
-use tonic::Request;
+use tonic::{Request, Response};
 
 use super::{Answer, Answers, Service, deadline, in_chunks};
 use crate::{
@@ -38,7 +38,7 @@ impl Watch for Service {
         // A caller's deadline is for the whole watch.
         let deadline = deadline(&request).min(Node::deadline());
         let WatchRequest { key, prefix, from_revision, initial_state, db } = request.into_inner();
-        self.answer("watch", async {
+        let responses = self.counted("watch", async {
             let start = match (from_revision, initial_state) {
                 (0, false) => Start::Now,
                 (0, true) => Start::WithState,
@@ -63,7 +63,7 @@ impl Watch for Service {
                 Ok::<_, Error>(Some((response(watch.next().await?), watch)))
             });
             Ok(stream::iter(initial.chain([started])).map(Ok).chain(updates.err_into()).boxed())
-        })
-        .await
+        });
+        Ok(Response::new(responses.await?))
     }
 }

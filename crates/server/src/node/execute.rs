@@ -35,6 +35,8 @@ pub enum Order {
 pub struct Execution<'a> {
     node: &'a Node,
     order: Order,
+    /// Whether transactions that change nothing go through the log too.
+    logs_reads: bool,
     /// How long to wait for the next result.
     patience: Duration,
     /// Each with its place among those given.
@@ -47,13 +49,18 @@ impl Node {
     /// Every transaction must have passed `nxkv_machine::check`, or come from a speculation.
     pub fn execute(&self, txns: Vec<Txn>, order: Order, patience: Duration) -> Execution<'_> {
         let todo = txns.into_iter().enumerate().collect();
-        Execution { node: self, order, patience, todo, results: VecDeque::new() }
+        Execution { node: self, order, logs_reads: false, patience, todo, results: VecDeque::new() }
     }
 
     /// [`Self::execute`] for one transaction.
     pub async fn execute_one(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
-        let mut execution = self.execute(vec![txn], Order::Any, deadline - Instant::now());
-        execution.next().await.expect("one result for each transaction").1
+        self.execute(vec![txn], Order::Any, deadline - Instant::now()).only().await
+    }
+
+    /// [`Self::execute_one`] through the log, as for a script whose SETNX has lost.
+    pub async fn commit(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
+        let execution = self.execute(vec![txn], Order::Any, deadline - Instant::now());
+        Execution { logs_reads: true, ..execution }.only().await
     }
 
     /// Checks and runs one transaction, whose refusal is an error.
@@ -95,9 +102,13 @@ impl Execution<'_> {
         self.results.is_empty()
     }
 
+    async fn only(mut self) -> Result<Outcome, Error> {
+        self.next().await.expect("one result for each transaction").1
+    }
+
     /// Gets at least one result, or fails.
     async fn round(&mut self, deadline: Instant) -> Result<(), Error> {
-        if self.todo.iter().all(|(_, txn)| is_read(txn)) {
+        if !self.logs_reads && self.todo.iter().all(|(_, txn)| is_read(txn)) {
             self.read_some(deadline).await?;
         }
         while self.results.is_empty() {

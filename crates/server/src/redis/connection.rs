@@ -24,6 +24,7 @@ use crate::{
     error::{Error, Reason},
     limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE, WAIT},
     node::{Attempt, Claim, Node, Order},
+    room,
 };
 
 pub struct Connection<S> {
@@ -42,7 +43,7 @@ pub struct Connection<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
-    pub fn new(front: Front, socket: Socket<S>, session: Session) -> Self {
+    pub(super) fn new(front: Front, socket: Socket<S>, session: Session) -> Self {
         Self {
             node: front.host.node.clone(),
             front,
@@ -77,9 +78,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             match filled {
                 Filled::More => {}
                 Filled::End => break None,
-                Filled::NoRoom => {
-                    break Some(Value::err("this node's clients are over their limit of 256 MiB"));
-                }
+                Filled::NoRoom => break Some(Value::err(room::FULL)),
             }
         };
         if let Some(error) = farewell {

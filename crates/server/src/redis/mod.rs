@@ -3,15 +3,15 @@
 //! `nxkv_redis` knows the protocol and what each command means. This side does the waiting:
 //!
 //! - `connection` takes a client's requests a batch at a time, and gets each answered in order;
-//! - `socket` reads and writes, within the memory that `room` shares out;
+//! - `socket` reads and writes, within its share of the memory;
 //! - `programs` sees scripts through the Lua threads and the log.
 
 mod connection;
 mod programs;
-mod room;
 mod socket;
 
 use std::{
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -19,19 +19,50 @@ use std::{
     time::Instant,
 };
 
+use anyhow::Context;
+use futures::{Stream, StreamExt};
 use nxkv_machine::View;
 use nxkv_redis::{Facts, Host, Lane, Session, Value};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::JoinSet;
 
-use self::{connection::Connection, programs::Runner, room::Room, socket::Socket};
+use self::{connection::Connection, programs::Runner, socket::Socket};
 use crate::{
     access::Access,
     error::{Error, Reason},
+    limits::REDIS_BYTES_FREE,
+    listener,
     node::Node,
+    room::Room,
 };
 
+/// Serves until the node is stopping and every connection has ended.
+pub async fn serve(
+    node: Node,
+    access: Access,
+    connections: impl Stream<Item = listener::Connection>,
+) -> anyhow::Result<()> {
+    let front = Front::new(node.clone(), access);
+    let mut connections = pin!(connections.take_until(node.stopping().cancelled()).fuse());
+    let mut open = JoinSet::new();
+    let serving = async {
+        loop {
+            tokio::select! {
+                Some(connection) = connections.next() => drop(open.spawn(front.clone().serve(connection))),
+                Some(ended) = open.join_next() => ended?,
+                else => return Ok(()),
+            }
+        }
+    };
+    let served = tokio::select! {
+        served = serving => Some(served),
+        () = front.quick.died() => None,
+        () = front.slow.died() => None,
+    };
+    served.context("a Lua thread has died")?
+}
+
 #[derive(Clone)]
-pub struct Front {
+struct Front {
     host: Arc<Local>,
     room: Room,
     quick: Arc<Runner>,
@@ -40,7 +71,7 @@ pub struct Front {
 
 impl Front {
     /// Starts the Lua threads, which end when the last clone is dropped.
-    pub fn new(node: Node, access: Access) -> Self {
+    fn new(node: Node, access: Access) -> Self {
         let host = Arc::new(Local {
             node,
             access,
@@ -49,20 +80,11 @@ impl Front {
             connections: AtomicUsize::new(0),
         });
         let [quick, slow] = [Lane::Quick, Lane::Slow].map(|lane| Runner::start(&host, lane));
-        Self { host, room: Room::new(), quick, slow }
-    }
-
-    /// Returns only if a Lua thread has died.
-    pub async fn run(&self) -> anyhow::Result<()> {
-        tokio::select! {
-            () = self.quick.died() => {}
-            () = self.slow.died() => {}
-        }
-        anyhow::bail!("a Lua thread has died")
+        Self { host, room: Room::new(REDIS_BYTES_FREE), quick, slow }
     }
 
     /// Serves one connection. Once `Node::stopping` is cancelled it answers what it has begun, and ends.
-    pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+    async fn serve(self, stream: listener::Connection) {
         let host = self.host.clone();
         let session = Session::new(host.clone(), host.last_id.fetch_add(1, Relaxed) + 1);
         let socket = Socket::new(stream, self.room.share());

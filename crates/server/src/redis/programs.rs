@@ -108,7 +108,7 @@ impl Runner {
             Entry::Occupied(mut waiting) => waiting.get_mut().push(job),
             Entry::Vacant(vacant) => {
                 vacant.insert(Vec::new());
-                // It ends once its jobs are answered, and each has a deadline.
+                // It ends once its jobs are answered.
                 tokio::spawn(self.clone().serve_line(line, job));
             }
         }
@@ -169,7 +169,7 @@ impl Runner {
     /// like any other: the next run meets it at the command that causes it.
     async fn commit(&self, txn: Txn) -> Result<bool, Error> {
         let only_reads = txn.ops.is_empty();
-        match self.node.execute_one(txn, Node::deadline()).await {
+        match self.node.commit(txn, Node::deadline()).await {
             Ok(outcome) => Ok(outcome.kind() == outcome::Kind::Done),
             Err(error) => Err(Error { not_applied: error.not_applied || only_reads, ..error }),
         }

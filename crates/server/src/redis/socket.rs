@@ -17,8 +17,10 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::room::Share;
-use crate::limits::{REDIS_BYTES_FREE, REDIS_READ_AHEAD_BYTES, WAIT};
+use crate::{
+    limits::{REDIS_BYTES_FREE, REDIS_READ_AHEAD_BYTES, WAIT},
+    room::Share,
+};
 
 /// Buffers start small, and go back to small after a large request or reply.
 const SMALL_BYTES: usize = 4 * 1024;
@@ -68,7 +70,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             self.input = BytesMut::from(&self.input[..]);
             self.input_peak_bytes = self.input.len();
         }
-        if !self.share.hold(self.held_bytes()).await {
+        if !self.share.hold(self.held_bytes(), Instant::now() + WAIT).await {
             return Ok(Filled::NoRoom);
         }
         if !self.unreported && !self.ended {

@@ -1,40 +1,51 @@
-//! The memory that all connections share for their requests, open transactions and unsent replies.
+//! The memory that clients share for their requests and unsent replies.
 //!
-//! Each connection has a little for free, so small requests are served however much others hoard.
+//! Each share has a little for free, so small requests are served however much others hoard.
 
 use std::sync::Arc;
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
+    time::{Instant, timeout_at},
 };
 
-use crate::limits::{REDIS_BYTES_FREE, REDIS_BYTES_MAX, WAIT};
+use crate::limits::CLIENT_BYTES_MAX;
+
+pub const FULL: &str = "this node's clients are over their limit of 256 MiB";
 
 #[derive(Clone)]
-pub struct Room(Arc<Semaphore>);
+pub struct Room {
+    bytes: Arc<Semaphore>,
+    free_bytes: usize,
+}
 
 impl Room {
-    pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(REDIS_BYTES_MAX)))
+    pub fn new(free_bytes: usize) -> Self {
+        Self { bytes: Arc::new(Semaphore::new(CLIENT_BYTES_MAX)), free_bytes }
     }
 
     pub fn share(&self) -> Share {
-        let held = self.0.clone().try_acquire_many_owned(0).expect("the room is never closed");
-        Share { held }
+        let held = self.bytes.clone().try_acquire_many_owned(0).expect("the room is never closed");
+        Share { held, free_bytes: self.free_bytes }
     }
 }
 
-/// One connection's part of the room.
+/// A part of the room.
 pub struct Share {
     held: OwnedSemaphorePermit,
+    free_bytes: usize,
 }
 
 impl Share {
-    /// Grows or shrinks to `bytes`, waiting a while for room. False if there is none.
-    pub async fn hold(&mut self, bytes: usize) -> bool {
+    pub fn is_free(&self) -> bool {
+        self.held.num_permits() == 0
+    }
+
+    /// Grows or shrinks to `bytes`, waiting for room. False if there is none by the deadline.
+    pub async fn hold(&mut self, bytes: usize, deadline: Instant) -> bool {
         let Some(lacking) = self.shrink_to(bytes) else { return true };
-        let more = timeout(WAIT, self.held.semaphore().clone().acquire_many_owned(lacking)).await;
+        let more = self.held.semaphore().clone().acquire_many_owned(lacking);
+        let more = timeout_at(deadline, more).await;
         more.ok().and_then(Result::ok).map(|more| self.held.merge(more)).is_some()
     }
 
@@ -45,7 +56,7 @@ impl Share {
 
     /// As [`Self::try_hold`], leaving half of the room for requests that need it.
     pub fn hold_spare(&mut self, bytes: usize) -> bool {
-        self.hold_leaving(bytes, REDIS_BYTES_MAX / 2)
+        self.hold_leaving(bytes, CLIENT_BYTES_MAX / 2)
     }
 
     fn hold_leaving(&mut self, bytes: usize, spare_bytes: usize) -> bool {
@@ -57,7 +68,7 @@ impl Share {
 
     /// Gives back what `bytes` does not need, or tells how much more it does.
     fn shrink_to(&mut self, bytes: usize) -> Option<u32> {
-        let (needed, held) = (bytes.saturating_sub(REDIS_BYTES_FREE), self.held.num_permits());
+        let (needed, held) = (bytes.saturating_sub(self.free_bytes), self.held.num_permits());
         if needed < held {
             drop(self.held.split(held - needed));
         }

@@ -1,11 +1,14 @@
 //! `nxkv serve` refuses to start where it would do harm, says why, and leaves what is there alone.
 
-use std::{fs, net::TcpListener};
+use std::{
+    fs,
+    io::ErrorKind,
+    net::{TcpListener, TcpStream},
+};
 
-use nxkv_tests::{Cluster, run};
-use tokio::process::Command;
-
-use crate::calls::*;
+use nix::{sys::stat::Mode, unistd::mkfifo};
+use nxkv_tests::{Cluster, eventually_some, run};
+use tokio::{net::unix::pipe, process::Command};
 
 async fn assert_will_not_start(command: &mut Command, words: &[&str]) {
     let finished = run(command).await;
@@ -25,7 +28,7 @@ async fn stopped_with_a_key() -> Cluster {
 
 async fn assert_key_is_kept(cluster: &Cluster) {
     cluster.start_all().await;
-    assert_eq!(value(&cluster.client(), "gold").await, Some(bytes("100")));
+    assert_eq!(cluster.client().get("gold").await.unwrap().unwrap().value, "100");
 }
 
 #[tokio::test]
@@ -48,7 +51,7 @@ async fn a_data_directory_in_use() {
     let mut second = cluster.new_node().serve_command();
     second.arg("--data-dir").arg(cluster.node(1).data_dir());
     assert_will_not_start(&mut second, &["node1", "in use"]).await;
-    assert_eq!(value(&cluster.node(1).client(), "gold").await, Some(bytes("100")));
+    assert_eq!(cluster.node(1).client().get("gold").await.unwrap().unwrap().value, "100");
 }
 
 #[tokio::test]
@@ -105,18 +108,21 @@ async fn a_damaged_log() {
 }
 
 #[tokio::test]
-async fn mistyped_settings() {
-    let cluster = Cluster::plan(1, &[]).await;
+async fn a_node_that_is_loading_its_state_takes_no_connection_and_can_be_stopped() {
+    let cluster = stopped_with_a_key().await;
     let node = cluster.node(1);
-    let no_port = node.ip().to_string();
-    for [flag, value, words] in [
-        ["--listen", &no_port, "--listen"],
-        ["--join", &no_port, "HOST:PORT"],
-        ["--election-timeout", "soon", "--election-timeout"],
-        ["--election-timeout", "0s", "--election-timeout"],
-        ["--snapshot-log-bytes", "lots", "--snapshot-log-bytes"],
-    ] {
-        assert_will_not_start(node.serve_command().args([flag, value]), &[words]).await;
+    // The node reads this file first, and a pipe keeps it there.
+    let marker = node.data_dir().join("state/clean");
+    fs::remove_file(&marker).unwrap();
+    mkfifo(&marker, Mode::S_IRWXU).unwrap();
+    node.spawn();
+    let open = async || pipe::OpenOptions::new().open_sender(&marker).ok();
+    let _writer = eventually_some("the node to begin loading", open).await;
+
+    for address in [node.grpc_address(), node.redis_address(), node.http_address()] {
+        assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     }
-    assert!(!node.data_dir().exists());
+    node.stop().await;
+    fs::remove_file(&marker).unwrap();
+    assert_key_is_kept(&cluster).await;
 }

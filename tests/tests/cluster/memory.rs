@@ -1,0 +1,149 @@
+//! Clients that send or ask for more than a node can hold.
+
+use std::time::Duration;
+
+use futures::{
+    StreamExt,
+    future::join_all,
+    stream::{self, FuturesUnordered},
+};
+use nxkv_proto::v1::{pipeline_response::answer, *};
+use nxkv_tests::{Cluster, Node, PATIENCE, Refusal, eventually, refusal, within};
+use tonic::{Request, Status, Streaming, client::Grpc};
+use tonic_prost::ProstCodec;
+
+use crate::calls::*;
+
+/// Of 1 MiB each, which is well past the 256 MiB that calls may hold.
+const CALLS: usize = 600;
+const GROWTH_MIB_MAX: u64 = 450;
+
+fn get(key: &str) -> GetRequest {
+    GetRequest { key: bytes(key), db: 0 }
+}
+
+fn timed<T>(message: T, timeout: Duration) -> Request<T> {
+    let mut request = Request::new(message);
+    request.set_timeout(timeout);
+    request
+}
+
+async fn with_a_large_value() -> (Cluster, Node) {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    node.client().set("large", vec![0; MIB]).await.unwrap();
+    (cluster, node)
+}
+
+async fn assert_small_calls_work(node: &Node) {
+    assert!(node.client().set_nx("small", "v", None).await.unwrap().set);
+    assert!(node.kv().get(get("small")).await.unwrap().into_inner().item.is_some());
+}
+
+#[tokio::test]
+async fn a_burst_of_large_reads_waits_for_room() {
+    let (_cluster, node) = with_a_large_value().await;
+    let kv = node.kv();
+    let read = async |_| {
+        let reply = kv.clone().get(timed(get("large"), PATIENCE)).await.unwrap();
+        reply.into_inner().item.unwrap().value.len()
+    };
+    assert_eq!(join_all((0..CALLS).map(read)).await, [MIB; CALLS]);
+}
+
+/// Makes many calls and reads no reply. Returns them, and the failure of one that found no room.
+async fn hoard<Q>(node: &Node, method: &str, request: Q) -> (Vec<Streaming<()>>, Status)
+where
+    Q: prost::Message + Clone + 'static,
+{
+    let (before_mib, channel) = (node.resident_mib(), node.channel());
+    let call = async |_| {
+        let path = format!("/nxkv.v1.Kv/{method}").parse().unwrap();
+        let (mut grpc, request) = (Grpc::new(channel.clone()), Request::new(request.clone()));
+        grpc.ready().await.unwrap();
+        // As a stream, the reply is not read until it is asked for.
+        grpc.server_streaming(request, path, ProstCodec::default()).await
+    };
+    let (mut unread, mut failure) = (Vec::new(), None);
+    for reply in join_all((0..CALLS).map(call)).await {
+        match reply {
+            Ok(reply) => unread.push(reply.into_inner()),
+            Err(status) if status.message().contains("256 MiB") => failure = Some(status),
+            Err(status) => assert!(refusal(&status).is_some(), "{status:?}"),
+        }
+    }
+    assert!(node.resident_mib() < before_mib + GROWTH_MIB_MAX);
+    assert_small_calls_work(node).await;
+    (unread, failure.expect("a call found no room"))
+}
+
+#[tokio::test]
+async fn unread_reads_are_bounded_and_hold_up_no_write() {
+    let (_cluster, node) = with_a_large_value().await;
+    let (unread, failure) = hoard(&node, "Get", get("large")).await;
+    assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: true }));
+    node.kv().set(set("large", vec![1; MIB])).await.unwrap();
+
+    drop(unread);
+    node.kv().get(timed(get("large"), PATIENCE)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_write_whose_reply_is_dropped_has_an_unknown_outcome() {
+    let (_cluster, node) = with_a_large_value().await;
+    let loser = SetNxRequest { key: bytes("large"), ..Default::default() };
+    let (unread, failure) = hoard(&node, "SetNx", loser.clone()).await;
+    assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: false }));
+    // Together they are one large message.
+    let client = node.client();
+    let claims = (0..500).map(|number| client.set_nx(format!("k{number}"), [0; 64], None));
+    assert!(join_all(claims).await.into_iter().all(|claim| claim.unwrap().set));
+
+    drop(unread);
+    eventually("room", async || node.kv().set_nx(loser.clone()).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn unread_pipelines_are_bounded_and_hold_up_no_write() {
+    let (_cluster, node) = with_a_large_value().await;
+    let before_mib = node.resident_mib();
+    let then = vec![Operation { request: Some(operation::Request::Get(get("large"))) }];
+    let txn = Some(TxnRequest { then, ..Default::default() });
+    let request =
+        PipelineRequest { calls: vec![pipeline_request::Call { tag: 1, txn, timeout_ms: 0 }; 4] };
+    let mut unread = Vec::new();
+    for _ in 0..CALLS / 40 {
+        let requests = stream::iter(vec![request.clone(); 10]);
+        unread.push(node.kv().pipeline(requests).await.unwrap().into_inner());
+    }
+    let answered = r#"nxkv_request_seconds_count{protocol="grpc",command="get"}"#;
+    let line = format!("{answered} {CALLS}\n");
+    eventually("every read", async || node.http_get("/metrics").await.1.contains(&line)).await;
+    assert!(node.resident_mib() < before_mib + GROWTH_MIB_MAX);
+    assert_small_calls_work(&node).await;
+
+    let answers = stream::iter(unread).flatten().flat_map(|it| stream::iter(it.unwrap().answers));
+    let (mut values, mut refusals) = (0, 0);
+    for result in within("the answers", answers.map(|it| it.result).collect::<Vec<_>>()).await {
+        match result.unwrap() {
+            answer::Result::Txn(_) => values += 1,
+            answer::Result::Failure(failure) => {
+                assert_eq!((failure.reason(), failure.not_applied), (Reason::Overloaded, true));
+                refusals += 1;
+            }
+        }
+    }
+    assert!(values > 200 && refusals > 0 && values + refusals == CALLS, "{values}, {refusals}");
+}
+
+#[tokio::test]
+async fn requests_that_wait_for_a_quorum_are_bounded() {
+    let cluster = Cluster::start(3).await;
+    let node = cluster.follower().await;
+    cluster.others(&node).iter().for_each(Node::kill);
+    let (kv, request) = (node.kv(), set("large", vec![0; MIB]));
+    let write = async |_| kv.clone().set(timed(request.clone(), HOUR)).await;
+    let mut writes: FuturesUnordered<_> = (0..CALLS).map(write).collect();
+    let first = within("a refusal", writes.next()).await.unwrap();
+    assert_refused(first, Reason::Overloaded, "256 MiB");
+}
