@@ -96,10 +96,14 @@ async fn a_waiter_whose_node_dies_keeps_its_place_by_asking_elsewhere() {
     line_reaches(&leader, 1).await;
     waiters.spawn(wait(follower.locks(), 1));
     line_reaches(&leader, 2).await;
+    let _never_back = tokio::spawn(wait(leader.locks(), 2));
+    line_reaches(&leader, 3).await;
 
     leader.kill();
     assert!(doomed.await.unwrap().is_err());
     waiters.spawn(wait(follower.locks(), 0));
+    // The dead node's lease has ended once the one who did not come back is gone.
+    line_reaches(&follower, 2).await;
     release(&client, "first").await;
     assert_eq!(next_woken(&mut waiters).await.0, 0);
 }

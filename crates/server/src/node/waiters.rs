@@ -73,7 +73,7 @@ impl Calls {
             let mut calls = self.by_ticket.lock();
             match calls.get_mut(&ticket) {
                 Some(Standing::Waiting(caller)) => drop(caller.take().map(|it| it.send(token))),
-                // Its cancel overtook it on the way to the log, so it must be cancelled again.
+                // It ended with its place still in the line, so nobody would use or free this grant.
                 None if token.is_some() => {
                     let cancel = cancel(db, key, owner, ticket);
                     calls.insert(ticket, Standing::Ended { cancel, renewals: 0 });

@@ -120,6 +120,11 @@ impl Job {
         self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
     }
 
+    fn cancels(&self) -> bool {
+        let mut ops = self.txns.iter().flat_map(|txn| &txn.ops);
+        ops.any(|op| matches!(op.kind, Some(Kind::Cancel(_))))
+    }
+
     fn finish(&mut self, result: Result<Answered, Error>) {
         if let Some(caller) = self.caller.take() {
             // The caller may have gone.
@@ -299,16 +304,8 @@ impl Proposer {
         let (mut jobs, mut txns) = (Vec::new(), Vec::new());
         if self.session.is_none() {
             txns.push(op::txn(vec![op::global(Kind::OpenSession(rand::random()))]));
-        }
-        let (mut bytes, mut ops) = (0, 0);
-        while self.session.is_some()
-            && bytes < BATCH_BYTES
-            && ops < BATCH_OPS
-            && let Some(mut job) = self.waiting.pop_front()
-        {
-            if job.is_wanted() {
-                bytes += job.room.num_permits();
-                ops += job.txns.iter().map(|txn| txn.ops.len()).sum::<usize>();
+        } else {
+            for mut job in take_batch(&mut self.waiting, self.flights.is_empty()) {
                 let count = job.txns.len();
                 txns.append(&mut job.txns);
                 jobs.push((job, count));
@@ -335,5 +332,43 @@ impl Proposer {
         let (jobs, made) = (jobs.collect(), Instant::now());
         let flight = Flight { session, jobs, batch: encoded, made, copies: 1, unsent: false };
         Some((sequence, flight))
+    }
+}
+
+/// Takes the jobs of the next batch, which may be `alone` in flight.
+///
+/// Batches in flight together can reach the log in any order, and a cancel that overtook its acquire
+/// would leave a lock that nobody holds. So it waits until all before it have run, or never can.
+fn take_batch(waiting: &mut VecDeque<Job>, alone: bool) -> Vec<Job> {
+    let (mut jobs, mut bytes, mut ops) = (Vec::new(), 0, 0);
+    while bytes < BATCH_BYTES
+        && ops < BATCH_OPS
+        && let Some(job) = waiting.pop_front_if(|job| alone || !job.cancels())
+    {
+        if job.is_wanted() {
+            bytes += job.room.num_permits();
+            ops += job.txns.iter().map(|txn| txn.ops.len()).sum::<usize>();
+            jobs.push(job);
+        }
+    }
+    jobs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cancel_waits_for_the_batches_before_it() {
+        let kinds = [Kind::Incr(1), Kind::Cancel(Default::default()), Kind::Incr(1)];
+        let jobs = kinds.map(|kind| {
+            let (caller, reply) = oneshot::channel();
+            let room = Arc::new(Semaphore::new(0)).try_acquire_many_owned(0).unwrap();
+            let txns = vec![op::txn(vec![op::global(kind)])];
+            (Job { txns, deadline: Instant::now(), caller: Some(caller), room }, reply)
+        });
+        let (mut waiting, _replies): (VecDeque<_>, Vec<_>) = jobs.into_iter().unzip();
+        let sizes = [false, false, true].map(|alone| take_batch(&mut waiting, alone).len());
+        assert_eq!(sizes, [1, 0, 2]);
     }
 }
