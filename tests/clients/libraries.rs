@@ -1,4 +1,4 @@
-//! Unchanged clients, against a follower.
+//! Unchanged Redis clients against a follower, and the gRPC example that needs Python.
 
 use std::fs;
 

@@ -33,6 +33,7 @@ pub use check::{Invalid, check, check_op, explain, is_read};
 pub use layout::is_resident;
 /// The command form and its replies.
 pub use nxkv_proto::command;
+pub use operations::integer;
 pub use read::{Listing, Reader};
 pub use report::{Answer, Change, Event, Report, Summary, Wake, summary};
 pub use restore::restored;

@@ -24,10 +24,13 @@ fn number(number: i64) -> Reply {
     Reply { number, ..done(true) }
 }
 
-/// Only the one spelling of each integer, as in Redis: no sign but `-`, no spaces, no leading zeros.
-fn integer(value: &[u8]) -> Option<i64> {
-    let number: i64 = str::from_utf8(value).ok()?.parse().ok()?;
-    (number.to_string().as_bytes() == value).then_some(number)
+/// Only the one spelling of each integer, as in Redis: no `+`, spaces, leading zeros or `-0`.
+pub fn integer(text: &[u8]) -> Option<i64> {
+    match text {
+        b"0" => Some(0),
+        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => str::from_utf8(text).ok()?.parse().ok(),
+        _ => None,
+    }
 }
 
 fn allows(when: &Option<Condition>, slot: &Slot) -> bool {

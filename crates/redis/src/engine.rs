@@ -16,7 +16,7 @@ use nxkv_machine::{Conclusion, command::Clock, limits::RESERVE_MS_MAX};
 use crate::{
     Host, Program, Value, limits,
     lua::{Interpreter, Limit},
-    program::Stage,
+    stage::Stage,
 };
 
 /// A reservation must outlast the next run, barrier and commit, which on a busy cluster take longer

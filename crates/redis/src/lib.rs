@@ -18,6 +18,7 @@ mod parser;
 mod program;
 mod script;
 mod session;
+mod stage;
 mod step;
 mod table;
 mod value;

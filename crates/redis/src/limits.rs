@@ -34,6 +34,13 @@ pub const SCRIPT_RECORD_BYTES_MAX: usize = nxkv_machine::limits::TXN_RECORD_BYTE
 /// A script that needs more than either of these starts again in the slow lane.
 pub const QUICK_TIME_MAX: Duration = Duration::from_millis(50);
 pub const QUICK_MEMORY_BYTES_MAX: usize = 4 * MIB;
+/// Past either of these, the interpreter is replaced by one with no compiled scripts.
+pub const COMPILED_MAX: usize = 1000;
+pub const COMPILED_BYTES_MAX: usize = 2 * MIB;
+/// Nor does one stay that has grown past this.
+pub const LUA_IDLE_BYTES_MAX: usize = 16 * MIB;
+/// How much of a script's error is passed on.
+pub const ERROR_BYTES_MAX: usize = 64 * KIB;
 
 /// No more programs join a round once it has passed one of these.
 pub const ROUND_TIME: Duration = Duration::from_millis(20);

@@ -1,15 +1,7 @@
 //! Numbers as Redis reads and writes them.
 
+pub(crate) use nxkv_machine::integer;
 use rustc_apfloat::{Float, Round, Status, ieee::X87DoubleExtended};
-
-/// Reads an integer in its one canonical spelling: no `+`, spaces, leading zeros or `-0`.
-pub(crate) fn integer(text: &[u8]) -> Option<i64> {
-    match text {
-        b"0" => Some(0),
-        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => str::from_utf8(text).ok()?.parse().ok(),
-        _ => None,
-    }
-}
 
 /// Writes a double with the fewest digits that keep it exact, and a whole one as an integer, so that
 /// a script can pass `ARGV[1] + 4000` to PEXPIRE.

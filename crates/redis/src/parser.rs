@@ -4,8 +4,8 @@
 //! `nc`. Nothing nests, so nothing recurses. The parser remembers how far it has looked, which makes its
 //! work linear however the input is cut up, and it never allocates on the word of a length prefix.
 //!
-//! A well-formed request that is too large is refused as soon as a prefix shows it. The rest is then
-//! thrown away as it arrives, so the client reads the reason and keeps its connection.
+//! A well-formed request that is too large is refused as soon as its name and a prefix show it. The rest
+//! is then thrown away as it arrives, so the client reads the reason and keeps its connection.
 
 use std::ops::Range;
 
@@ -21,7 +21,10 @@ const HEADER_BYTES_MAX: usize = 24;
 pub enum Request {
     /// A command's name, and then its arguments.
     Command(Vec<Bytes>),
-    TooLarge,
+    TooLarge {
+        /// The transaction that follows must then not run unguarded.
+        is_watch: bool,
+    },
 }
 
 /// Input after which the start of the next request is unknown. The connection must close.
@@ -83,11 +86,9 @@ impl Parser {
                     self.missing = count.max(0) as usize;
                     if self.missing == 0 {
                         input.advance(std::mem::take(&mut self.seen_bytes));
-                    } else if self.missing > limits::ARGS_MAX {
-                        return self.refuse(input, authenticated);
                     }
                 }
-                Some(_) => match self.line(input)? {
+                Some(_) => match self.line(input, authenticated)? {
                     None => return Ok(None),
                     Some(words) if words.is_empty() => {}
                     Some(words) => return Ok(Some(Request::Command(words))),
@@ -123,6 +124,9 @@ impl Parser {
             self.args.push(self.seen_bytes..end);
             (self.seen_bytes, self.bulk_bytes) = (end + 2, None);
             self.missing -= 1;
+            if self.missing >= limits::ARGS_MAX {
+                return self.refuse(input, authenticated);
+            }
         }
         // A copy, or a short key kept for long would keep the whole read buffer with it.
         let frame = Bytes::copy_from_slice(&input[..self.seen_bytes]);
@@ -140,10 +144,12 @@ impl Parser {
         if !authenticated {
             return Err(ProtocolError::Unauthenticated);
         }
+        let name = self.args.first().map(|name| &input[name.clone()]);
+        let is_watch = name.is_some_and(|name| name.eq_ignore_ascii_case(b"watch"));
         input.advance(std::mem::take(&mut self.seen_bytes));
         self.args = Vec::new();
         self.refused_bytes = Some(self.bulk_bytes.unwrap_or(0));
-        Ok(Some(Request::TooLarge))
+        Ok(Some(Request::TooLarge { is_watch }))
     }
 
     /// Drops what has come of a refused request. True once it is all gone.
@@ -200,12 +206,19 @@ impl Parser {
         rest[1..end].strip_suffix(b"\r").and_then(number::integer).map(Some).ok_or(bad)
     }
 
-    fn line(&mut self, input: &mut BytesMut) -> Result<Option<Vec<Bytes>>, ProtocolError> {
-        let window = &input[..input.len().min(limits::INLINE_BYTES_MAX + 2)];
+    fn line(
+        &mut self,
+        input: &mut BytesMut,
+        authenticated: bool,
+    ) -> Result<Option<Vec<Bytes>>, ProtocolError> {
+        let (bytes_max, too_long) = match authenticated {
+            true => (limits::INLINE_BYTES_MAX + 2, ProtocolError::InlineTooLong),
+            false => (limits::UNAUTHENTICATED_BYTES_MAX, ProtocolError::Unauthenticated),
+        };
+        let window = &input[..input.len().min(bytes_max)];
         let Some(offset) = memchr::memchr(b'\n', &window[self.seen_bytes..]) else {
             self.seen_bytes = window.len();
-            let full = window.len() == limits::INLINE_BYTES_MAX + 2;
-            return if full { Err(ProtocolError::InlineTooLong) } else { Ok(None) };
+            return if window.len() == bytes_max { Err(too_long) } else { Ok(None) };
         };
         let end = std::mem::take(&mut self.seen_bytes) + offset;
         let words = inline::words(&input[..end])?;

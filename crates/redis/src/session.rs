@@ -69,6 +69,9 @@ impl Session {
     /// Takes the next request. Its work must take effect after that of the requests before it.
     pub fn accept(&mut self, request: Request) -> Action {
         assert!(self.unsettled.is_none(), "the last reply has not been settled");
+        if request == (Request::TooLarge { is_watch: true }) {
+            self.watched.fail();
+        }
         let Request::Command(args) = request else {
             let error = Value::err("request is over the limit of 4 MiB or 32,768 arguments");
             return Action { command: "unknown", weight: 1, work: self.refuse(error) };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nxkv_machine::{limits::TTL_MS_MAX, op};
+use nxkv_machine::op;
 
 use super::{Call, Parsed, integer, is, syntax_error};
 use crate::{
@@ -20,7 +20,7 @@ pub fn lock(call: &mut Call) -> Parsed {
         _ => return Err(syntax_error()),
     };
     let wait_ms = u64::try_from(wait_ms).map_err(|_| Value::err("timeout is negative"))?;
-    let wait = Duration::from_millis(wait_ms.min(TTL_MS_MAX));
+    let wait = Duration::from_millis(wait_ms);
     let lock = Lock { db: call.db(), key: call.key(), owner: call.args[2].clone(), ttl_ms, wait };
     let once = lock.clone().try_once();
     once.check().map_err(Value::err)?;

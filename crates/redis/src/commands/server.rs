@@ -42,7 +42,7 @@ pub fn info(call: &mut Call) -> Parsed {
         ("Server", server),
         ("Clients", format!("connected_clients:{}\n", facts.connections)),
         ("Memory", memory),
-        ("Persistence", "loading:0\naof_enabled:0\n".into()),
+        ("Persistence", "loading:0\naof_enabled:1\n".into()),
         ("Replication", "role:master\nconnected_slaves:0\n".into()),
         ("Cluster", "cluster_enabled:0\n".into()),
         ("Raft", raft),

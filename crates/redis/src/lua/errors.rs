@@ -71,17 +71,19 @@ pub(super) fn recover(lua: &Lua, meter: &Meter, caught: Value) -> Result<Value> 
         other => other,
     };
     match &caught {
-        Value::String(text) if text.as_bytes().ends_with(b"not enough memory") => {
-            Err(meter.stop(Limit::Memory))
-        }
+        Value::String(text) if text == "not enough memory" => Err(meter.stop(Limit::Memory)),
         // A line of the prelude means nothing to the script's author.
-        Value::String(text) if text.as_bytes().starts_with(b"sandbox:") => {
-            let text = text.as_bytes();
-            let message = text.splitn(2, |&byte| byte == b' ').last().unwrap_or_default();
+        Value::String(text) if let Some(message) = after_prelude_line(&text.as_bytes()) => {
             lua.create_string(message).map(Value::String)
         }
         _ => Ok(caught),
     }
+}
+
+/// What follows `sandbox:12: `.
+fn after_prelude_line(text: &[u8]) -> Option<&[u8]> {
+    let line = text.strip_prefix(b"sandbox:")?;
+    line[line.iter().position(|byte| !byte.is_ascii_digit())?..].strip_prefix(b": ")
 }
 
 /// The error that a callback raised, without what mlua wraps it in.

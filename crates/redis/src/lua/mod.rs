@@ -28,17 +28,14 @@ use mlua::{
 
 pub(crate) use self::meter::Limit;
 use self::meter::Meter;
-use crate::{Protocol, Value, script::Script};
+use crate::{
+    Protocol, Value,
+    limits::{COMPILED_BYTES_MAX, COMPILED_MAX, ERROR_BYTES_MAX, LUA_IDLE_BYTES_MAX},
+    script::Script,
+};
 
 /// One instruction can compare or join many megabytes, so the clock is read often.
 const INSTRUCTIONS_A_CHECK: u32 = 8;
-/// Past either of these, the interpreter is replaced by one with no compiled scripts.
-const COMPILED_MAX: usize = 1000;
-const COMPILED_BYTES_MAX: usize = 2 << 20;
-/// Nor does one stay that has grown past this.
-const IDLE_BYTES_MAX: usize = 16 << 20;
-/// How much of a script's error is passed on.
-const ERROR_BYTES_MAX: usize = 64 << 10;
 
 /// Runs a command for `redis.call`.
 pub(crate) type Commands = Box<dyn FnMut(&[Bytes]) -> Result<Value, Limit>>;
@@ -157,7 +154,7 @@ impl Interpreter {
             }
         });
         self.run.commands.take();
-        if self.lua.used_memory() > IDLE_BYTES_MAX {
+        if self.lua.used_memory() > LUA_IDLE_BYTES_MAX {
             *self = Interpreter::new(self.memory_bytes);
         }
         reply
@@ -181,6 +178,7 @@ impl Interpreter {
         let limited = self.lua.set_memory_limit(self.lua.used_memory() + self.memory_bytes);
         let result = limited.and_then(|_| work(self));
         let limit = match (self.run.meter.hit(), result) {
+            (Some(Limit::Company), _) => return Err(Limit::Company),
             (Some(limit), _) => limit,
             (None, Err(error)) if matches!(errors::cause(&error), Error::MemoryError(_)) => {
                 Limit::Memory

@@ -60,20 +60,42 @@ local function handled(handler, ok, ...)
 end
 
 -- Each coroutine counts its instructions afresh, so a swarm of brief ones would never meet the hook.
-local create, resume, wrap = coroutine.create, coroutine.resume, coroutine.wrap
+local create, resume = coroutine.create, coroutine.resume
 function coroutine.create(f) check() return create(f) end
-function coroutine.wrap(f) check() return wrap(f) end
 function coroutine.resume(...) return caught(resume(...)) end
+
+-- Lua's own would put a place before the error, and so disguise a lack of memory.
+local function raised(ok, ...)
+  if ok then return ... end
+  error(recover((...)), 0)
+end
+
+function coroutine.wrap(f)
+  local thread = coroutine.create(f)
+  return function(...) return raised(resume(thread, ...)) end
+end
 
 -- Strings.
 
-local rep, sub = string.rep, string.sub
+local gsub, rep, sub = string.gsub, string.rep, string.sub
 string.dump, string.gfind = nil, nil
 getmetatable("").__metatable = false
 
 function string.rep(s, n)
   if s == "" then return s end
   return rep(s, integer(n, 2, "rep"))
+end
+
+-- An error that passed through Rust would come out as text, whatever it was.
+function string.gsub(s, pattern, with, most)
+  local replace = type(with) == "table" and function(key) return with[key] end or with
+  if type(replace) ~= "function" then return gsub(s, pattern, with, most) end
+  local ok, result = true, nil
+  local text, count = gsub(s, pattern, function(...)
+    if ok then ok, result = pcall(replace, ...) end
+    return ok and result
+  end, most)
+  return raised(ok, ok and text or result), count
 end
 
 function string.gmatch(s, pattern)
@@ -133,6 +155,8 @@ local state
 function math.randomseed(seed)
   local number = tonumber(seed)
   state = integer(number and math.fmod(number, MODULUS - 1) or seed, 1, "randomseed") % (MODULUS - 1) + 1
+  -- The first draws from a small seed are small.
+  for _ = 1, 3 do state = state * 48271 % MODULUS end
 end
 
 function math.random(low, high)

@@ -24,7 +24,9 @@ fn find(lua: &Lua, meter: &Meter, args: (Value, Value, Value, bool)) -> Result<M
     let from = start(number(lua, args.2, 3, "find")?, text.len());
     let mut matcher = Matcher::new(&text, &pattern, meter);
     meter.spend(pattern.len())?;
-    let found = if args.3 || !pattern.iter().any(|byte| b"^$*+?.([%-".contains(byte)) {
+    // Lua looks for special characters only up to a NUL.
+    let mut head = pattern.iter().take_while(|&&byte| byte != 0);
+    let found = if args.3 || !head.any(|byte| b"^$*+?.([%-".contains(byte)) {
         let offset = memchr::memmem::find(&text[from..], &pattern);
         offset.map(|offset| from + offset..from + offset + pattern.len())
     } else {
@@ -65,7 +67,8 @@ fn gsub(lua: &Lua, meter: &Meter, args: (Value, Value, Value, Value)) -> Result<
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
     let most = number(lua, args.3, 4, "gsub")?.unwrap_or(i64::MAX);
     let with = match args.2 {
-        with @ (Value::Table(_) | Value::Function(_)) => with,
+        // The prelude has made a function of a table.
+        with @ Value::Function(_) => with,
         other => Value::String(lua.coerce_string(other)?.ok_or_else(|| {
             Error::runtime("bad argument #3 to 'gsub' (string/function/table expected)")
         })?),
@@ -94,9 +97,6 @@ fn replace(
 ) -> Result<()> {
     let whole = Capture::Text(found.clone());
     let new: Value = match with {
-        Value::Table(table) => {
-            table.get(value(lua, text, matcher.captures.first().unwrap_or(&whole))?)?
-        }
         Value::Function(function) => function.call(captures(lua, text, matcher, found.clone())?)?,
         Value::String(template) => return expand(&template.as_bytes(), text, matcher, &whole, out),
         _ => Value::Nil,

@@ -30,6 +30,8 @@ fn hostile_scripts_end_in_an_error() {
         for script in own::hostile_scripts() {
             let reply = rig.send(&["EVAL", script, "0"]);
             assert!(reply.starts_with("(ERR "), "{script} gave {reply:.200}");
+            let is_typo = reply.contains("compiling") || reply.contains("nonexistent global");
+            assert!(!is_typo, "{script} gave {reply:.200}");
             assert_eq!(rig.send(&["EVAL", "return redis.call('dbsize')", "0"]), "0");
         }
         // The compiler takes time quadratic in the number of branches.

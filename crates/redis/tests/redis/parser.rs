@@ -125,18 +125,22 @@ fn broken_frames_are_named() {
 
 #[test]
 fn a_request_past_the_limit_is_refused_at_its_prefix_and_then_skipped() {
-    let refused = (vec![Request::TooLarge], None);
+    let refused = (vec![Request::TooLarge { is_watch: false }], None);
     assert_eq!(parse(b"*3\r\n$3\r\nSET\r\n$100000000\r\n", 5), refused);
-    assert_eq!(parse(b"*40000\r\n", 5), refused);
+    assert_eq!(parse(b"*40000\r\n$3\r\nDEL\r\n", 5), refused);
 
     let huge = "*1\r\n$4\r\nPING\r\n".repeat(400_000);
-    let bytes = [encode(&["SET", "k", &huge, "NX"]), encode(&["k"; 40_000]), encode(&["GET", "k"])];
-    let expected = vec![Request::TooLarge, Request::TooLarge, command(&["GET", "k"])];
+    let bytes =
+        [encode(&["SET", "k", &huge, "NX"]), encode(&["Watch"; 40_000]), encode(&["GET", "k"])];
+    let [set, watch] = [false, true].map(|is_watch| Request::TooLarge { is_watch });
+    let expected = vec![set, watch, command(&["GET", "k"])];
     assert_eq!(parse(&bytes.concat(), 4099), (expected, None));
 }
 
 #[test]
 fn a_stranger_may_send_only_small_requests() {
-    let mut input = BytesMut::from("*2\r\n$4\r\nAUTH\r\n$20000\r\n");
-    assert_eq!(Parser::default().next(&mut input, false), Err(ProtocolError::Unauthenticated));
+    for request in ["*2\r\n$4\r\nAUTH\r\n$20000\r\n", &"a".repeat(20_000)] {
+        let parsed = Parser::default().next(&mut BytesMut::from(request), false);
+        assert_eq!(parsed, Err(ProtocolError::Unauthenticated));
+    }
 }

@@ -6,7 +6,7 @@ use crate::{rig::Rig, scenario::Subject};
 
 const PIECES: &[&str] = &[
     "a", "b", "1", " ", ".", "%a", "%d", "%S", "%", "[ab]", "[^a]", "[a-", "[%d-]", "[]", "]", "*",
-    "+", "-", "?", "(", ")", "()", "(a*)", "(.)", "%1", "%2", "%b()", "%f[%w]", "^", "$",
+    "+", "-", "?", "(", ")", "()", "(a*)", "(.)", "%1", "%2", "%b()", "%f[%w]", "^", "$", "\0",
 ];
 
 /// Describes what each function gives or raises. The places that errors name are left out.

@@ -75,12 +75,18 @@ impl Rig {
         applied.report.answer.unwrap().outcomes.unwrap().remove(0)
     }
 
-    fn run(&mut self, program: &Program) -> Value {
-        let round = match self.quick.run(self.clock, &[program], 0) {
-            Round::TooSlow => self.slow.run(self.clock, &[program], 0),
+    /// Runs a round in the lane that it needs, and commits nothing.
+    pub fn round(&mut self, programs: &[&Program]) -> (Vec<Value>, Conclusion) {
+        let round = match self.quick.run(self.clock, programs, 0) {
+            Round::TooSlow => self.slow.run(self.clock, programs, 0),
             ran => ran,
         };
-        let Round::Ran(mut replies, conclusion) = round else { panic!("no lane is slower") };
+        let Round::Ran(replies, conclusion) = round else { panic!("no lane is slower") };
+        (replies, conclusion)
+    }
+
+    fn run(&mut self, program: &Program) -> Value {
+        let (mut replies, conclusion) = self.round(&[program]);
         match conclusion {
             Conclusion::Settled => {}
             Conclusion::Commit(txn) => assert_eq!(self.commit(txn).kind(), outcome::Kind::Done),

@@ -7,20 +7,24 @@ use crate::{rig::Rig, scenario::Subject};
 
 const COUNT: &[&str] = &["EVAL", "return redis.call('incr', KEYS[1])", "1", "n"];
 
-fn round(rig: &mut Rig, commands: &[&[&str]]) -> Round {
+fn programs(rig: &mut Rig, commands: &[&[&str]]) -> Vec<Program> {
     let programs = commands.iter().map(|args| match rig.accept(args).fold() {
         Work::Program(program) => program,
         other => panic!("not a program: {other:?}"),
     });
-    let programs: Vec<Program> = programs.collect();
-    rig.quick.run(rig.clock, &programs.iter().collect::<Vec<_>>(), 0)
+    programs.collect()
+}
+
+fn ran(rig: &mut Rig, commands: &[&[&str]]) -> (Vec<Value>, Conclusion) {
+    let programs = programs(rig, commands);
+    rig.round(&programs.iter().collect::<Vec<_>>())
 }
 
 /// Runs and commits rounds until every command is answered. A busy machine may cut a round short.
 fn finish(rig: &mut Rig, commands: &[&[&str]]) -> Vec<Value> {
     let mut replies = Vec::new();
     while replies.len() < commands.len() {
-        let Round::Ran(more, conclusion) = round(rig, &commands[replies.len()..]) else { continue };
+        let (more, conclusion) = ran(rig, &commands[replies.len()..]);
         if let Conclusion::Commit(txn) = conclusion {
             assert_eq!(rig.commit(txn).kind(), outcome::Kind::Done);
         }
@@ -40,11 +44,7 @@ fn each_program_sees_the_effects_of_those_before_it() {
 #[test]
 fn a_commit_fails_if_what_was_read_has_changed() {
     let mut rig = Rig::new();
-    let txn = loop {
-        if let Round::Ran(_, Conclusion::Commit(txn)) = round(&mut rig, &[COUNT]) {
-            break txn;
-        }
-    };
+    let (_, Conclusion::Commit(txn)) = ran(&mut rig, &[COUNT]) else { panic!("it wrote") };
     rig.send(&["SET", "n", "5"]);
     assert_eq!(rig.commit(txn).kind(), outcome::Kind::GuardFailed);
 }
@@ -61,7 +61,9 @@ fn a_stopped_script_takes_no_other_with_it() {
 #[test]
 fn an_endless_script_is_sent_to_the_slow_lane() {
     let endless: &[&str] = &["EVAL", "while true do end", "0"];
-    assert!(matches!(round(&mut Rig::new(), &[endless, COUNT]), Round::TooSlow));
+    let mut rig = Rig::new();
+    let programs = programs(&mut rig, &[endless, COUNT]);
+    assert!(matches!(rig.quick.run(rig.clock, &[&programs[0], &programs[1]], 0), Round::TooSlow));
 }
 
 #[test]

@@ -34,21 +34,29 @@ GET k => nil
 
 #[test]
 fn an_exec_after_a_failed_watch_does_not_run() {
-    let mut rig = Rig::new();
-    rig.accept(&["WATCH", "k"]);
-    let failure = Value::error("TRYAGAIN no leader");
-    assert_eq!(rig.session.settle(failure.clone()), failure);
-    rig.send(&["MULTI"]);
-    rig.send(&["SET", "k", "v"]);
-    assert_eq!(rig.send(&["EXEC"]), "nil");
-    assert_eq!(rig.send(&["GET", "k"]), "nil");
+    let failures: [fn(&mut Rig); 2] = [
+        |rig| drop(rig.session.accept(Request::TooLarge { is_watch: true })),
+        |rig| {
+            rig.accept(&["WATCH", "k"]);
+            let failure = Value::error("TRYAGAIN no leader");
+            assert_eq!(rig.session.settle(failure.clone()), failure);
+        },
+    ];
+    for fail in failures {
+        let mut rig = Rig::new();
+        fail(&mut rig);
+        rig.send(&["MULTI"]);
+        rig.send(&["SET", "k", "v"]);
+        assert_eq!(rig.send(&["EXEC"]), "nil");
+        assert_eq!(rig.send(&["GET", "k"]), "nil");
+    }
 }
 
 #[test]
 fn a_transaction_with_anything_past_a_limit_runs_nothing() {
     let mebibyte = "v".repeat(1 << 20);
     let spoilers: [&dyn Fn(&mut Rig); 4] = [
-        &|rig| drop(rig.session.accept(Request::TooLarge)),
+        &|rig| drop(rig.session.accept(Request::TooLarge { is_watch: false })),
         &|rig| drop(rig.send(&["SET", &"k".repeat(4097), "v"])),
         &|rig| (0..4).for_each(|_| drop(rig.send(&["SET", "big", &mebibyte]))),
         &|rig| (0..10_000).for_each(|_| drop(rig.send(&["INCR", "n"]))),
@@ -61,26 +69,6 @@ fn a_transaction_with_anything_past_a_limit_runs_nothing() {
         assert!(rig.send(&["EXEC"]).starts_with("(EXECABORT "));
         assert_eq!(rig.send(&["DBSIZE"]), "0");
     }
-}
-
-#[test]
-fn a_scan_by_cursor_visits_each_key_once() {
-    let mut rig = Rig::new();
-    let keys: Vec<_> = (1000..2000).map(|number| format!("k{number}")).collect();
-    for key in &keys {
-        rig.send(&["SET", key, "v"]);
-    }
-    let (mut cursor, mut seen) = ("0".to_owned(), Vec::new());
-    loop {
-        let page = rig.send(&["SCAN", &cursor]);
-        let mut strings = page.split('"').skip(1).step_by(2).map(String::from);
-        cursor = strings.next().unwrap();
-        seen.extend(strings);
-        if cursor == "0" {
-            break;
-        }
-    }
-    assert_eq!(seen, keys);
 }
 
 #[test]

@@ -10,6 +10,8 @@ local function f() string.gsub('a', 'a', f) end f()
 local s = 'x' while true do s = s .. s end
 local t = {} while true do pcall(function() t[#t + 1] = string.rep('x', 1e6) .. #t end) end
 return string.rep('x', 2e9)
+pcall(coroutine.wrap(function() return string.rep('x', 2e9) end))
+pcall(string.gsub, 'a', 'a', function() return string.rep('x', 2e9) end)
 while true do string.rep('', 2e9) end
 local s = string.rep('\0', 4e6) while true do local _ = s < s end
 local s = string.rep('x', 1e6) return (s:gsub('.', s))
