@@ -35,16 +35,9 @@ impl From<Exit> for ExitCode {
 }
 
 /// A failure that names its own exit code.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
 pub struct Failure(pub Exit, pub String);
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Failure {}
 
 /// Prints an error, and chooses its code. One that is not the cluster's is about the input.
 pub fn report(error: &anyhow::Error) -> Exit {

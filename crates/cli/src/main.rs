@@ -47,6 +47,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    trim_variables();
     let matches = interface().get_matches_from(command_first(env::args_os().collect()));
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(command).unwrap_or_else(|error| exit::report(&error)).into()
@@ -83,6 +84,18 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     exit
+}
+
+/// A file of settings that was saved with CRLF leaves a CR on each. A value to compare stays exact.
+#[expect(unsafe_code, reason = "clap has no way to clean a variable before its flag's parser")]
+fn trim_variables() {
+    for (name, value) in env::vars_os() {
+        let Some((name, value)) = name.to_str().zip(value.to_str()) else { continue };
+        if name.starts_with("NXKV_") && !name.ends_with("_IF_EQ") {
+            // SAFETY: no other thread has started.
+            unsafe { env::set_var(name, value.trim_ascii()) };
+        }
+    }
 }
 
 /// The command line, with switches whose variables take 1, yes and on as well as true.

@@ -22,7 +22,8 @@ pub struct Printer {
 }
 
 /// Standard output could not be written.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the result: {0}")]
 pub struct OutputError(io::Error);
 
 impl Printer {
@@ -77,11 +78,3 @@ impl OutputError {
         self.0.kind() == io::ErrorKind::BrokenPipe
     }
 }
-
-impl fmt::Display for OutputError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot write the result: {}", self.0)
-    }
-}
-
-impl std::error::Error for OutputError {}

@@ -126,12 +126,7 @@ impl<T> Progress<T> {
     /// The next message, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<T>> {
         self.messages.message().await.map_err(|status| {
-            let error = Error::from_status(&self.connection.target.address, &status);
-            if self.outcome == Outcome::NotApplied {
-                error.with_outcome(self.outcome)
-            } else {
-                error
-            }
+            Error::from_status(&self.connection.target.address, &status).with_outcome(self.outcome)
         })
     }
 }

@@ -77,6 +77,18 @@ impl Target {
         let authorization = token.map(authorization).transpose()?;
         Ok(Self { address: address.to_owned(), endpoint, authorization })
     }
+
+    /// The error for a node that was asked something and has not answered.
+    pub fn silent(&self) -> Error {
+        Error::unavailable(Outcome::Unknown, format!("{} did not answer in time", self.address))
+    }
+
+    /// The next message of a stream that the node should not have ended.
+    pub fn message<T>(&self, message: Result<Option<T>, Status>) -> Result<T> {
+        message.map_err(|status| Error::from_status(&self.address, &status))?.ok_or_else(|| {
+            Error::unavailable(Outcome::Unknown, format!("{} ended the stream", self.address))
+        })
+    }
 }
 
 fn authorization(token: &str) -> Result<AsciiMetadataValue> {
@@ -172,19 +184,5 @@ impl Connection {
 
     fn error(&self, status: &Status) -> Error {
         Error::from_status(&self.target.address, status)
-    }
-}
-
-impl Target {
-    /// The error for a node that was asked something and has not answered.
-    pub fn silent(&self) -> Error {
-        Error::unavailable(Outcome::Unknown, format!("{} did not answer in time", self.address))
-    }
-
-    /// The next message of a stream that the node should not have ended.
-    pub fn message<T>(&self, message: Result<Option<T>, Status>) -> Result<T> {
-        message.map_err(|status| Error::from_status(&self.address, &status))?.ok_or_else(|| {
-            Error::unavailable(Outcome::Unknown, format!("{} ended the stream", self.address))
-        })
     }
 }

@@ -10,6 +10,7 @@ pub const KEY_BYTES_MAX: usize = 4 << 10;
 pub const VALUE_BYTES_MAX: usize = 1 << 20;
 pub const REQUEST_BYTES_MAX: usize = 4 << 20;
 pub const REQUEST_OPERATIONS_MAX: usize = 10_000;
+pub const OWNER_BYTES_MAX: usize = 1 << 10;
 pub const DATABASES: u32 = 16;
 /// The longest TTL. Longer waits and timeouts are cut to it, so that no deadline overflows.
 pub const DURATION_MAX: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
@@ -32,7 +33,7 @@ pub fn check_value(value: &[u8]) -> Result<()> {
 pub fn check_request(bytes: usize, operations: usize) -> Result<()> {
     if operations > REQUEST_OPERATIONS_MAX {
         return Err(Error::invalid(format!(
-            "the request has {operations} guards and operations, and the limit is 10,000"
+            "the request has {operations} guards or operations, and the limit is 10,000"
         )));
     }
     check_bytes("request", bytes, REQUEST_BYTES_MAX, "4 MiB")

@@ -61,7 +61,8 @@ impl Lock {
         Self { label: label.into(), ..self }
     }
 
-    /// Waits for the lock, however long it takes. Once in line, it also waits through outages.
+    /// Waits for the lock, however long it takes. Once in line, it also waits through outages. One
+    /// that comes just after the grant, and outlasts the client's timeout, is an error.
     pub async fn acquire(&self) -> Result<LockGuard> {
         loop {
             if let Ok(guard) = self.try_acquire(DURATION_MAX).await? {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | a reply | that is the call's result, whatever came before |
 //! | no connection, no answer, or `Unavailable` | choose a node anew and try again |
-//! | `Overloaded` | pause and try again |
+//! | `Overloaded` | pause and try again, unless a lock call has been turned away |
 //! | `SessionExpired`, and no earlier attempt is in doubt | try again in a new session |
 //! | any other failure, or the deadline | give up |
 //!

@@ -1,8 +1,8 @@
 //! Chooses the node that calls go to.
 //!
-//! Every node serves every call, so the choice affects speed and never safety. All endpoints are
-//! asked at once what they are, which is why a dead or frozen one costs next to nothing. A change of
-//! choice leaves calls in flight alone: they hold on to their connection.
+//! Every node of a cluster serves every call, so among them the choice affects speed and never safety.
+//! All endpoints are asked at once what they are, which is why a dead or frozen one costs next to
+//! nothing. A change of choice leaves calls in flight alone: they hold on to their connection.
 
 use std::{
     ptr,

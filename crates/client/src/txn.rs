@@ -111,7 +111,7 @@ impl Txn {
 
     /// Checks the limits, and fills in `db` wherever no database was named.
     pub(crate) fn into_request(self, db: u32) -> Result<proto::TxnRequest> {
-        let operations = self.guards.len() + self.then.len() + self.otherwise.len();
+        let operations = self.guards.len().max(self.then.len() + self.otherwise.len());
         let build = |ops: Vec<Op>| ops.into_iter().map(|op| op.build(db)).collect::<Result<_>>();
         let request = proto::TxnRequest {
             guards: self.guards.into_iter().map(|guard| guard.build(db)).collect::<Result<_>>()?,

@@ -59,7 +59,7 @@ impl Client {
 }
 
 impl Watch {
-    /// Starts at this revision instead of now.
+    /// Starts at this revision instead of now. The first is 1, and 0 means now.
     pub fn from_revision(mut self, revision: u64) -> Self {
         self.request.from_revision = revision;
         self

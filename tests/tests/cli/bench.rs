@@ -39,9 +39,11 @@ async fn kept_keys_match_the_report() {
     let cluster = Cluster::solo().await;
     for (line, expires) in [("--keep", false), ("--ttl 1h --via redis --pipeline 16", true)] {
         let report = bench(&cluster, &format!("--count 300 {line}")).await;
+        let client = client_of(&cluster);
         let scan = Scan::prefix(report["prefix"].as_str().unwrap());
-        let items = client_of(&cluster).scan(scan).await.unwrap().items;
+        let items = client.scan(scan).await.unwrap().items;
         assert_eq!(items.len(), 300);
+        client.del(items.iter().map(|item| &item.key)).await.unwrap();
         for item in items {
             assert_eq!(
                 (item.key.len(), item.value.len(), item.ttl_ms.is_some()),

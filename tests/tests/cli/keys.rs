@@ -181,3 +181,16 @@ async fn without_a_quorum_nothing_is_applied_and_status_says_why() {
     cluster.ready().await;
     assert_eq!(cluster.cli(&["get", "k"]).await.code, Some(1));
 }
+
+#[tokio::test]
+async fn variables_saved_with_crlf_mean_the_same_but_a_value_to_compare_is_exact() {
+    let cluster = Cluster::solo().await;
+    let set = async |old: &str| {
+        let mut command = cluster.cli_command();
+        command.env("NXKV_DB", "1\r").env("NXKV_JSON", " TRUE\r").env("NXKV_SET_NX", "0\r");
+        nxkv_tests::run(command.env("NXKV_SET_IF_EQ", old).args(["set", "k", "new"])).await
+    };
+    cluster.cli(&["set", "k", " old", "--db=1"]).await.success();
+    assert_eq!(set("old").await.code, Some(1));
+    assert!(set(" old").await.success().starts_with('{'));
+}

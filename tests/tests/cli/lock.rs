@@ -29,7 +29,8 @@ async fn assert_free(cluster: &Cluster) {
 async fn the_command_gets_its_streams_a_rising_token_and_the_last_word() {
     let cluster = Cluster::solo().await;
     let mut last_token = 0;
-    for (ending, code) in [("true", 0), ("exit 7", 7), ("kill -KILL $$", 137)] {
+    for (ending, code) in [("true", 0), ("exit 7", 7), ("kill -KILL $$", 137), ("kill -40 $$", 168)]
+    {
         let script = format!("echo $NXKV_FENCING_TOKEN; cat >&2; {ending}");
         let finished = run_with_input(&mut lock(&cluster, "--ttl 10m", &script), b"input").await;
         assert_eq!((finished.code, &*finished.stderr), (Some(code), "input"));
@@ -49,6 +50,15 @@ async fn a_command_that_cannot_start_leaves_no_lock() {
         assert!(finished.stderr.contains(&format!("cannot run {program}")), "{finished:?}");
         assert_free(&cluster).await;
     }
+}
+
+#[tokio::test]
+async fn a_loss_that_only_the_release_finds_is_still_reported() {
+    let cluster = Cluster::solo().await;
+    let script = format!("'{}' del name", binary().display());
+    let finished = run(&mut lock(&cluster, "--ttl 10m", &script)).await;
+    assert_eq!((finished.code, &*finished.stdout), (Some(4), "1\n"), "{finished:?}");
+    assert!(finished.stderr.contains("lost"), "{finished:?}");
 }
 
 #[tokio::test]

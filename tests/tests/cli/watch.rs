@@ -39,6 +39,9 @@ async fn it_prints_the_state_and_then_each_kind_of_event() {
         (&json!("delete"), &json!("flush"))
     );
 
+    let mut all = Running::start(cluster.cli_command().args(["watch", "", "--from-revision=0"]));
+    assert_eq!(all.line().await, format!("{first}\tput\tjob/a\t1"));
+
     let future = cluster.cli(&["watch", "job/", "--from-revision", "1000000"]).await;
     assert_eq!(future.code, Some(2), "{future:?}");
     assert!(future.stderr.contains("future"), "{future:?}");

@@ -81,10 +81,13 @@ pub async fn run(args: Args) -> Result<Exit> {
 
     let ended = supervise(&guard, &args.command, args.ttl, &name).await;
     // A lock that could not be renewed is not worth waiting to release.
-    if !matches!(ended, Ok(Ended::Lost)) {
+    if !matches!(ended, Ok(Ended::Lost)) || guard.time_left().is_ok() {
         match guard.release().await {
             Ok(true) => {}
-            Ok(false) => print::note(format_args!("{name} was lost before the command ended")),
+            Ok(false) => {
+                print::note(format_args!("{name} was lost before the command ended"));
+                return Ok(Exit::UNKNOWN);
+            }
             Err(error) => print::note(format_args!("{name} is left to expire: {error}")),
         }
     }
@@ -162,6 +165,6 @@ async fn supervise(
     }
     warden.wait().await?;
     // Only now, as a full pipe could block it.
-    print::note(format_args!("lost {name}, as {loss}; the command was stopped"));
+    print::note(format_args!("lost {name}, as {loss}"));
     Ok(Ended::Lost)
 }

@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     stat::{Mode, umask},
@@ -29,6 +30,7 @@ use crate::{
 
 /// File descriptors that clients may not use up: the log, sled, and the peer and HTTP ports need them.
 const FILES_RESERVED: u64 = 768;
+const LOG_LEVELS: [&str; 4] = ["error", "warn", "info", "debug"];
 
 /// Run a node. Alone, it is a cluster of one
 #[derive(clap::Args)]
@@ -102,9 +104,10 @@ pub struct Args {
     #[arg(long, env = "NXKV_LOG_FORMAT", value_name = "FORMAT", help_heading = "Logging")]
     #[arg(default_value = "text", ignore_case = true)]
     log_format: LogFormat,
-    /// error, warn, info or debug. Debug includes Raft's own account of itself
+    /// How much to log. Debug includes Raft's own account of itself
     #[arg(long, env = "NXKV_LOG_LEVEL", value_name = "LEVEL", help_heading = "Logging")]
-    #[arg(default_value = "info")]
+    #[arg(default_value = "info", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(LOG_LEVELS).try_map(|it| it.parse::<LevelFilter>()))]
     log_level: LevelFilter,
 }
 

@@ -12,7 +12,7 @@ pub struct Args {
     /// Watch only the key of exactly that name
     #[arg(long, env = "NXKV_WATCH_EXACT")]
     exact: bool,
-    /// Start at this revision instead of now
+    /// Start at this revision instead of now; 0 or 1 for the very first
     #[arg(long, env = "NXKV_WATCH_FROM_REVISION", value_name = "N")]
     from_revision: Option<u64>,
     /// Start with the present keys, as put events
@@ -31,7 +31,10 @@ pub async fn run(args: Args) -> Result<Exit> {
         printer.events(&state)?;
         watcher
     } else {
-        watch.from_revision(args.from_revision.unwrap_or(0)).start().await?
+        watch
+            .from_revision(args.from_revision.map_or(0, |revision| revision.max(1)))
+            .start()
+            .await?
     };
     print::note_to_terminal(format_args!("watching from revision {}", watcher.resume_revision()));
     loop {

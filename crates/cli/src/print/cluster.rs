@@ -11,7 +11,7 @@ use super::{
 };
 
 /// The member that leads in the highest term and can serve, if one answered.
-pub fn leader(members: &[Member]) -> Option<&NodeStatus> {
+fn leader(members: &[Member]) -> Option<&NodeStatus> {
     let leads = |status: &&NodeStatus| status.ready && status.role() == Role::Leader;
     answers(members).filter(leads).max_by_key(|status| status.term)
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     Client, Error, ErrorKind, Outcome, Result,
-    limits::{self, DURATION_MAX, millis},
+    limits::{self, DURATION_MAX, OWNER_BYTES_MAX, millis},
     proto::{
         AcquireRequest, AcquireResponse, ListRequest, ListResponse, ReleaseRequest, RenewRequest,
         RenewResponse,
@@ -14,8 +14,6 @@ use crate::{
     retry::{Effect, Retry},
     txn::bytes,
 };
-
-const OWNER_BYTES_MAX: usize = 1024;
 
 impl Client {
     /// Takes a lock for `owner`, waiting in line for at most `wait`. Nothing renews it: most callers
@@ -46,8 +44,8 @@ impl Client {
                 attempt.request(AcquireRequest { wait_ms, ..request.clone() })
             };
             match attempt.reply(attempt.lock().acquire(request).await) {
-                // A full line is reported, rather than tried again for the whole wait.
-                Err(error) if is_full_line(&error) && !attempt.in_doubt => Ok(Err(error)),
+                // A full line or node is reported, rather than tried again for the whole wait.
+                Err(error) if is_full(&error) && !attempt.in_doubt => Ok(Err(error)),
                 reply => reply.map(Ok),
             }
         });
@@ -116,6 +114,6 @@ impl Client {
     }
 }
 
-fn is_full_line(error: &Error) -> bool {
+fn is_full(error: &Error) -> bool {
     error.kind() == ErrorKind::Overloaded && error.outcome() == Outcome::NotApplied
 }

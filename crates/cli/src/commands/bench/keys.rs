@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-const PREFIX: &[u8; 11] = b"nxkv-bench:";
+pub const PREFIX: &str = "nxkv-bench:";
 
 /// The numbers of the keys that one round trip is about.
 pub type Batch = Range<u64>;
@@ -17,17 +17,13 @@ impl Keys {
         Self { seed: rand::random() }
     }
 
-    /// What all keys of this run start with.
-    pub fn prefix(self) -> String {
-        String::from_utf8_lossy(&self.key(0)[..16]).into_owned()
-    }
-
-    /// The prefix, four digits for the run, a colon, and 16 digits that look random and never repeat.
+    /// The prefix, and digits that look random and never repeat. So a run's keys fall all over those
+    /// of earlier runs, as the keys of real work would.
     pub fn key(self, number: u64) -> [u8; 32] {
-        let mut key = [b':'; 32];
-        key[..11].copy_from_slice(PREFIX);
-        key[11..15].copy_from_slice(&hex(self.seed)[..4]);
-        key[16..].copy_from_slice(&hex(scramble(self.seed.wrapping_add(number))));
+        let (mut key, unique) = ([0; 32], scramble(self.seed.wrapping_add(number)));
+        key[..11].copy_from_slice(PREFIX.as_bytes());
+        key[11..27].copy_from_slice(&hex(unique));
+        key[27..].copy_from_slice(&hex(scramble(unique))[..5]);
         key
     }
 

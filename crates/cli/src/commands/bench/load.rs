@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     Args, Load,
     caller::Caller,
-    keys::{Batch, Keys},
+    keys::{Batch, Keys, PREFIX},
     report::Report,
 };
 use crate::{
@@ -87,7 +87,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<Report> 
         if args.load == Load::Claims && args.ttl.is_none() {
             written = main.issued.get();
         }
-        driven.map(|()| Report { elapsed, latencies_us: main.latencies_us.borrow().clone(), keys })
+        driven.map(|()| Report { elapsed, latencies_us: main.latencies_us.borrow().clone() })
     };
     let report = measured.await;
 
@@ -97,7 +97,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<Report> 
         let cause = delete.drive("cleaning up", &mut callers).await.err();
         if delete.stopped.get() {
             let cause = cause.map_or("interrupted".to_owned(), |error| format!("{error:#}"));
-            print::note(format_args!("keys may be left under {}: {cause}", keys.prefix()));
+            print::note(format_args!("keys may be left under {PREFIX} ({cause})"));
         }
     }
     report

@@ -110,8 +110,7 @@ async fn open(address: &str, tls: Option<Tls>) -> io::Result<Box<dyn Socket>> {
 fn encode(commands: &mut Vec<u8>, words: &[&[u8]]) {
     let header = |commands: &mut Vec<u8>, kind: u8, number: usize| {
         commands.push(kind);
-        let digits = (0..=number.max(1).ilog10()).rev();
-        commands.extend(digits.map(|digit| b'0' + (number / 10_usize.pow(digit) % 10) as u8));
+        commands.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
         commands.extend_from_slice(b"\r\n");
     };
     header(commands, b'*', words.len());

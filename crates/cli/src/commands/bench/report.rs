@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use hdrhistogram::Histogram;
 use serde_json::json;
 
-use super::{Args, keys::Keys};
+use super::{Args, keys::PREFIX};
 
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
@@ -16,17 +16,16 @@ pub struct Report {
     pub elapsed: Duration,
     /// One for each claim, read or whole cycle. Those of a pipeline each count its whole time.
     pub latencies_us: Histogram<u64>,
-    pub keys: Keys,
 }
 
 impl Report {
     pub fn print(&self, args: &Args) -> Result<()> {
-        let (load, via, prefix) = (name(&args.load), name(&args.via()), self.keys.prefix());
+        let (load, via) = (name(&args.load), name(&args.via()));
         let Args { callers, pipeline, .. } = args;
         let (operations, seconds) = (self.latencies_us.len(), self.elapsed.as_secs_f64());
         let rate = (operations as f64 / seconds).round() as u64;
         let mut json = json!({
-            "load": load, "via": via, "callers": callers, "pipeline": pipeline, "prefix": prefix,
+            "load": load, "via": via, "callers": callers, "pipeline": pipeline, "prefix": PREFIX,
             "operations": operations, "seconds": seconds, "per_second": rate,
         });
         let mut text = format!(
@@ -40,7 +39,7 @@ impl Report {
             text += &format!("  {name} {ms:.2} ms");
         }
         if args.keep {
-            text += &format!("\nprefix   {prefix}");
+            text += &format!("\nprefix   {PREFIX}");
         }
         args.options.printer().result(text, json)
     }

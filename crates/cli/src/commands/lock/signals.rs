@@ -30,8 +30,7 @@ pub fn listen() -> io::Result<mpsc::Receiver<Caught>> {
     thread::spawn(move || {
         for origin in &mut signals {
             let Ok(signal) = Signal::try_from(origin.signal) else { continue };
-            let from_kernel = origin.process.is_none_or(|process| process.pid == 0);
-            let from_keyboard = from_kernel && matches!(signal, SIGINT | SIGQUIT);
+            let from_keyboard = origin.process.is_none() && matches!(signal, SIGINT | SIGQUIT);
             // Once the command has ended, signals are swallowed so that the release can finish.
             let _ = sender.blocking_send(Caught { signal, from_keyboard });
         }

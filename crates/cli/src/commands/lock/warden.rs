@@ -9,17 +9,15 @@ use std::{
     env,
     ffi::OsString,
     os::unix::process::ExitStatusExt,
-    process::{self, Command},
+    process::{self, Command, ExitStatus},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    sys::{
-        signal::{Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
+    libc,
+    sys::signal::{Signal, kill},
     unistd::{Pid, getppid},
 };
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
@@ -28,6 +26,7 @@ use super::{descendants, signals};
 use crate::{
     connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE},
     exit::Exit,
+    print,
 };
 
 pub const NAME: &str = "__warden";
@@ -55,8 +54,7 @@ impl Warden {
 
     /// The command's exit code, once the warden has finished.
     pub async fn wait(&mut self) -> Result<Exit> {
-        let status = self.0.wait().await?;
-        Ok(status.signal().map_or(Exit(status.code().unwrap_or(0) as u8), Exit::signalled))
+        Ok(exit_of(self.0.wait().await?))
     }
 
     pub fn pass_on(&self, signal: Signal) {
@@ -112,19 +110,21 @@ pub fn run(Args { holder, command }: Args) -> Result<Exit> {
                 }
             }
         }
-        let exit = match reap().find(|status| status.pid() == Some(child)) {
-            // A command that ends by itself may leave a daemon behind on purpose.
-            Some(WaitStatus::Exited(_, code)) if !disturbed => return Ok(Exit(code as u8)),
-            Some(WaitStatus::Exited(_, code)) => Exit(code as u8),
-            Some(WaitStatus::Signaled(_, signal, _)) => Exit::signalled(signal as i32),
-            _ => continue,
-        };
+        let Some((_, status)) = reap().find(|&(pid, _)| pid == child) else { continue };
+        // A command that ends by itself may leave a daemon behind on purpose.
+        if status.code().is_some() && !disturbed {
+            return Ok(exit_of(status));
+        }
         if !terminated {
             signal_all(Signal::SIGTERM)?;
         }
         await_orphans(&mut signals)?;
-        return Ok(exit);
+        return Ok(exit_of(status));
     }
+}
+
+fn exit_of(status: ExitStatus) -> Exit {
+    status.signal().map_or(Exit(status.code().unwrap_or(0) as u8), Exit::signalled)
 }
 
 /// Has the holder's death order the warden to kill all, and the warden's death kill the command.
@@ -148,9 +148,17 @@ fn tie_lives(command: &mut Command) -> Result<()> {
 }
 
 /// Collects the children that have ended.
-fn reap() -> impl Iterator<Item = WaitStatus> {
-    let next = || waitpid(None, Some(WaitPidFlag::WNOHANG)).ok();
-    std::iter::from_fn(next).take_while(|status| *status != WaitStatus::StillAlive)
+#[expect(
+    unsafe_code,
+    reason = "nix reaps a child that a real-time signal ended, and loses its status"
+)]
+fn reap() -> impl Iterator<Item = (Pid, ExitStatus)> {
+    std::iter::from_fn(|| {
+        let mut status = 0;
+        // SAFETY: the call writes only `status`.
+        let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+        (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
+    })
 }
 
 /// Returns whether there was any process that this one may signal.
@@ -164,7 +172,7 @@ fn await_orphans(signals: &mut SignalsInfo<WithOrigin>) -> Result<()> {
     while Instant::now() < deadline && !signals.pending().any(|it| it.signal == KILL_ALL as i32) {
         reap().for_each(drop);
         if !signal_all(None)? {
-            return Ok(());
+            break;
         }
         thread::sleep(POLL_INTERVAL);
     }
@@ -176,6 +184,10 @@ fn kill_all() -> Result<Exit> {
     while signal_all(Signal::SIGKILL)? {
         thread::sleep(POLL_INTERVAL);
         reap().for_each(drop);
+    }
+    reap().for_each(drop);
+    for pid in descendants::list()? {
+        print::note(format_args!("process {pid} runs on without the lock: it is another user's"));
     }
     Ok(Exit::signalled(Signal::SIGKILL as i32))
 }
