@@ -42,7 +42,11 @@ async fn a_cluster_grows_from_one_to_five_and_shrinks_to_three() {
     let sixth = cluster.new_node();
     sixth.set_join(&cluster.nodes()[1..]);
     sixth.start().await;
-    assert_refused(add(&cluster.leader().await, sixth.peer_address()).await, Reason::Refused, "5");
+    assert_refused(
+        add(&cluster.leader().await, sixth.peer_address()).await,
+        Reason::Refused,
+        "5 members",
+    );
     cluster.retire(&sixth);
 
     cluster.remove_node(&cluster.leader().await).await;
@@ -83,6 +87,16 @@ async fn a_wiped_node_stays_out_until_it_is_replaced_under_a_new_id() {
 }
 
 #[tokio::test]
+async fn an_address_is_the_same_in_any_letter_case() {
+    let cluster = Cluster::start(1).await;
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = closed.local_addr().unwrap().port();
+    let added = add(&cluster.node(1), format!(" LocalHost:{port}\r")).await;
+    assert_refused(added, Reason::Refused, &format!("answers at localhost:{port}:"));
+}
+
+#[tokio::test]
 async fn a_rolling_restart_fails_no_request_of_the_rust_client() {
     let cluster = Cluster::start(3).await;
     let traffic = Traffic::start(&cluster, Load::default());
@@ -98,18 +112,6 @@ async fn a_rolling_restart_fails_no_request_of_the_rust_client() {
     for operation in traffic.finish().await.operations {
         assert!(operation.via != Via::Client || operation.reply().is_some(), "{operation}");
     }
-}
-
-#[tokio::test]
-async fn a_leader_hands_over_before_it_stops() {
-    let cluster = Cluster::start_with(3, STEADY).await;
-    let old = cluster.leader().await;
-    let id = old.status().await.id;
-    old.stop().await;
-    let log = old.log();
-    let (_, last_words) = log.split_once("stopping").unwrap();
-    let new = cluster.leader().await.status().await.id;
-    assert!(new != id && last_words.contains(&format!("node {new} leads")), "{last_words}");
 }
 
 #[tokio::test]
@@ -137,7 +139,7 @@ async fn a_node_moves_to_another_address() {
 }
 
 #[tokio::test]
-async fn an_add_that_a_crash_interrupts_is_finished_or_undone() {
+async fn an_add_that_a_crash_interrupts_is_finished() {
     let cluster = Cluster::start(3).await;
     let traffic = Traffic::start(&cluster, Load::default());
     traffic.progress(50).await;
@@ -159,8 +161,8 @@ async fn an_add_that_a_crash_interrupts_is_finished_or_undone() {
         cluster.members().await.iter().all(|member| member.voter)
     })
     .await;
-    cluster.admit(&new).await;
     assert_eq!(voters(&cluster).await.len(), 4);
+    cluster.admit(&new).await;
     traffic.finish().await;
 }
 

@@ -87,17 +87,23 @@ pub async fn lead_change(node: &Node, change: Change) -> Result<u64, Error> {
     }
     let membership = node.member()?.membership();
     match change {
-        Change::Add(add) => add_learner(node, &membership, add.peer_address.trim()).await,
+        Change::Add(add) => add_learner(node, &membership, &tidy(&add.peer_address)).await,
         Change::Remove(remove) => self::remove(node, &membership, remove.id).await,
         Change::Transfer(transfer) if node.is_me(transfer.id) => Ok(transfer.id),
         Change::Transfer(transfer) => node.hand_over(Some(transfer.id).filter(|&id| id != 0)).await,
         Change::Move(moved) => {
             address_of(&membership, moved.id)?;
-            greet_member(node, moved.id, moved.peer_address.trim()).await?;
-            commit(node, ChangeMembers::SetNodes(at(moved.id, moved.peer_address.trim()))).await?;
+            let address = tidy(&moved.peer_address);
+            greet_member(node, moved.id, &address).await?;
+            commit(node, ChangeMembers::SetNodes(at(moved.id, &address))).await?;
             Ok(moved.id)
         }
     }
+}
+
+/// One spelling for each address, so that a member is not added again under another.
+fn tidy(address: &str) -> String {
+    address.trim().to_lowercase()
 }
 
 /// Adds a node, and reports its progress until it votes.
@@ -130,7 +136,7 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
     let new = greet(node, address).await?;
     let status = new.status.unwrap_or_default();
     let is_ours = status.cluster_id == member.cluster_id;
-    if let Some((&id, _)) = membership.nodes().find(|(_, it)| it.addr == address) {
+    if let Some((&id, _)) = membership.nodes().find(|(_, it)| tidy(&it.addr) == address) {
         if is_ours && status.id == id {
             return Ok(id);
         }

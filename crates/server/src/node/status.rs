@@ -52,6 +52,8 @@ impl Node {
             (status.id, status.cluster_id) = (member.id, member.cluster_id);
             status.term = raft.vote.leader_id.term;
             status.set_role(match raft.state {
+                // It has its identity, but `init` or `add` has yet to reach it with the log.
+                _ if self.is_empty() => Role::Waiting,
                 ServerState::Leader => Role::Leader,
                 ServerState::Candidate => Role::Candidate,
                 ServerState::Follower => Role::Follower,
