@@ -10,7 +10,7 @@ use crate::{
     limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES},
     report::{Answer, Report, Summary},
     transactions::refused,
-    view::{View, Writes},
+    view::{Key, View, Writes},
 };
 
 /// The feature level of the entries that this version writes, and the highest that it can apply.
@@ -49,7 +49,7 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, UnknownLevel> {
     draft.work.report.answer = entry.batch.as_ref().map(|batch| draft.answer(batch));
     draft.evict_sessions();
 
-    work.writes.insert(Bytes::from_static(&[META]), Some(work.meta.encode_to_vec().into()));
+    work.writes.insert(Key::from_slice(&[META]), Some(work.meta.encode_to_vec().into()));
     work.report.summary = Summary::of(&work.meta);
     Ok(Applied { writes: work.writes, report: work.report })
 }

@@ -66,7 +66,7 @@ impl Draft<'_> {
             return;
         }
         if let Some(old) = old {
-            self.erase(layout::deadline(old.at_ms, record));
+            self.erase(&layout::deadline(old.at_ms, record));
             self.work.meta.deadlines = self.work.meta.deadlines.saturating_sub(1);
         }
         if self.work.meta.deadlines == 0 {
@@ -75,11 +75,11 @@ impl Draft<'_> {
         if let Some(new) = new {
             let entry = layout::deadline(new.at_ms, record);
             let meta = &mut self.work.meta;
-            if meta.deadlines == 0 || entry < meta.sweep_from {
-                meta.sweep_from = entry.clone();
+            if meta.deadlines == 0 || entry[..] < meta.sweep_from {
+                meta.sweep_from = Bytes::copy_from_slice(&entry);
             }
             meta.deadlines += 1;
-            self.write(entry, Some(Bytes::new()));
+            self.write(&entry, Some(Bytes::new()));
         }
     }
 
@@ -107,8 +107,9 @@ impl Draft<'_> {
             if !is_due(&entry) || spent >= SWEEP_RECORDS {
                 // A hand-over makes a new deadline, which may come before `entry`.
                 let made_one = self.work.report.wakes.len() > handed_over;
-                let soonest_new = made_one.then(|| layout::deadline(now_ms, b""));
-                self.work.meta.sweep_from = soonest_new.filter(|new| *new < entry).unwrap_or(entry);
+                let soonest_new = made_one.then(|| layout::deadline(now_ms, b"").into_vec().into());
+                self.work.meta.sweep_from =
+                    soonest_new.filter(|new: &Bytes| *new < entry).unwrap_or(entry);
                 break;
             }
             let stored = layout::split_deadline(&entry).1;
@@ -149,6 +150,6 @@ impl Draft<'_> {
 
     fn discard(&mut self, stored: Bytes, record: Bytes) {
         self.move_deadline(&stored, decode::<Record>(record).deadline, None);
-        self.erase(stored);
+        self.erase(&stored);
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     limits::TXN_RECORD_BYTES_MAX,
     report::Report,
     speculation::Journal,
-    view::{View, Writes, between, merge},
+    view::{Key, View, Writes, between, merge},
 };
 
 pub(crate) struct Draft<'a> {
@@ -37,7 +37,7 @@ pub(crate) struct Work {
     /// Only in a speculation.
     pub journal: Option<Journal>,
     /// Within [`Draft::atomically`], what `writes` held before each write.
-    undo: Option<Vec<(Bytes, Option<Option<Bytes>>)>>,
+    undo: Option<Vec<(Key, Option<Option<Bytes>>)>>,
 }
 
 impl Work {
@@ -91,18 +91,19 @@ impl Draft<'_> {
         self.range(prefix, &layout::end_of(prefix)).collect()
     }
 
-    pub fn write(&mut self, key: Bytes, value: Option<Bytes>) {
+    pub fn write(&mut self, key: &[u8], value: Option<Bytes>) {
+        let key = Key::from_slice(key);
         match &mut self.work.undo {
             Some(undo) => undo.push((key.clone(), self.work.writes.insert(key, value))),
             None => drop(self.work.writes.insert(key, value)),
         }
     }
 
-    pub fn store(&mut self, key: Bytes, message: &impl Message) {
+    pub fn store(&mut self, key: &[u8], message: &impl Message) {
         self.write(key, Some(message.encode_to_vec().into()));
     }
 
-    pub fn erase(&mut self, key: Bytes) {
+    pub fn erase(&mut self, key: &[u8]) {
         self.write(key, None);
     }
 

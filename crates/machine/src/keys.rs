@@ -17,13 +17,14 @@ use crate::{
     limits::{DATA_BYTES_DEFAULT, DATABASES, KEY_OVERHEAD_BYTES},
     op,
     report::{Change, Event},
+    view::Key,
 };
 
 /// A key, and what it held when it was loaded. A change uses it up, so it is never out of date.
 pub(crate) struct Slot {
     pub db: u32,
     pub key: Bytes,
-    stored: Bytes,
+    stored: Key,
     pub record: Option<Record>,
 }
 
@@ -83,21 +84,20 @@ pub(crate) fn data_bytes_max(meta: &Meta) -> u64 {
 
 impl Draft<'_> {
     /// Looks a key up. If it is overdue it expires first, and so may pass to a waiter.
-    pub fn load(&mut self, db: u32, key: &[u8]) -> Slot {
+    pub fn load(&mut self, db: u32, key: &Bytes) -> Slot {
         let stored = layout::record(database(&self.work.meta, db).space, key);
-        let key = stored.slice(stored.len() - key.len()..);
         let now_ms = self.now_ms();
         let Work { writes, journal, record_bytes, .. } = &mut *self.work;
         let mut fetch = || self.view.get(&stored).inspect(|record| *record_bytes += record.len());
         let raw = match (writes.get(&stored), journal) {
             (Some(written), _) => written.clone(),
-            (None, Some(journal)) => journal.read(db, &key, &stored, now_ms, fetch),
+            (None, Some(journal)) => journal.read(db, key, &stored, now_ms, fetch),
             (None, None) => fetch(),
         };
         let slot = Slot { db, key: key.clone(), stored, record: raw.map(decode) };
         if slot.record.as_ref().is_some_and(|record| is_overdue(record, now_ms)) {
             self.remove(slot, Change::Expire);
-            return self.load(db, &key);
+            return self.load(db, key);
         }
         slot
     }
@@ -147,7 +147,7 @@ impl Draft<'_> {
         let record =
             Bytes::from(Record { value, revision, token, deadline, tickets }.encode_to_vec());
         self.work.record_bytes += record.len();
-        self.write(slot.stored, Some(record.clone()));
+        self.write(&slot.stored, Some(record.clone()));
         let (db, key) = (slot.db, slot.key);
         self.work.report.events.push(Event { revision, change: Change::Put, db, key, record });
         token
@@ -178,7 +178,7 @@ impl Draft<'_> {
         let revision = self.next_revision();
         let space = u64::from(DATABASES) + self.work.meta.spaces_made;
         self.work.meta.spaces_made += 1;
-        self.work.meta.discarded.push(layout::record(old.space, b""));
+        self.work.meta.discarded.push(layout::record(old.space, b"").into_vec().into());
         *self.database_mut(db) = Database { space, keys: 0, bytes: 0, flushed_revision: revision };
         self.announce(revision, Change::Flush, db, Bytes::new());
         self.hand_over_all(db);
@@ -200,10 +200,10 @@ impl Draft<'_> {
         database.keys = database.keys.saturating_sub(1);
         database.bytes = database.bytes.saturating_sub(slot.size());
         self.move_deadline(&slot.stored, slot.deadline(), None);
-        self.erase(slot.stored);
+        self.erase(&slot.stored);
 
         let stamp = Bytes::copy_from_slice(&revision.to_be_bytes());
-        self.write(layout::last_delete(slot.db, &slot.key), Some(stamp));
+        self.write(&layout::last_delete(slot.db, &slot.key), Some(stamp));
         self.announce(revision, change, slot.db, slot.key.clone());
         self.hand_over(slot.db, &slot.key);
     }

@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::limits::DELETE_BUCKETS;
+use crate::{limits::DELETE_BUCKETS, view::Key};
 
 /// → `Meta`
 pub const META: u8 = 0x01;
@@ -36,8 +36,10 @@ pub fn is_resident(key: &[u8]) -> bool {
     key < [RECORDS].as_slice()
 }
 
-pub fn join(parts: &[&[u8]]) -> Bytes {
-    parts.concat().into()
+pub fn join(parts: &[&[u8]]) -> Key {
+    let mut key = Key::with_capacity(parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
 }
 
 /// The first key after all that start with `prefix`.
@@ -57,12 +59,10 @@ pub fn hash(db: u32, key: &[u8]) -> u64 {
     xxh3_64_with_seed(key, db.into())
 }
 
-pub fn record(space: u64, key: &[u8]) -> Bytes {
-    let mut bytes = Vec::with_capacity(1 + encoded_len_varint(space) + key.len());
-    bytes.push(RECORDS);
-    encode_varint(space, &mut bytes);
-    bytes.extend_from_slice(key);
-    bytes.into()
+pub fn record(space: u64, key: &[u8]) -> Key {
+    let mut varint = [0; 10];
+    encode_varint(space, &mut &mut varint[..]);
+    join(&[&[RECORDS], &varint[..encoded_len_varint(space)], key])
 }
 
 /// The space and key of a record's storage key.
@@ -71,7 +71,7 @@ pub fn split_record(stored: &Bytes) -> (u64, Bytes) {
     (decode_varint(&mut rest).expect("a record's key starts with its space"), rest)
 }
 
-pub fn deadline(at_ms: u64, record: &[u8]) -> Bytes {
+pub fn deadline(at_ms: u64, record: &[u8]) -> Key {
     join(&[&[DEADLINES], &at_ms.to_be_bytes(), record])
 }
 
@@ -81,24 +81,24 @@ pub fn split_deadline(stored: &Bytes) -> (u64, Bytes) {
     (rest.get_u64(), rest)
 }
 
-pub fn last_delete(db: u32, key: &[u8]) -> Bytes {
+pub fn last_delete(db: u32, key: &[u8]) -> Key {
     join(&[&[DELETES], &((hash(db, key) % DELETE_BUCKETS) as u16).to_be_bytes()])
 }
 
-pub fn session(id: u64) -> Bytes {
+pub fn session(id: u64) -> Key {
     join(&[&[SESSIONS], &id.to_be_bytes()])
 }
 
-pub fn reply(session: u64, sequence: u64) -> Bytes {
+pub fn reply(session: u64, sequence: u64) -> Key {
     join(&[&[REPLIES], &session.to_be_bytes(), &sequence.to_be_bytes()])
 }
 
-pub fn queue(db: u32, key: &[u8]) -> Bytes {
+pub fn queue(db: u32, key: &[u8]) -> Key {
     join(&[&[QUEUES, db as u8], key])
 }
 
 /// A key in [`WAITERS`] or [`POSITIONS`].
-pub fn in_line(table: u8, db: u32, key: &[u8], rest: &[u8]) -> Bytes {
+pub fn in_line(table: u8, db: u32, key: &[u8], rest: &[u8]) -> Key {
     join(&[&[table, db as u8], &(key.len() as u16).to_be_bytes(), key, rest])
 }
 

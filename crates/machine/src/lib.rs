@@ -38,4 +38,4 @@ pub use read::{Listing, Reader};
 pub use report::{Answer, Change, Event, Report, Summary, Wake, summary};
 pub use restore::restored;
 pub use speculation::{Conclusion, Speculation};
-pub use view::{Memory, Records, View, Writes, merge};
+pub use view::{Key, Memory, Records, View, Writes, merge};

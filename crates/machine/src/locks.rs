@@ -18,20 +18,21 @@ use crate::{
     limits::{CALLS_PER_WAITER_MAX, WAITER_LEASE_MS, WAITERS_MAX, WAITERS_PER_LOCK_MAX},
     operations::{done, token},
     report::Wake,
+    view::Key,
 };
 
 /// A waiter, and where it is stored.
 struct Place {
     db: u32,
     key: Bytes,
-    stored: Bytes,
+    stored: Key,
     waiter: Waiter,
 }
 
 impl Place {
     fn decode((stored, waiter): (Bytes, Bytes)) -> Self {
         let (db, key) = layout::split_waiter(&stored);
-        Self { db, key, stored, waiter: decode(waiter) }
+        Self { db, key, stored: Key::from_slice(&stored), waiter: decode(waiter) }
     }
 
     fn wake(&self, call: &Call, token: Option<u64>) -> Wake {
@@ -41,7 +42,7 @@ impl Place {
 }
 
 impl Draft<'_> {
-    pub fn acquire(&mut self, db: u32, key: &[u8], ask: &Acquire) -> Result<Reply, Refusal> {
+    pub fn acquire(&mut self, db: u32, key: &Bytes, ask: &Acquire) -> Result<Reply, Refusal> {
         let slot = self.load(db, key);
         let deadline = self.deadline_after(ask.ttl_ms);
         let Some(record) = &slot.record else {
@@ -63,7 +64,7 @@ impl Draft<'_> {
     }
 
     /// Withdraws a call, and tells whether that released a grant that no call is left to hear of.
-    pub fn cancel(&mut self, db: u32, key: &[u8], cancel: &Cancel) -> bool {
+    pub fn cancel(&mut self, db: u32, key: &Bytes, cancel: &Cancel) -> bool {
         if let Some(mut place) = self.place_of(db, key, &cancel.owner) {
             place.waiter.calls.retain(|call| call.ticket != cancel.ticket);
             self.update(place);
@@ -173,7 +174,7 @@ impl Draft<'_> {
         }
         self.resize_queue(db, key, 1);
         let position = self.work.meta.queue_version.to_be_bytes();
-        self.write(layout::in_line(POSITIONS, db, key, owner), Some(position.to_vec().into()));
+        self.write(&layout::in_line(POSITIONS, db, key, owner), Some(position.to_vec().into()));
         let stored = layout::in_line(WAITERS, db, key, &position);
         let waiter = Waiter { owner: owner.clone(), ..Waiter::default() };
         Ok(Place { db, key: key.clone(), stored, waiter })
@@ -182,17 +183,17 @@ impl Draft<'_> {
     fn place_of(&self, db: u32, key: &[u8], owner: &[u8]) -> Option<Place> {
         let position = self.raw(&layout::in_line(POSITIONS, db, key, owner))?;
         let stored = layout::in_line(WAITERS, db, key, &position);
-        self.raw(&stored).map(|waiter| Place::decode((stored, waiter)))
+        self.raw(&stored).map(|waiter| Place::decode((stored.into_vec().into(), waiter)))
     }
 
     /// Stores a place, or gives it up if no call waits for it any more.
     fn update(&mut self, Place { db, key, stored, waiter }: Place) {
         if waiter.calls.is_empty() {
-            self.erase(stored);
-            self.erase(layout::in_line(POSITIONS, db, &key, &waiter.owner));
+            self.erase(&stored);
+            self.erase(&layout::in_line(POSITIONS, db, &key, &waiter.owner));
             self.resize_queue(db, &key, -1);
         } else {
-            self.store(stored, &waiter);
+            self.store(&stored, &waiter);
             self.resize_queue(db, &key, 0);
         }
     }
@@ -205,8 +206,8 @@ impl Draft<'_> {
         meta.queue_version += 1;
         let version = meta.queue_version;
         match waiters {
-            0 => self.erase(layout::queue(db, key)),
-            _ => self.store(layout::queue(db, key), &Queue { waiters, version }),
+            0 => self.erase(&layout::queue(db, key)),
+            _ => self.store(&layout::queue(db, key), &Queue { waiters, version }),
         }
     }
 }

@@ -108,7 +108,7 @@ impl Draft<'_> {
         })
     }
 
-    fn set(&mut self, db: u32, key: &[u8], set: &Set) -> Result<Reply, Refusal> {
+    fn set(&mut self, db: u32, key: &Bytes, set: &Set) -> Result<Reply, Refusal> {
         let slot = self.load(db, key);
         let item = if set.return_previous { self.item(&slot, true) } else { None };
         if !allows(&set.when, &slot) {
@@ -145,7 +145,7 @@ impl Draft<'_> {
         self.put(slot, value, lifetime.deadline, Vec::new())
     }
 
-    fn expire(&mut self, db: u32, key: &[u8], expire: &Expire) -> Result<Reply, Refusal> {
+    fn expire(&mut self, db: u32, key: &Bytes, expire: &Expire) -> Result<Reply, Refusal> {
         let slot = self.load(db, key);
         let (old, new) = (slot.deadline(), self.lifetime(expire.expiry, slot.deadline())?.deadline);
         let Some(value) = slot.value().cloned() else { return Ok(done(false)) };
@@ -168,7 +168,7 @@ impl Draft<'_> {
         Ok(token(self.assign(slot, value, expire.expiry)?))
     }
 
-    fn incr(&mut self, db: u32, key: &[u8], by: i64) -> Result<Reply, Refusal> {
+    fn incr(&mut self, db: u32, key: &Bytes, by: i64) -> Result<Reply, Refusal> {
         let slot = self.load(db, key);
         let old = slot.value().map_or(Some(0), |value| integer(value));
         let sum = old.ok_or(Refusal::NotAnInteger)?.checked_add(by).ok_or(Refusal::Overflow)?;
@@ -176,7 +176,7 @@ impl Draft<'_> {
         Ok(number(sum))
     }
 
-    fn append(&mut self, db: u32, key: &[u8], tail: &[u8]) -> Result<Reply, Refusal> {
+    fn append(&mut self, db: u32, key: &Bytes, tail: &[u8]) -> Result<Reply, Refusal> {
         let slot = self.load(db, key);
         let head = slot.value().cloned().unwrap_or_default();
         let length = head.len() + tail.len();

@@ -11,7 +11,7 @@ use crate::{
     command::{Clock, Item, Outcome, Txn},
     draft::{Work, decode, stored_meta},
     keys, layout,
-    view::View,
+    view::{Key, View},
 };
 
 /// Answers reads from one view.
@@ -42,8 +42,8 @@ impl<'a> Reader<'a> {
 /// How to read all the keys with a prefix from a frozen copy of the state, as of its last entry.
 pub struct Listing {
     /// The range of storage keys to read.
-    pub from: Bytes,
-    pub to: Bytes,
+    pub from: Key,
+    pub to: Key,
     pub revision: u64,
     now_ms: u64,
 }

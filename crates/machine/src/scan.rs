@@ -22,7 +22,7 @@ impl Draft<'_> {
         let end = layout::end_of(&first);
         let next = after.map(|after| layout::record(space, &[&after[..], &[0]].concat()));
         let from = next.filter(|next| *next > first).unwrap_or(first);
-        if from >= end {
+        if *from >= *end {
             return Ok(Page::default());
         }
 

@@ -30,7 +30,7 @@ impl Draft<'_> {
             let id = nonce.wrapping_add(self.work.meta.sessions_opened);
             if id != 0 && self.raw(&layout::session(id)).is_none() {
                 let session = Session { used_ms: self.now_ms(), ..Session::default() };
-                self.store(layout::session(id), &session);
+                self.store(&layout::session(id), &session);
                 self.work.meta.sessions += 1;
                 return id;
             }
@@ -66,8 +66,8 @@ impl Draft<'_> {
         session.reply_bytes += size(&reply);
         session.used_ms = self.now_ms();
         self.work.meta.reply_bytes += size(&reply);
-        self.write(kept, Some(reply));
-        self.store(stored, &session);
+        self.write(&kept, Some(reply));
+        self.store(&stored, &session);
         Ok(outcomes.outcomes)
     }
 
@@ -98,14 +98,14 @@ impl Draft<'_> {
 
     fn evict(&mut self, id: u64) {
         self.forget(self.all(&layout::join(&[&[REPLIES], &id.to_be_bytes()])));
-        self.erase(layout::session(id));
+        self.erase(&layout::session(id));
         self.work.meta.sessions -= 1;
     }
 
     fn forget(&mut self, replies: Vec<(Bytes, Bytes)>) -> u64 {
         let freed = replies.iter().map(|(_, reply)| size(reply)).sum();
         self.work.meta.reply_bytes -= freed;
-        replies.into_iter().for_each(|(stored, _)| self.erase(stored));
+        replies.into_iter().for_each(|(stored, _)| self.erase(&stored));
         freed
     }
 }

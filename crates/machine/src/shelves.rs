@@ -11,6 +11,7 @@ use crate::{
     draft::{Draft, decode},
     layout::{self, CURSORS, SCRIPTS},
     limits::{CURSORS_MAX, SCRIPT_BYTES_MAX, SCRIPTS_MAX},
+    view::Key,
 };
 
 impl Draft<'_> {
@@ -33,7 +34,7 @@ impl Draft<'_> {
     pub fn flush_scripts(&mut self, op: &Op) {
         self.repeat_at_commit(op);
         for (stored, _) in self.all(&[SCRIPTS]) {
-            self.erase(stored);
+            self.erase(&stored);
         }
         self.work.meta.scripts = None;
     }
@@ -54,7 +55,7 @@ impl Draft<'_> {
         cursor
     }
 
-    fn shelve(&mut self, stored: Bytes, body: Bytes, pinned: bool) {
+    fn shelve(&mut self, stored: Key, body: Bytes, pinned: bool) {
         let table = stored[0];
         let is_new = self.raw(&stored).is_none();
         let shelf = self.shelf(table);
@@ -64,7 +65,7 @@ impl Draft<'_> {
             shelf.bytes += body.len() as u64;
         }
         let order = shelf.added;
-        self.store(stored.clone(), &Note { body, pinned, order });
+        self.store(&stored, &Note { body, pinned, order });
 
         // Make room for many at once, so that the table is seldom read through.
         let notes_max = if table == SCRIPTS { SCRIPTS_MAX } else { CURSORS_MAX };
@@ -75,7 +76,7 @@ impl Draft<'_> {
         if within(self.shelf(table), 8) {
             return;
         }
-        let others = self.all(&[table]).into_iter().filter(|(key, _)| *key != stored);
+        let others = self.all(&[table]).into_iter().filter(|(key, _)| *key != stored[..]);
         let mut notes: Vec<_> = others.map(|(key, note)| (key, decode::<Note>(note))).collect();
         notes.sort_by_key(|(_, note)| (note.pinned, note.order));
         for (key, note) in notes {
@@ -86,7 +87,7 @@ impl Draft<'_> {
             }
             shelf.notes = shelf.notes.saturating_sub(1);
             shelf.bytes = shelf.bytes.saturating_sub(note.body.len() as u64);
-            self.erase(key);
+            self.erase(&key);
         }
     }
 

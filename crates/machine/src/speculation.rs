@@ -20,7 +20,7 @@ use crate::{
     layout, op,
     read::Reader,
     transactions::store_version,
-    view::View,
+    view::{Key, View},
 };
 
 pub struct Speculation {
@@ -124,7 +124,7 @@ pub(crate) struct Journal {
     pub effects: Vec<Op>,
     guards: Vec<Guard>,
     /// Records as they were first read.
-    seen: BTreeMap<Bytes, Option<Bytes>>,
+    seen: BTreeMap<Key, Option<Bytes>>,
     queues_seen: BTreeSet<(u32, Bytes)>,
     /// The store's version at the start.
     version: u64,
@@ -139,7 +139,7 @@ impl Journal {
         &mut self,
         db: u32,
         key: &Bytes,
-        stored: &Bytes,
+        stored: &Key,
         now_ms: u64,
         fetch: impl FnOnce() -> Option<Bytes>,
     ) -> Option<Bytes> {

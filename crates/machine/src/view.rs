@@ -1,14 +1,18 @@
 //! The state as the machine sees it: an ordered map of bytes.
 
-use std::{cmp::Ordering, collections::BTreeMap, iter, ops::Bound};
+use std::{borrow::Borrow, cmp::Ordering, collections::BTreeMap, iter, ops::Bound};
 
 use bytes::Bytes;
+use smallvec::SmallVec;
+
+/// A storage key. A short one lies inline, so that searching a tree of them follows no pointers.
+pub type Key = SmallVec<[u8; 48]>;
 
 /// Records in key order.
 pub type Records<'a> = Box<dyn Iterator<Item = (Bytes, Bytes)> + 'a>;
 
 /// Changes to the map. `None` deletes.
-pub type Writes = BTreeMap<Bytes, Option<Bytes>>;
+pub type Writes = BTreeMap<Key, Option<Bytes>>;
 
 /// Read access to the state. It cannot fail: a store that cannot read stops the node.
 pub trait View {
@@ -43,13 +47,13 @@ pub fn merge(
     })
 }
 
-pub(crate) fn between<'m, V: Clone>(
-    map: &'m BTreeMap<Bytes, V>,
+pub(crate) fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
+    map: &'m BTreeMap<K, V>,
     from: &[u8],
     to: &[u8],
-) -> impl Iterator<Item = (Bytes, V)> + use<'m, V> {
+) -> impl Iterator<Item = (Bytes, V)> + use<'m, K, V> {
     map.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)))
-        .map(|(key, value)| (key.clone(), value.clone()))
+        .map(|(key, value)| (Bytes::copy_from_slice(key.borrow()), value.clone()))
 }
 
 /// A state held wholly in memory.
@@ -60,8 +64,8 @@ impl Memory {
     pub fn write(&mut self, writes: Writes) {
         for (key, value) in writes {
             match value {
-                Some(value) => self.0.insert(key, value),
-                None => self.0.remove(&key),
+                Some(value) => self.0.insert(Bytes::copy_from_slice(&key), value),
+                None => self.0.remove(&key[..]),
             };
         }
     }

@@ -13,13 +13,14 @@ pub const RETRY: Duration = Duration::from_millis(5);
 pub const QUEUED_BYTES_MAX: usize = 64 * MIB;
 /// The least that a write counts against that.
 pub const QUEUED_BYTES_EACH: usize = 256;
-/// A batch is closed once it has this many bytes or operations.
+/// While a batch is in flight the next one grows, since an entry costs far more than a transaction. It
+/// goes early, up to this many at once, if the other is slow or it has ample operations. More than that
+/// would not fit in a core's cache, so only the last that may go takes more.
+pub const BATCHES_IN_FLIGHT: usize = 8;
+pub const BATCH_OPS_AMPLE: usize = 192;
+/// Any batch is closed once it has this many bytes or operations.
 pub const BATCH_BYTES: usize = MIB;
 pub const BATCH_OPS: usize = 2_048;
-/// While a batch is in flight the next one grows, since an entry costs far more than a transaction. It
-/// goes early, up to this many at once, if it has this many transactions or the other is slow.
-pub const BATCHES_IN_FLIGHT: usize = 4;
-pub const BATCH_TXNS_AMPLE: usize = 256;
 /// The batches of one node that the leader holds uncommitted.
 pub const PROPOSALS_MAX: usize = 16;
 

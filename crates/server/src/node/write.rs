@@ -36,7 +36,7 @@ use super::{
 use crate::{
     error::{Error, Reason},
     limits::{
-        BATCH_BYTES, BATCH_OPS, BATCH_TXNS_AMPLE, BATCHES_IN_FLIGHT, QUEUED_BYTES_EACH,
+        BATCH_BYTES, BATCH_OPS, BATCH_OPS_AMPLE, BATCHES_IN_FLIGHT, QUEUED_BYTES_EACH,
         QUEUED_BYTES_MAX, RETRY,
     },
 };
@@ -118,6 +118,10 @@ impl Node {
 impl Job {
     fn is_wanted(&self) -> bool {
         self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
+    }
+
+    fn ops(&self) -> usize {
+        self.txns.iter().map(|txn| txn.ops.len()).sum()
     }
 
     fn cancels(&self) -> bool {
@@ -289,10 +293,10 @@ impl Proposer {
         let Some((_, last)) = self.flights.last_key_value() else {
             return self.session.is_none() || !self.waiting.is_empty();
         };
-        let mut txns = 0;
+        let mut ops = 0;
         let is_ample = |job: &Job| {
-            txns += job.txns.len();
-            txns >= BATCH_TXNS_AMPLE
+            ops += job.ops();
+            ops >= BATCH_OPS_AMPLE
         };
         self.session.is_some()
             && self.flights.len() < BATCHES_IN_FLIGHT
@@ -305,7 +309,7 @@ impl Proposer {
         if self.session.is_none() {
             txns.push(op::txn(vec![op::global(Kind::OpenSession(rand::random()))]));
         } else {
-            for mut job in take_batch(&mut self.waiting, self.flights.is_empty()) {
+            for mut job in take_batch(&mut self.waiting, self.flights.len()) {
                 let count = job.txns.len();
                 txns.append(&mut job.txns);
                 jobs.push((job, count));
@@ -335,19 +339,20 @@ impl Proposer {
     }
 }
 
-/// Takes the jobs of the next batch, which may be `alone` in flight.
+/// Takes the jobs of the next batch, while `in_flight` others have no answer.
 ///
 /// Batches in flight together can reach the log in any order, and a cancel that overtook its acquire
 /// would leave a lock that nobody holds. So it waits until all before it have run, or never can.
-fn take_batch(waiting: &mut VecDeque<Job>, alone: bool) -> Vec<Job> {
+fn take_batch(waiting: &mut VecDeque<Job>, in_flight: usize) -> Vec<Job> {
+    let ops_max = if in_flight + 1 < BATCHES_IN_FLIGHT { BATCH_OPS_AMPLE } else { BATCH_OPS };
     let (mut jobs, mut bytes, mut ops) = (Vec::new(), 0, 0);
     while bytes < BATCH_BYTES
-        && ops < BATCH_OPS
-        && let Some(job) = waiting.pop_front_if(|job| alone || !job.cancels())
+        && ops < ops_max
+        && let Some(job) = waiting.pop_front_if(|job| in_flight == 0 || !job.cancels())
     {
         if job.is_wanted() {
             bytes += job.room.num_permits();
-            ops += job.txns.iter().map(|txn| txn.ops.len()).sum::<usize>();
+            ops += job.ops();
             jobs.push(job);
         }
     }
@@ -368,7 +373,7 @@ mod tests {
             (Job { txns, deadline: Instant::now(), caller: Some(caller), room }, reply)
         });
         let (mut waiting, _replies): (VecDeque<_>, Vec<_>) = jobs.into_iter().unzip();
-        let sizes = [false, false, true].map(|alone| take_batch(&mut waiting, alone).len());
+        let sizes = [1, 2, 0].map(|in_flight| take_batch(&mut waiting, in_flight).len());
         assert_eq!(sizes, [1, 0, 2]);
     }
 }

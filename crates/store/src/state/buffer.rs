@@ -9,10 +9,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use nxkv_machine::Key;
 
 use super::filter::Filter;
 
-/// What a slot costs beyond its key and value: its share of a B-tree node, and two allocations.
+/// What a slot costs beyond its key and value: its share of a B-tree node, and its allocations.
 const SLOT_OVERHEAD_BYTES: usize = 200;
 
 /// A chunk ends after looking at this many slots, or taking this many, or this many bytes.
@@ -22,7 +23,7 @@ const CHUNK_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Buffer {
-    slots: BTreeMap<Bytes, Slot>,
+    slots: BTreeMap<Key, Slot>,
     pub bytes: usize,
     /// Counts writes.
     pub version: u64,
@@ -37,7 +38,7 @@ struct Slot {
 
 /// A slot's content on its way to sled.
 pub(super) struct Change {
-    pub key: Bytes,
+    pub key: Key,
     pub value: Option<Bytes>,
     version: u64,
 }
@@ -52,12 +53,12 @@ impl Buffer {
         &'a self,
         from: &[u8],
         to: Bound<&[u8]>,
-    ) -> impl Iterator<Item = (Bytes, Option<Bytes>)> + use<'a> {
+    ) -> impl Iterator<Item = (Key, Option<Bytes>)> + use<'a> {
         let slots = self.slots.range::<[u8], _>((Bound::Included(from), to));
         slots.map(|(key, slot)| (key.clone(), slot.value.clone()))
     }
 
-    pub fn write(&mut self, key: Bytes, value: Option<Bytes>, in_sled: &Filter) {
+    pub fn write(&mut self, key: Key, value: Option<Bytes>, in_sled: &Filter) {
         self.version += 1;
         let (version, bytes) = (self.version, cost(&key, &value));
         match self.slots.entry(key) {
@@ -83,7 +84,7 @@ impl Buffer {
 
     /// Picks, from the next slots after `cursor`, the deletes and what was last written at or before
     /// `version`. It moves the cursor on, to `None` at the end.
-    pub fn pick(&mut self, cursor: &mut Option<Bytes>, version: u64) -> Vec<Change> {
+    pub fn pick(&mut self, cursor: &mut Option<Key>, version: u64) -> Vec<Change> {
         let after = cursor.take().map_or(Bound::Unbounded, Bound::Excluded);
         let (mut changes, mut bytes) = (Vec::new(), 0);
         for (visits, (key, slot)) in (1..).zip(self.slots.range_mut((after, Bound::Unbounded))) {
@@ -117,6 +118,6 @@ impl Buffer {
     }
 }
 
-fn cost(key: &Bytes, value: &Option<Bytes>) -> usize {
+fn cost(key: &[u8], value: &Option<Bytes>) -> usize {
     SLOT_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len)
 }

@@ -10,7 +10,7 @@ use std::{
     time::Instant,
 };
 
-use bytes::Bytes;
+use nxkv_machine::Key;
 
 use super::Shared;
 
@@ -46,7 +46,7 @@ pub(super) fn sweep(shared: &Shared, version: u64) {
     }
 }
 
-fn drain_chunk(shared: &Shared, cursor: &mut Option<Bytes>, version: u64) {
+fn drain_chunk(shared: &Shared, cursor: &mut Option<Key>, version: u64) {
     let mut layers = shared.layers.write();
     let version = if shared.is_pressed(&layers) { u64::MAX } else { version };
     let changes = layers.buffer.pick(cursor, version);

@@ -15,10 +15,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use nxkv_machine::{Writes, merge};
+use nxkv_machine::{Key, merge};
 use parking_lot::Mutex;
 
-use super::{buffer::Change, layers::Layers, tree::Tree};
+use super::{
+    buffer::Change,
+    layers::{Layers, as_change},
+    tree::Tree,
+};
 use crate::SnapshotMeta;
 
 const CHUNK_RECORDS_MAX: usize = 256;
@@ -36,7 +40,7 @@ struct Scan {
     cursor: Option<Bytes>,
     to: Option<Bytes>,
     /// What the keys that have changed held before.
-    originals: Writes,
+    originals: BTreeMap<Bytes, Option<Bytes>>,
 }
 
 impl Settled {
@@ -66,10 +70,10 @@ impl Settled {
 }
 
 impl Scan {
-    fn preserve(&mut self, key: &Bytes, old: &Option<Bytes>) {
-        let ahead = self.cursor.as_ref().is_some_and(|cursor| cursor <= key);
-        if ahead && self.to.as_ref().is_none_or(|to| key < to) {
-            self.originals.entry(key.clone()).or_insert_with(|| old.clone());
+    fn preserve(&mut self, key: &[u8], old: &Option<Bytes>) {
+        let ahead = self.cursor.as_ref().is_some_and(|cursor| **cursor <= *key);
+        if ahead && self.to.as_ref().is_none_or(|to| *key < **to) {
+            self.originals.entry(Bytes::copy_from_slice(key)).or_insert_with(|| old.clone());
         }
     }
 
@@ -98,7 +102,7 @@ pub struct Frozen {
     position: SnapshotMeta,
     /// Records that are ready to be returned.
     ready: vec::IntoIter<(Bytes, Bytes)>,
-    buffered: Peekable<vec::IntoIter<(Bytes, Option<Bytes>)>>,
+    buffered: Peekable<vec::IntoIter<(Key, Option<Bytes>)>>,
     settled: Arc<Settled>,
     /// `None` once everything has been made ready.
     scan: Option<Arc<Mutex<Scan>>>,
@@ -111,7 +115,7 @@ impl Frozen {
         let scan = Arc::new(Mutex::new(Scan {
             cursor: Some(Bytes::copy_from_slice(from)),
             to: to.map(Bytes::copy_from_slice),
-            originals: Writes::new(),
+            originals: BTreeMap::new(),
         }));
         let mut scans = layers.settled.scans.lock();
         scans.retain(|scan| scan.strong_count() > 0);
@@ -146,8 +150,9 @@ impl Iterator for Frozen {
             drop(turn);
 
             let cursor = scan.lock().cursor.clone();
-            let passed = |(key, _): &(Bytes, _)| cursor.as_ref().is_none_or(|cursor| key < cursor);
-            let buffered = iter::from_fn(|| self.buffered.next_if(passed));
+            let passed =
+                |(key, _): &(Key, _)| cursor.as_ref().is_none_or(|cursor| **key < **cursor);
+            let buffered = iter::from_fn(|| self.buffered.next_if(passed)).map(as_change);
             self.ready = merge(records.into_iter(), buffered).collect::<Vec<_>>().into_iter();
             self.scan = cursor.map(|_| scan);
         }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use nxkv_machine::{Records, View, Writes, is_resident, merge};
+use nxkv_machine::{Key, Records, View, Writes, is_resident, merge};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{buffer::Buffer, filter::Filter, frozen::Settled, tree::Tree};
@@ -19,7 +19,7 @@ use crate::{SnapshotMeta, error::Result, limits::Limits, snapshot::format::Reade
 pub(super) struct Layers {
     pub position: SnapshotMeta,
     /// The machine's small, busy tables, which sort before all else and never go to sled.
-    pub resident: BTreeMap<Bytes, Bytes>,
+    pub resident: BTreeMap<Key, Bytes>,
     pub buffer: Buffer,
     pub settled: Arc<Settled>,
     /// The keys in sled, and a sum of the hashes of its records. Both lag behind a write to sled
@@ -58,7 +58,7 @@ impl Layers {
     pub fn load(&mut self, mut snapshot: Reader, mut progress: impl FnMut(&Reader)) -> Result<()> {
         while let Some((key, value)) = snapshot.next()? {
             if is_resident(&key) {
-                self.resident.insert(Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&value));
+                self.resident.insert(Key::from_slice(&key), Bytes::copy_from_slice(&value));
             } else {
                 self.settled.tree.write(&key, Some(&value));
                 self.account(&key, None, Some(&value));
@@ -97,7 +97,7 @@ impl Layers {
         to: Bound<&[u8]>,
     ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'a> {
         let records = self.resident.range::<[u8], _>((Bound::Included(from), to));
-        records.map(|(key, value)| (key.clone(), value.clone()))
+        records.map(|(key, value)| (Bytes::copy_from_slice(key), value.clone()))
     }
 }
 
@@ -118,12 +118,17 @@ impl View for Layers {
         if is_resident(to) {
             return Box::new(resident);
         }
-        let buffered = self.buffer.range(from, Bound::Excluded(to));
+        let buffered = self.buffer.range(from, Bound::Excluded(to)).map(as_change);
         if self.filter.is_empty() {
             return Box::new(resident.chain(merge(iter::empty(), buffered)));
         }
         Box::new(resident.chain(merge(self.settled.tree.range(from, Some(to)), buffered)))
     }
+}
+
+/// In the form that `merge` takes.
+pub(super) fn as_change((key, value): (Key, Option<Bytes>)) -> (Bytes, Option<Bytes>) {
+    (key.into_vec().into(), value)
 }
 
 /// Logs how far a long load has come, every few seconds.

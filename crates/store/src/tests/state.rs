@@ -52,7 +52,7 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains() {
     let mut views: Vec<(Frozen, std::vec::IntoIter<Record>)> = Vec::new();
 
     for step in 1..=4000 {
-        let writes: Writes = (0..8).map(|_| (key(&mut rng), value(&mut rng))).collect();
+        let writes: Writes = (0..8).map(|_| (key(&mut rng)[..].into(), value(&mut rng))).collect();
         state.room_blocking();
         state.commit(writes.clone(), |_| {}).unwrap();
         model.write(writes);
@@ -92,7 +92,8 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains() {
 fn a_key_that_comes_and_goes_leaves_nothing_to_drain() {
     let dir = tempfile::tempdir().unwrap();
     let state = open(dir.path(), Limits { buffer_age: Duration::from_secs(3600), ..TINY });
-    let write = |value| state.commit(Writes::from([("\x20lock".into(), value)]), |_| {}).unwrap();
+    let write =
+        |value| state.commit(Writes::from([(b"\x20lock"[..].into(), value)]), |_| {}).unwrap();
     write(Some("owner".into()));
     assert!(state.buffered_bytes() > 0);
     write(None);
