@@ -14,9 +14,11 @@ pub const QUEUED_BYTES_MAX: usize = 64 * MIB;
 /// The least that a write counts against that.
 pub const QUEUED_BYTES_EACH: usize = 256;
 /// While a batch is in flight the next one grows, since an entry costs far more than a transaction. It
-/// goes early, up to this many at once, if the other is slow or it has ample operations. More than that
-/// would not fit in a core's cache, so only the last that may go takes more.
+/// goes early, up to this many at once, if the other is slow or it is large enough.
 pub const BATCHES_IN_FLIGHT: usize = 8;
+/// Large enough to be the second in flight. Each further one needs twice as many, up to what is ample.
+pub const BATCH_OPS_EARLY: usize = 24;
+/// A batch with more would not fit in a core's cache, so only the last that may go takes more.
 pub const BATCH_OPS_AMPLE: usize = 192;
 /// Any batch is closed once it has this many bytes or operations.
 pub const BATCH_BYTES: usize = MIB;

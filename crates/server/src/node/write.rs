@@ -36,8 +36,8 @@ use super::{
 use crate::{
     error::{Error, Reason},
     limits::{
-        BATCH_BYTES, BATCH_OPS, BATCH_OPS_AMPLE, BATCHES_IN_FLIGHT, QUEUED_BYTES_EACH,
-        QUEUED_BYTES_MAX, RETRY,
+        BATCH_BYTES, BATCH_OPS, BATCH_OPS_AMPLE, BATCH_OPS_EARLY, BATCHES_IN_FLIGHT,
+        QUEUED_BYTES_EACH, QUEUED_BYTES_MAX, RETRY,
     },
 };
 
@@ -293,15 +293,16 @@ impl Proposer {
         let Some((_, last)) = self.flights.last_key_value() else {
             return self.session.is_none() || !self.waiting.is_empty();
         };
-        let mut ops = 0;
-        let is_ample = |job: &Job| {
+        let (mut ops, enough) =
+            (0, BATCH_OPS_AMPLE.min(BATCH_OPS_EARLY << (self.flights.len() - 1)));
+        let is_enough = |job: &Job| {
             ops += job.ops();
-            ops >= BATCH_OPS_AMPLE
+            ops >= enough
         };
         self.session.is_some()
             && self.flights.len() < BATCHES_IN_FLIGHT
             && !self.waiting.is_empty()
-            && (self.waiting.iter().any(is_ample) || last.made.elapsed() >= RETRY * 2)
+            && (self.waiting.iter().any(is_enough) || last.made.elapsed() >= RETRY * 2)
     }
 
     fn next_flight(&mut self) -> Option<(u64, Flight)> {
