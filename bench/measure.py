@@ -68,7 +68,8 @@ def scale(scratch: Path, sizes: list[int]) -> None:
             return time.monotonic() - began
 
         for size in sizes:
-            # The rate is that of the last half million, which is more than the write buffer holds.
+            # The rate is that of the last half million. They follow the others at once, so the write buffer is
+            # full already, and they fall all over them.
             measured = min(500_000, size // 2)
             store.bench(*CLAIMS, f"--count={size - measured - int(store.metric(0, 'keys'))}")
             rate = store.bench(*CLAIMS, f"--count={measured}")["per_second"]
@@ -128,7 +129,7 @@ def main() -> None:
     parser.add_argument("what", nargs="?", default="compare", choices=["compare", "rates", "failover", "scale", "soak"],
                         help="compare, the default, is rates and then failover")  # fmt: skip
     parser.add_argument("--scratch", type=Path, required=True, help="where data goes; its disk is what is measured")
-    parser.add_argument("--runs", type=int, default=3, help="of each load on each store")
+    parser.add_argument("--runs", type=int, default=5, help="of each load on each store")
     parser.add_argument("--seconds", type=int, default=5, help="of each run")
     parser.add_argument("--only", default="", help="only the loads whose names have this text")
     parser.add_argument("--plot", type=Path, help="draw the rates in this image file")
@@ -141,7 +142,7 @@ def main() -> None:
     if options.what in ("compare", "rates"):
         compare(options.scratch, options.runs, options.seconds, options.only, options.plot)
     if options.what in ("compare", "failover"):
-        failover(options.scratch, 2 * options.runs - 1)
+        failover(options.scratch, options.runs)
     if options.what == "scale":
         scale(options.scratch, sorted(options.keys))
     if options.what == "soak":

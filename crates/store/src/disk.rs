@@ -18,7 +18,7 @@ use crate::error::{Context, Result};
 const TEMPORARY: &str = "tmp";
 
 /// A long write syncs this often. One large flush would hold up the log's own syncs.
-const UNSYNCED_BYTES_MAX: u64 = 4 << 20;
+const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
 
 pub(crate) trait Device: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<fs::File>;

@@ -28,7 +28,7 @@ impl Limits {
         segment_bytes_min: MIB / 2,
         segment_bytes_max: 16 * MIB,
         queue_bytes: 32 * MIB,
-        tail_cache_bytes: 16 * MIB,
+        tail_cache_bytes: 4 * MIB,
         replication_bytes: MIB as u64,
         buffer_bytes: 96 * MIB,
         buffer_age: Duration::from_secs(15),

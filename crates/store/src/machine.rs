@@ -21,7 +21,8 @@ use crate::{
     blocking,
 };
 
-const YIELD_AFTER: Duration = Duration::from_millis(1);
+/// A follower's word that it has stored later entries waits this long, and with it their commit.
+const YIELD_AFTER: Duration = Duration::from_micros(200);
 
 pub struct StateMachine {
     pub(crate) state: State,
