@@ -52,14 +52,19 @@ async fn a_burst_of_large_reads_waits_for_room() {
 }
 
 /// Makes many calls and reads no reply. Returns them, and the failure of one that found no room.
-async fn hoard<Q>(node: &Node, method: &str, request: Q) -> (Vec<Streaming<()>>, Status)
+async fn hoard<Q>(
+    node: &Node,
+    method: &str,
+    request: Q,
+    timeout: Duration,
+) -> (Vec<Streaming<()>>, Status)
 where
     Q: prost::Message + Clone + 'static,
 {
     let (before_mib, channel) = (node.resident_mib(), node.channel());
     let call = async |_| {
         let path = format!("/nxkv.v1.Kv/{method}").parse().unwrap();
-        let (mut grpc, request) = (Grpc::new(channel.clone()), Request::new(request.clone()));
+        let (mut grpc, request) = (Grpc::new(channel.clone()), timed(request.clone(), timeout));
         grpc.ready().await.unwrap();
         // As a stream, the reply is not read until it is asked for.
         grpc.server_streaming(request, path, ProstCodec::default()).await
@@ -80,7 +85,7 @@ where
 #[tokio::test]
 async fn unread_reads_are_bounded_and_hold_up_no_write() {
     let (_cluster, node) = with_a_large_value().await;
-    let (unread, failure) = hoard(&node, "Get", get("large")).await;
+    let (unread, failure) = hoard(&node, "Get", get("large"), Duration::from_secs(5)).await;
     assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: true }));
     node.kv().set(set("large", vec![1; MIB])).await.unwrap();
 
@@ -92,7 +97,7 @@ async fn unread_reads_are_bounded_and_hold_up_no_write() {
 async fn a_write_whose_reply_is_dropped_has_an_unknown_outcome() {
     let (_cluster, node) = with_a_large_value().await;
     let loser = SetNxRequest { key: bytes("large"), ..Default::default() };
-    let (unread, failure) = hoard(&node, "SetNx", loser.clone()).await;
+    let (unread, failure) = hoard(&node, "SetNx", loser.clone(), PATIENCE).await;
     assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: false }));
     // Together they are one large message.
     let client = node.client();
@@ -109,8 +114,9 @@ async fn unread_pipelines_are_bounded_and_hold_up_no_write() {
     let before_mib = node.resident_mib();
     let then = vec![Operation { request: Some(operation::Request::Get(get("large"))) }];
     let txn = Some(TxnRequest { then, ..Default::default() });
-    let request =
-        PipelineRequest { calls: vec![pipeline_request::Call { tag: 1, txn, timeout_ms: 0 }; 4] };
+    let request = PipelineRequest {
+        calls: vec![pipeline_request::Call { tag: 1, txn, timeout_ms: 90_000 }; 4],
+    };
     let mut unread = Vec::new();
     for _ in 0..CALLS / 40 {
         let requests = stream::iter(vec![request.clone(); 10]);

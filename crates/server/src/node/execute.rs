@@ -118,7 +118,7 @@ impl Execution<'_> {
                 if Instant::now() + RETRY * 10 >= deadline {
                     return Err(Error::not_applied(
                         Reason::Overloaded,
-                        "scripts are keeping the key busy",
+                        "scripts are keeping the key busy, or calls with large values the log",
                     ));
                 }
             }
