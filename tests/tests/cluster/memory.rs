@@ -55,19 +55,18 @@ async fn a_burst_of_large_reads_waits_for_room() {
 async fn hoard<Q>(
     node: &Node,
     method: &str,
-    request: Q,
-    timeout: Duration,
+    request: impl Fn() -> Request<Q>,
 ) -> (Vec<Streaming<()>>, Status)
 where
-    Q: prost::Message + Clone + 'static,
+    Q: prost::Message + 'static,
 {
     let (before_mib, channel) = (node.resident_mib(), node.channel());
     let call = async |_| {
         let path = format!("/nxkv.v1.Kv/{method}").parse().unwrap();
-        let (mut grpc, request) = (Grpc::new(channel.clone()), timed(request.clone(), timeout));
+        let mut grpc = Grpc::new(channel.clone());
         grpc.ready().await.unwrap();
         // As a stream, the reply is not read until it is asked for.
-        grpc.server_streaming(request, path, ProstCodec::default()).await
+        grpc.server_streaming(request(), path, ProstCodec::default()).await
     };
     let (mut unread, mut failure) = (Vec::new(), None);
     for reply in join_all((0..CALLS).map(call)).await {
@@ -85,7 +84,8 @@ where
 #[tokio::test]
 async fn unread_reads_are_bounded_and_hold_up_no_write() {
     let (_cluster, node) = with_a_large_value().await;
-    let (unread, failure) = hoard(&node, "Get", get("large"), Duration::from_secs(5)).await;
+    // These wait until their deadline. It is the node's own, as a timer here would race its refusal.
+    let (unread, failure) = hoard(&node, "Get", || Request::new(get("large"))).await;
     assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: true }));
     node.kv().set(set("large", vec![1; MIB])).await.unwrap();
 
@@ -97,7 +97,7 @@ async fn unread_reads_are_bounded_and_hold_up_no_write() {
 async fn a_write_whose_reply_is_dropped_has_an_unknown_outcome() {
     let (_cluster, node) = with_a_large_value().await;
     let loser = SetNxRequest { key: bytes("large"), ..Default::default() };
-    let (unread, failure) = hoard(&node, "SetNx", loser.clone(), PATIENCE).await;
+    let (unread, failure) = hoard(&node, "SetNx", || timed(loser.clone(), PATIENCE)).await;
     assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: false }));
     // Together they are one large message.
     let client = node.client();
