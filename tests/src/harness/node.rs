@@ -282,13 +282,13 @@ impl Node {
         fs::remove_dir_all(self.data_dir()).expect("the data directory can be removed");
     }
 
-    /// Whether the node was started and has not been ended since.
     pub fn resident_mib(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it runs");
         let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
         kib.and_then(|kib| kib.trim().parse::<u64>().ok()).expect("Linux tells the size") / 1024
     }
 
+    /// Whether the node was started and has not been ended since.
     pub fn is_running(&self) -> bool {
         self.state.lock().process.is_some()
     }

@@ -1,4 +1,4 @@
-//! Kills in the middle of building, sending and installing snapshots, at each step in turn.
+//! Kills and stalls in the middle of building, sending and installing snapshots.
 
 use nxkv_client::Client;
 use nxkv_tests::{Cluster, Node, eventually, faults::FLAGS};
@@ -68,6 +68,32 @@ async fn a_follower_is_killed_while_installing_and_a_leader_while_sending() {
             restart_after_trap(&laggard).await;
         }
         cluster.heal();
+        cluster.assert_replicas_agree().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_log_after_a_snapshot_is_kept_while_a_follower_installs_it() {
+    let flags = ["--election-timeout", "3s", "--snapshot-log-bytes", "4KiB"];
+    let cluster = Cluster::start_shimmed(3, &flags).await;
+    let (leader, laggard) = (cluster.leader().await, cluster.follower().await);
+    let purged_after_snapshots = async |count: f64| {
+        let snapshots = async || leader.metric("nxkv_snapshots_total").await;
+        let wanted = snapshots().await + count;
+        eventually("snapshots", async || snapshots().await >= wanted).await;
+        leader.metric("nxkv_purged_index").await
+    };
+    while_counting(&leader.client(), async {
+        cluster.leave_behind(&laggard).await;
+        laggard.shim().stall_syncs();
+        cluster.heal();
+        eventually("a transfer", async || leader.log().contains("sending a snapshot")).await;
+        // A purge may have been under way when the transfer began.
+        let purged = purged_after_snapshots(2.0).await;
+        assert_eq!(purged_after_snapshots(4.0).await, purged);
+
+        laggard.shim().mend_disk();
         cluster.assert_replicas_agree().await;
     })
     .await;

@@ -73,6 +73,28 @@ async fn a_client_that_does_not_read_is_held_back() {
 }
 
 #[tokio::test]
+async fn unread_replies_share_one_bound_on_memory() {
+    const CONNECTIONS: usize = 60;
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let mut polite = Wire::to(node.redis_address());
+    assert_eq!(polite.send(&["SET", "k", &"v".repeat(1 << 20)]), "OK");
+    let before_mib = node.resident_mib();
+
+    let fifteen_mib = encode(&[&["MGET"][..], &["k"; 15]].concat());
+    let mut deaf = Vec::new();
+    for count in 1..=CONNECTIONS {
+        let mut wire = Wire::to(node.redis_address());
+        wire.write(&fifteen_mib);
+        deaf.push(wire);
+        let line = format!(r#"_count{{protocol="redis",command="mget"}} {count}"#);
+        eventually("a reply", async || node.http_get("/metrics").await.1.contains(&line)).await;
+    }
+    assert!(node.resident_mib() < before_mib + 450);
+    assert_eq!(polite.send(&["STRLEN", "k"]), "1048576");
+}
+
+#[tokio::test]
 async fn open_transactions_share_one_bound_on_memory() {
     let cluster = Cluster::solo().await;
     let address = cluster.node(1).redis_address();
