@@ -1,14 +1,16 @@
 //! The cap on connections.
 
-use std::net::SocketAddr;
+use std::{fs::File, net::SocketAddr};
 
 use nxkv_tests::{
-    Cluster, connect_redis, eventually, eventually_some, harness::grpc::Access, within,
+    Cluster, command, connect_redis, eventually, eventually_some,
+    harness::{grpc::Access, program::binary},
+    within,
 };
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
-    assert_says, await_log,
+    assert_says, await_log, read,
     secrets::secure_cluster,
     wire::{self, call, get},
 };
@@ -95,4 +97,24 @@ async fn idle_connections_do_not_keep_the_probes_out() {
         within("the node to hang up", idle.read_to_end(&mut Vec::new())).await.unwrap();
     }
     assert_eq!(node.http_get("/readyz").await.0, 200);
+}
+
+#[tokio::test]
+async fn a_node_takes_all_the_open_files_it_may_and_fits_its_connections_to_them() {
+    for (connections, is_cut) in [("8", false), ("10000", true)] {
+        let cluster = Cluster::plan(1, &[]).await;
+        let (node, log) = (cluster.node(1), cluster.dir().join("limited.log"));
+        let settings = node.serve_command();
+        let settings = settings.as_std().get_envs().filter_map(|(name, it)| Some((name, it?)));
+        let mut serve = command("prlimit");
+        serve.arg("--nofile=256:1000").arg(binary()).envs(settings);
+        serve.args(["serve", "--max-connections", connections]);
+        let process = serve.stderr(File::create(&log).unwrap()).spawn().unwrap();
+        eventually("an answer", async || node.describe().await.is_some()).await;
+
+        let limits = read(format!("/proc/{}/limits", process.id().unwrap()));
+        let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+        assert_eq!(files.split_whitespace().next(), Some("1000"));
+        assert_eq!(read(&log).contains("room for 116 connections"), is_cut);
+    }
 }

@@ -13,10 +13,7 @@ use std::{
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use nix::sys::{
-    resource::{Resource, getrlimit, setrlimit},
-    stat::{Mode, umask},
-};
+use nix::sys::stat::{Mode, umask};
 use nxkv_server::{Config, Fault, TlsFiles, Tokens};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, level_filters::LevelFilter};
@@ -192,13 +189,10 @@ fn config(args: Args) -> Result<Config> {
     })
 }
 
-/// Raises the limit on open files to fit the connections, or else fits the connections to the limit: a
-/// node that cannot open its next log segment has to stop.
+/// Raises the limit on open files as far as it goes, and fits the connections to it. Every segment of the
+/// log stays open, and a node that cannot open the next one has to stop.
 fn connections_allowed(wanted: usize) -> Result<usize> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let files =
-        (wanted as u64).saturating_mul(2).saturating_add(FILES_RESERVED).min(hard).max(soft);
-    setrlimit(Resource::RLIMIT_NOFILE, files, hard)?;
+    let files = rlimit::increase_nofile_limit(u64::MAX)?;
     let allowed = wanted.min((files.saturating_sub(FILES_RESERVED) / 2).max(1) as usize);
     if allowed < wanted {
         tracing::warn!(
