@@ -84,7 +84,8 @@ def scale(scratch: Path, sizes: list[int]) -> None:
 
 def soak(scratch: Path, minutes: int) -> None:
     table_head("Minute", "Keys", "Most memory of a node, MiB", "Most disk of a node, MiB")
-    with Nxkv(scratch) as store, ThreadPoolExecutor() as pool:
+    # In this order, an interrupt stops the nodes first, and that ends the load.
+    with ThreadPoolExecutor() as pool, Nxkv(scratch) as store:
 
         def highest(metric: str) -> float:
             return max(store.metric(node, metric) for node in store.nodes)
