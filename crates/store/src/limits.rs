@@ -21,6 +21,8 @@ pub(crate) struct Limits {
     pub buffer_age: Duration,
     /// As sled counts it, which is well under what it allocates.
     pub sled_cache_bytes: usize,
+    /// What sled may waste on disk without being rewritten, however little it holds.
+    pub sled_slack_bytes: u64,
 }
 
 impl Limits {
@@ -33,5 +35,6 @@ impl Limits {
         buffer_bytes: 96 * MIB,
         buffer_age: Duration::from_secs(15),
         sled_cache_bytes: 48 * MIB,
+        sled_slack_bytes: 128 * MIB as u64,
     };
 }

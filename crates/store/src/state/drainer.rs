@@ -2,6 +2,7 @@
 //!
 //! It sweeps the buffer in key order, which suits sled, and holds the state's lock only to pick a
 //! small chunk and to settle it. As sled is never trusted after a crash, nothing here is atomic.
+//! Between chunks it moves a [rewrite](super::rewrite) along.
 
 use std::{
     collections::VecDeque,
@@ -12,13 +13,17 @@ use std::{
 
 use nxkv_machine::Key;
 
-use super::Shared;
+use super::{Shared, buffer::Change, rewrite::Rewriter};
 
 /// How many sweeps the buffer gets in the time that a record may stay in it.
 const SWEEPS_PER_AGE: u32 = 8;
 
 pub(super) fn run(shared: &Shared) {
-    let age = shared.limits.buffer_age;
+    thread::scope(|removals| drain(shared, removals));
+}
+
+fn drain<'scope>(shared: &Shared, removals: &'scope thread::Scope<'scope, '_>) {
+    let (age, mut rewriter) = (shared.limits.buffer_age, Rewriter::new());
     // The buffer's version at past moments, which dates its slots without a clock in each.
     let mut versions = VecDeque::new();
     let mut aged_version = 0;
@@ -28,32 +33,41 @@ pub(super) fn run(shared: &Shared) {
         while let Some((_, version)) = versions.pop_front_if(|(at, _)| now - *at >= age) {
             aged_version = version;
         }
-        sweep(shared, aged_version);
-        if !shared.is_pressed(&shared.layers.read()) {
+        rewriter.consider(shared);
+        sweep(shared, aged_version, |written| {
+            if let Some(unused) = rewriter.step(shared, written) {
+                let removal = thread::Builder::new().name("nxkv-drop".into());
+                removal.spawn_scoped(removals, || unused.remove()).ok();
+            }
+        });
+        if !rewriter.is_busy() && !shared.is_pressed(&shared.layers.read()) {
             thread::park_timeout(age / SWEEPS_PER_AGE);
         }
+    }
+    if let Some(copy) = rewriter.abandon() {
+        copy.remove();
     }
 }
 
 /// Drains deletes and what was last written at or before `version`; under pressure, anything.
-pub(super) fn sweep(shared: &Shared, version: u64) {
+pub(super) fn sweep(shared: &Shared, version: u64, mut after_chunk: impl FnMut(&[Change])) {
     let mut cursor = None;
     loop {
-        drain_chunk(shared, &mut cursor, version);
+        after_chunk(&drain_chunk(shared, &mut cursor, version));
         if cursor.is_none() {
             return;
         }
     }
 }
 
-fn drain_chunk(shared: &Shared, cursor: &mut Option<Key>, version: u64) {
+fn drain_chunk(shared: &Shared, cursor: &mut Option<Key>, version: u64) -> Vec<Change> {
     let mut layers = shared.layers.write();
     let version = if shared.is_pressed(&layers) { u64::MAX } else { version };
     let changes = layers.buffer.pick(cursor, version);
     let settled = layers.settled.clone();
     drop(layers);
     if changes.is_empty() {
-        return;
+        return changes;
     }
 
     let replaced = settled.write(&changes);
@@ -68,4 +82,5 @@ fn drain_chunk(shared: &Shared, cursor: &mut Option<Key>, version: u64) {
     }
     drop(layers);
     shared.drained.notify_waiters();
+    changes
 }

@@ -63,6 +63,13 @@ impl Settled {
         changes.iter().map(write).collect()
     }
 
+    /// Goes on with a copy of the tree, and returns the original. Scans need only their cursors.
+    pub fn replace_tree(&self, mut copy: Tree) -> Tree {
+        let _turn = self.turn.lock();
+        self.tree.swap(&mut copy);
+        copy
+    }
+
     pub fn close(&self) {
         let _turn = self.turn.lock();
         self.tree.close();

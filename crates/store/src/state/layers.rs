@@ -26,6 +26,9 @@ pub(super) struct Layers {
     /// for as long as the buffer hides it.
     pub filter: Filter,
     pub digest: u64,
+    /// The size of sled's records, and of those that it has lost since it was opened or a rewrite began.
+    pub live_bytes: u64,
+    pub dead_bytes: u64,
 }
 
 impl Layers {
@@ -37,6 +40,8 @@ impl Layers {
             settled: Arc::new(Settled::new(tree)),
             filter: Filter::new(),
             digest: 0,
+            live_bytes: 0,
+            dead_bytes: 0,
         }
     }
 
@@ -79,7 +84,7 @@ impl Layers {
         }
     }
 
-    /// Brings the filter and the digest up to date with a change to sled.
+    /// Brings the filter, the digest and the sizes up to date with a change to sled.
     pub fn account(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
         match (old, new) {
             (None, Some(_)) => self.filter.insert(key),
@@ -89,6 +94,9 @@ impl Layers {
         let seed = xxh3_64(key);
         let hash = |value: Option<&[u8]>| value.map_or(0, |value| xxh3_64_with_seed(value, seed));
         self.digest = self.digest.wrapping_add(hash(new)).wrapping_sub(hash(old));
+        let size = |value: Option<&[u8]>| value.map_or(0, |value| key.len() + value.len()) as u64;
+        self.live_bytes = self.live_bytes + size(new) - size(old);
+        self.dead_bytes += size(old);
     }
 
     pub fn resident_range<'a>(

@@ -8,6 +8,7 @@ mod drainer;
 mod filter;
 mod frozen;
 mod layers;
+mod rewrite;
 mod shutdown;
 mod tree;
 
@@ -147,7 +148,7 @@ impl State {
             return Ok(());
         }
         let shared = &self.0.shared;
-        drainer::sweep(shared, u64::MAX);
+        drainer::sweep(shared, u64::MAX, |_| {});
         let layers = shared.layers.write();
         shutdown::save(&shared.dir, &layers)
     }

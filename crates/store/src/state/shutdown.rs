@@ -32,7 +32,7 @@ const RESIDENT: &str = "resident.snap";
 /// Closes sled and marks `dir` clean. The buffer must be empty.
 pub(super) fn save(dir: &Path, layers: &Layers) -> Result<()> {
     let disk = Disk::os();
-    let sled_dir = &layers.settled.tree.dir;
+    let sled_dir = &layers.settled.tree.dir();
     layers.settled.close();
 
     let path = sled_dir.join(RESIDENT);

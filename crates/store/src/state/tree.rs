@@ -4,7 +4,7 @@
 //! costly to write. Large values live in a second tree, and leave only a marker in the first.
 
 use std::{
-    fs, io,
+    fs, io, mem,
     ops::Bound,
     path::{Path, PathBuf},
 };
@@ -28,9 +28,11 @@ const LARGE: u8 = 1;
 /// One sled database. Unless it was closed, dropping it removes its directory.
 ///
 /// A failure to read or write it ends the process, and so does using it once closed.
-pub(super) struct Tree {
-    pub dir: PathBuf,
-    open: RwLock<Option<Sled>>,
+pub(super) struct Tree(RwLock<Database>);
+
+struct Database {
+    dir: PathBuf,
+    open: Option<Sled>,
 }
 
 #[derive(Clone)]
@@ -45,7 +47,20 @@ impl Tree {
         let config = sled::Config::new().path(dir).cache_capacity(limits.sled_cache_bytes as u64);
         let main = config.open().cannot("open", dir)?;
         let large = main.open_tree("large").cannot("open", dir)?;
-        Ok(Self { dir: dir.to_owned(), open: RwLock::new(Some(Sled { main, large })) })
+        Ok(Self(RwLock::new(Database { dir: dir.to_owned(), open: Some(Sled { main, large }) })))
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.0.read().dir.clone()
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.with("read", |sled| sled.main.size_on_disk())
+    }
+
+    /// Exchanges two databases. No range of either may be in use.
+    pub fn swap(&self, other: &mut Self) {
+        mem::swap(&mut *self.0.write(), other.0.get_mut());
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Bytes> {
@@ -86,32 +101,38 @@ impl Tree {
         from: &[u8],
         to: Option<&[u8]>,
     ) -> impl Iterator<Item = Result<(Bytes, Bytes)>> + use<'_> {
-        let sled = self.with("read", |sled| Ok(sled.clone()));
+        let (sled, dir) = (self.with("read", |sled| Ok(sled.clone())), self.dir());
         let bounds = (Bound::Included(from), to.map_or(Bound::Unbounded, Bound::Excluded));
         sled.main.range::<&[u8], _>(bounds).filter_map(move |stored| {
             let record = stored.and_then(|(key, stored)| {
                 Ok(sled.value(&key, &stored)?.map(|value| (Bytes::copy_from_slice(&key), value)))
             });
-            record.cannot("read", &self.dir).transpose()
+            record.cannot("read", &dir).transpose()
         })
     }
 
     pub fn is_closed(&self) -> bool {
-        self.open.read().is_none()
+        self.0.read().open.is_none()
     }
 
     /// Writes everything out and lets go of the files, which stay. No range may be in use.
     pub fn close(&self) {
         self.with("write", |sled| sled.main.flush());
-        self.open.write().take();
+        self.0.write().open.take();
+    }
+
+    /// As dropping it, but on this thread.
+    pub fn remove(mut self) {
+        drop(self.0.get_mut().take_for_removal());
     }
 
     fn with<T>(&self, action: &'static str, work: impl FnOnce(&Sled) -> sled::Result<T>) -> T {
-        let result = match &*self.open.read() {
+        let database = self.0.read();
+        let result = match &database.open {
             Some(sled) => work(sled).map_err(io::Error::from),
             None => Err(io::Error::other("the state is closed")),
         };
-        result.cannot(action, &self.dir).unwrap_or_else(|error: Error| stop(error))
+        result.cannot(action, &database.dir).unwrap_or_else(|error: Error| stop(error))
     }
 }
 
@@ -124,10 +145,16 @@ impl Sled {
     }
 }
 
-impl Drop for Tree {
+impl Database {
+    fn take_for_removal(&mut self) -> Option<(Sled, Removal)> {
+        self.open.take().map(|sled| (sled, Removal(self.dir.clone())))
+    }
+}
+
+impl Drop for Database {
     fn drop(&mut self) {
-        if let Some(sled) = self.open.get_mut().take() {
-            drop_elsewhere((sled, Removal(self.dir.clone())));
+        if let Some(removal) = self.take_for_removal() {
+            drop_elsewhere(removal);
         }
     }
 }

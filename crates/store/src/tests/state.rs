@@ -1,6 +1,7 @@
 //! The state: its buffer, drainer and frozen views against a plain map, and its reuse or rebuild.
 
 use std::{
+    collections::BTreeSet,
     fs,
     ops::Bound,
     path::Path,
@@ -19,7 +20,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::node::{
     Node, TINY, assert_refused, edit, files, id, replayed, set, sets, snapshot_of, wait_until,
 };
-use crate::{Command, DataDir, Entry, Frozen, Observer, State, Store, limits::Limits};
+use crate::{Command, DataDir, Entry, Frozen, Observer, State, Store, disk, limits::Limits};
 
 type Record = (Bytes, Bytes);
 
@@ -42,13 +43,17 @@ fn open(dir: &Path, limits: Limits) -> State {
     State::open(dir, limits, None, |_| Ok(true)).unwrap()
 }
 
+/// With no slack, so that sled is rewritten again and again.
+const THRIFTY: Limits = Limits { sled_slack_bytes: 0, ..TINY };
+
 #[test]
-fn reads_and_frozen_views_match_a_map_while_the_buffer_drains() {
+fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewritten() {
     let seed = rand::random();
     println!("seed {seed}");
     let mut rng = StdRng::seed_from_u64(seed);
     let dir = tempfile::tempdir().unwrap();
-    let (mut state, mut model) = (open(dir.path(), TINY), Memory::default());
+    let (mut state, mut model) = (open(dir.path(), THRIFTY), Memory::default());
+    let mut databases = BTreeSet::new();
     let mut views: Vec<(Frozen, std::vec::IntoIter<Record>)> = Vec::new();
 
     for step in 1..=4000 {
@@ -82,10 +87,34 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains() {
         if step % 2000 == 0 {
             views.clear();
             state.close().unwrap();
-            state = open(dir.path(), TINY);
+            state = open(dir.path(), THRIFTY);
             assert_eq!(Memory(state.freeze(&[], None).map(Result::unwrap).collect()), model);
         }
+        databases.extend(disk::list(dir.path()).unwrap());
     }
+    assert!(databases.len() > 2, "{databases:?}");
+}
+
+#[test]
+fn the_space_of_deleted_keys_comes_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let state = open(dir.path(), Limits { sled_slack_bytes: 2 << 20, ..TINY });
+    let write = |numbers: std::ops::Range<u16>, value: Option<Bytes>| {
+        for [high, low] in numbers.map(u16::to_be_bytes) {
+            state.room_blocking();
+            let writes = Writes::from([([0x20, high, low][..].into(), value.clone())]);
+            state.commit(writes, |_| {}).unwrap();
+        }
+        wait_until(|| state.buffered_bytes() == 0);
+    };
+    write(0..4_000, Some(vec![7; 2_000].into()));
+    write(10..4_000, None);
+    let is_small = |sled: &Path| fs::metadata(sled.join("db")).is_ok_and(|it| it.len() < 3 << 20);
+    wait_until(|| matches!(&disk::list(dir.path()).unwrap()[..], [only] if is_small(only)));
+
+    let kept: Vec<_> = state.freeze(&[], None).map(Result::unwrap).collect();
+    let expected = (0..10).map(|low| (vec![0x20, 0, low].into(), vec![7; 2_000].into()));
+    assert_eq!(kept, expected.collect::<Vec<Record>>());
 }
 
 #[test]
