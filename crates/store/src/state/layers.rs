@@ -26,7 +26,7 @@ pub(super) struct Layers {
     /// for as long as the buffer hides it.
     pub filter: Filter,
     pub digest: u64,
-    /// The size of sled's records, and of those that it has lost since it was opened or a rewrite began.
+    /// The size of sled's records, and of those that it has lost since a rewrite last began.
     pub live_bytes: u64,
     pub dead_bytes: u64,
 }

@@ -6,7 +6,10 @@
 //! The drainer is sled's only writer, and does the copying between its own chunks. It repeats in the
 //! copy each change to a key that has been copied already, so the two are equal when it reaches the end.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use bytes::Bytes;
 
@@ -52,7 +55,7 @@ impl Rewriter {
         let (of, live, dead) = (layers.settled.clone(), layers.live_bytes, layers.dead_bytes);
         drop(layers);
         let bytes_max = live * SIZE_FACTOR_MAX + shared.limits.sled_slack_bytes;
-        if dead > live && of.tree.disk_bytes() > bytes_max {
+        if dead >= live && of.tree.disk_bytes() > bytes_max {
             shared.layers.write().dead_bytes = 0;
             let copy = Tree::open(&unused_dir(&shared.dir), &shared.limits);
             let copy = copy.unwrap_or_else(|error| stop(error));
@@ -60,12 +63,12 @@ impl Rewriter {
         }
     }
 
-    /// Follows the changes that have just been written to sled, and copies the next chunk. At the end it
-    /// returns the tree that is no longer needed.
+    /// Follows the changes that have just been written to sled, and copies the next chunk. At the end, or if a
+    /// snapshot or a stop has made it pointless, it returns the tree that is no longer needed.
     pub fn step(&mut self, shared: &Shared, written: &[Change]) -> Option<Tree> {
         let rewrite = self.under_way.take()?;
-        // A snapshot may have replaced the state.
-        if !Arc::ptr_eq(&rewrite.of, &shared.layers.read().settled) {
+        let is_replaced = !Arc::ptr_eq(&rewrite.of, &shared.layers.read().settled);
+        if is_replaced || shared.closing.load(Ordering::Relaxed) {
             return Some(rewrite.copy);
         }
         for change in written.iter().filter(|change| change.key[..] < rewrite.cursor) {

@@ -85,6 +85,8 @@ pub(super) fn reuse(
     if digest != Ok(layers.digest) {
         return Err(Error::damaged(dir, "its records have changed since the shutdown"));
     }
+    // What sled lost before the stop is not known, so its size alone decides on a rewrite.
+    layers.dead_bytes = layers.live_bytes;
     Ok(Some(layers))
 }
 

@@ -92,29 +92,41 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewrit
         }
         databases.extend(disk::list(dir.path()).unwrap());
     }
-    assert!(databases.len() > 2, "{databases:?}");
+    // More than the first, and a copy that each close may have cut short.
+    assert!(databases.len() > 3, "{databases:?}");
 }
 
-#[test]
-fn the_space_of_deleted_keys_comes_back() {
-    let dir = tempfile::tempdir().unwrap();
-    let state = open(dir.path(), Limits { sled_slack_bytes: 2 << 20, ..TINY });
-    let write = |numbers: std::ops::Range<u16>, value: Option<Bytes>| {
+/// Fills sled with 8 MB, and deletes all but ten keys.
+fn leave_waste(state: &State) {
+    for (numbers, value) in [(0..4_000, Some(Bytes::from(vec![7; 2_000]))), (10..4_000, None)] {
         for [high, low] in numbers.map(u16::to_be_bytes) {
             state.room_blocking();
             let writes = Writes::from([([0x20, high, low][..].into(), value.clone())]);
             state.commit(writes, |_| {}).unwrap();
         }
         wait_until(|| state.buffered_bytes() == 0);
-    };
-    write(0..4_000, Some(vec![7; 2_000].into()));
-    write(10..4_000, None);
-    let is_small = |sled: &Path| fs::metadata(sled.join("db")).is_ok_and(|it| it.len() < 3 << 20);
-    wait_until(|| matches!(&disk::list(dir.path()).unwrap()[..], [only] if is_small(only)));
+    }
+}
 
-    let kept: Vec<_> = state.freeze(&[], None).map(Result::unwrap).collect();
-    let expected = (0..10).map(|low| (vec![0x20, 0, low].into(), vec![7; 2_000].into()));
-    assert_eq!(kept, expected.collect::<Vec<Record>>());
+#[test]
+fn the_space_of_deleted_keys_comes_back_also_after_a_restart() {
+    let limits = Limits { sled_slack_bytes: 2 << 20, ..TINY };
+    for restarts in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut state = open(dir.path(), if restarts { TINY } else { limits });
+        leave_waste(&state);
+        if restarts {
+            state.close().unwrap();
+            state = open(dir.path(), limits);
+        }
+        let is_small =
+            |sled: &Path| fs::metadata(sled.join("db")).is_ok_and(|it| it.len() < 3 << 20);
+        wait_until(|| matches!(&disk::list(dir.path()).unwrap()[..], [only] if is_small(only)));
+
+        let kept: Vec<_> = state.freeze(&[], None).map(Result::unwrap).collect();
+        let expected = (0..10).map(|low| (vec![0x20, 0, low].into(), vec![7; 2_000].into()));
+        assert_eq!(kept, expected.collect::<Vec<Record>>());
+    }
 }
 
 #[test]
