@@ -7,20 +7,21 @@ use crate::{
     command::{Batch, Clock, Entry, Outcome, Txn, outcome::Kind},
     draft::{Draft, Work},
     layout::META,
+    level::{LEVEL_1, LEVEL_MAX},
     limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES},
     report::{Answer, Report, Summary},
     transactions::refused,
     view::{Key, View, Writes},
 };
 
-/// The feature level of the entries that this version writes, and the highest that it can apply.
-pub const LEVEL: u32 = 1;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the log holds an entry of feature level {0}, and this nxkv knows up to {LEVEL}; upgrade it"
-)]
-pub struct UnknownLevel(pub u32);
+/// What an entry holds that this release cannot apply. The node must stop.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unknown {
+    #[error("it has feature level {0}, and this nxkv knows up to {LEVEL_MAX}; upgrade it")]
+    Level(u32),
+    #[error("it holds an operation or guard that this nxkv does not know; upgrade it")]
+    Operation,
+}
 
 #[derive(Debug)]
 pub struct Applied {
@@ -29,22 +30,26 @@ pub struct Applied {
 }
 
 /// Encodes an [`Entry`] round a batch that is encoded already; without one, a tick.
-pub fn encode_entry(clock: Clock, term: u64, batch: Option<&Bytes>) -> Bytes {
+pub fn encode_entry(level: u32, clock: Clock, term: u64, batch: Option<&Bytes>) -> Bytes {
     const BATCH_TAG: u32 = 4;
-    let mut entry = Entry { level: LEVEL, clock: Some(clock), term, batch: None }.encode_to_vec();
+    let mut entry = Entry { level, clock: Some(clock), term, batch: None }.encode_to_vec();
     if let Some(batch) = batch {
         prost::encoding::bytes::encode(BATCH_TAG, batch, &mut entry);
     }
     entry.into()
 }
 
-pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, UnknownLevel> {
-    if entry.level > LEVEL {
-        return Err(UnknownLevel(entry.level));
+pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
+    if entry.level > LEVEL_MAX {
+        return Err(Unknown::Level(entry.level));
+    }
+    if !entry.batch.iter().flat_map(|batch| &batch.txns).all(is_known) {
+        return Err(Unknown::Operation);
     }
     let mut work = Work::new(view, entry.clock.unwrap_or_default());
     let mut draft = work.over(view);
 
+    draft.rise_to(entry.level);
     draft.pass_time(entry.term);
     draft.work.report.answer = entry.batch.as_ref().map(|batch| draft.answer(batch));
     draft.evict_sessions();
@@ -54,7 +59,19 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, UnknownLevel> {
     Ok(Applied { writes: work.writes, report: work.report })
 }
 
+/// Protobuf decodes a kind that it does not know as none at all.
+fn is_known(txn: &Txn) -> bool {
+    txn.ops.iter().chain(&txn.otherwise).all(|op| op.kind.is_some())
+        && txn.guards.iter().all(|guard| guard.kind.is_some())
+}
+
 impl Draft<'_> {
+    fn rise_to(&mut self, level: u32) {
+        if level > self.work.meta.level.max(LEVEL_1) {
+            self.work.meta.level = level;
+        }
+    }
+
     fn pass_time(&mut self, term: u64) {
         if std::mem::replace(&mut self.work.meta.term, term) != term {
             self.renew_all_hosts();

@@ -47,8 +47,8 @@ impl Slot {
 }
 
 pub(crate) fn value(record: &Record) -> &Bytes {
-    static EMPTY: Bytes = Bytes::new();
-    record.value.as_ref().map_or(&EMPTY, |Value::String(value)| value)
+    let Value::String(value) = record.value.as_ref().expect("this release knows the record's type");
+    value
 }
 
 pub(crate) fn is_overdue(record: &Record, now_ms: u64) -> bool {

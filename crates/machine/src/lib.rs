@@ -13,6 +13,7 @@ mod deadlines;
 mod draft;
 mod keys;
 mod layout;
+pub mod level;
 pub mod limits;
 mod locks;
 pub mod op;
@@ -28,7 +29,7 @@ mod speculation;
 mod transactions;
 mod view;
 
-pub use apply::{Applied, LEVEL, UnknownLevel, apply, encode_entry};
+pub use apply::{Applied, Unknown, apply, encode_entry};
 pub use check::{Invalid, check, check_op, explain, is_read};
 pub use layout::is_resident;
 /// The command form and its replies.

@@ -6,7 +6,7 @@ use nxkv_proto::state::{Meta, Record};
 use crate::{
     command::{Outcome, Refusal},
     draft::{decode, stored_meta},
-    keys, layout,
+    keys, layout, level,
     view::View,
 };
 
@@ -54,6 +54,9 @@ pub enum Change {
 impl Event {
     /// The value and fencing token after a put; otherwise empty and 0.
     pub fn value_and_token(&self) -> (Bytes, u64) {
+        if self.change != Change::Put {
+            return (Bytes::new(), 0);
+        }
         let record: Record = decode(self.record.clone());
         (keys::value(&record).clone(), record.token)
     }
@@ -87,6 +90,7 @@ pub struct Wake {
 /// The state in figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
+    pub level: u32,
     pub now_ms: u64,
     pub revision: u64,
     pub keys: u64,
@@ -108,6 +112,7 @@ impl Summary {
         let leases = meta.hosts.iter().map(|host| host.until_ms + 1);
         let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
         Self {
+            level: level::of(meta),
             now_ms: meta.now_ms,
             revision: meta.revision,
             keys: meta.databases.iter().map(|db| db.keys).sum(),

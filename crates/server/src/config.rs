@@ -17,6 +17,8 @@ pub struct Config {
     pub join: Vec<String>,
     /// Accept a data directory that was last used with another `peer_listen`.
     pub moved: bool,
+    /// Keep the cluster at its present feature level, so that any node can go back a release.
+    pub hold_level: bool,
     /// How long followers stay loyal to a silent leader. The other Raft timings follow from it.
     pub election_timeout: Duration,
     /// The least log between two snapshots.

@@ -5,6 +5,7 @@
 //! `cluster` is what operators ask for, and `server` starts and stops it all.
 
 mod access;
+mod clock;
 mod cluster;
 mod config;
 mod error;
@@ -24,4 +25,5 @@ mod tls;
 pub use access::Tokens;
 pub use cluster::restore::restore;
 pub use config::{Config, TlsFiles};
+pub use nxkv_machine::level::LEVEL_MAX;
 pub use server::{Fault, serve};

@@ -71,6 +71,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     let http = http.accept(door(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, Protocol::Http));
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
+    tasks.spawn(cluster::level::raise(node.clone()));
     tasks.spawn(peer::serve(node.clone(), peer));
     let access = Access(config.tokens.clone());
     let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);

@@ -1,5 +1,8 @@
 //! A node's data directory: its layout, its lock, its format version and its identity.
 //!
+//! The format is the cluster's feature level, and rises with it. Until then the last release can
+//! still open the directory.
+//!
 //! `format` is written first, and the log's first segment before any identity. So whatever a crash
 //! leaves is recognisably ours, and an identity without a log can only mean that the log was lost.
 
@@ -10,6 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nxkv_machine::level::{LEVEL_1, LEVEL_MAX};
 use parking_lot::Mutex;
 
 use crate::{
@@ -27,7 +31,6 @@ pub(crate) const IDENTITY: &str = "identity";
 const FORMAT: &str = "format";
 
 const FORMAT_PREFIX: &str = "nxkv data format ";
-const FORMAT_VERSION: u32 = 1;
 
 /// An open data directory. No other process can open it until this is dropped.
 pub struct DataDir {
@@ -50,7 +53,7 @@ impl DataDir {
         if is_vacant(path)? {
             make_private(path)?;
             disk.settle(path)?;
-            write_format(&disk, path)?;
+            write_format(&disk, path, LEVEL_1)?;
         }
         check_format(path)?;
         disk.settle(path)?;
@@ -88,6 +91,34 @@ impl DataDir {
     }
 }
 
+/// The `format` file of an open directory.
+pub(crate) struct Format {
+    disk: Disk,
+    dir: PathBuf,
+    version: u32,
+}
+
+impl Format {
+    pub fn of(dir: &DataDir) -> Result<Self> {
+        Ok(Self {
+            disk: dir.disk.clone(),
+            dir: dir.path.clone(),
+            version: check_format(&dir.path)?,
+        })
+    }
+
+    /// Follows the state's level. A crash before it has is harmless: an older release stops at the
+    /// first entry or snapshot of that level, and this only makes it refuse to start.
+    pub async fn rise_to(&mut self, level: u32) -> io::Result<()> {
+        if level > self.version {
+            let (disk, dir) = (self.disk.clone(), self.dir.clone());
+            crate::blocking(move || Ok(write_format(&disk, &dir, level)?)).await?;
+            self.version = level;
+        }
+        Ok(())
+    }
+}
+
 /// Locks the directory itself, which leaves no file behind in one that turns out not to be ours.
 pub(crate) fn lock(path: &Path) -> Result<fs::File> {
     let dir = fs::File::open(path).cannot("open", path)?;
@@ -112,11 +143,12 @@ pub(crate) fn make_private(path: &Path) -> Result<()> {
     }
 }
 
-pub(crate) fn write_format(disk: &Disk, dir: &Path) -> Result<()> {
-    disk.replace(&dir.join(FORMAT), format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())
+pub(crate) fn write_format(disk: &Disk, dir: &Path, version: u32) -> Result<()> {
+    disk.replace(&dir.join(FORMAT), format!("{FORMAT_PREFIX}{version}\n").as_bytes())
 }
 
-pub(crate) fn check_format(dir: &Path) -> Result<()> {
+/// The directory's format version, if this release knows it.
+pub(crate) fn check_format(dir: &Path) -> Result<u32> {
     let path = dir.join(FORMAT);
     let bytes = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -126,9 +158,9 @@ pub(crate) fn check_format(dir: &Path) -> Result<()> {
     };
     let text = String::from_utf8_lossy(&bytes);
     match text.trim_end().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse().ok()) {
-        Some(FORMAT_VERSION) => Ok(()),
-        Some(found) if found > FORMAT_VERSION => {
-            Err(Error::Newer { path: dir.to_owned(), found, known: FORMAT_VERSION })
+        Some(version @ 1..=LEVEL_MAX) => Ok(version),
+        Some(found) if found > LEVEL_MAX => {
+            Err(Error::Newer { path: dir.to_owned(), found, known: LEVEL_MAX })
         }
         _ => Err(Error::damaged(&path, "it names no format version")),
     }

@@ -74,7 +74,9 @@ impl Store {
             id => Ok(id == snapshot_id),
         };
         let state = State::open(&path.join(data_dir::STATE), dir.limits, snapshot, fits)?;
-        let machine = StateMachine { state: state.clone(), snapshots: snapshots.clone(), observer };
+        let format = data_dir::Format::of(dir)?;
+        let machine =
+            StateMachine { state: state.clone(), snapshots: snapshots.clone(), format, observer };
         Ok(Self { log, machine, state, snapshots })
     }
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use futures::{Stream, TryStreamExt};
+use nxkv_machine::summary;
 use openraft::{
     RaftSnapshotBuilder,
     storage::{EntryResponder, RaftStateMachine, Snapshot},
@@ -18,7 +19,7 @@ use openraft::{
 
 use crate::{
     Frozen, LogId, Observer, SnapshotFile, SnapshotMeta, Snapshots, State, StoredMembership, Types,
-    blocking,
+    blocking, data_dir::Format,
 };
 
 /// A follower's word that it has stored later entries waits this long, and with it their commit.
@@ -27,6 +28,7 @@ const YIELD_AFTER: Duration = Duration::from_micros(200);
 pub struct StateMachine {
     pub(crate) state: State,
     pub(crate) snapshots: Snapshots,
+    pub(crate) format: Format,
     pub(crate) observer: Arc<dyn Observer>,
 }
 
@@ -52,6 +54,9 @@ impl RaftStateMachine<Types> for StateMachine {
             self.state.room().await;
             let id = entry.log_id;
             let report = self.state.apply(entry)?;
+            if let Some(report) = &report {
+                self.format.rise_to(report.summary.level).await?;
+            }
             self.observer.applied(id.index, (id.leader_id.term, id.leader_id.node_id), report);
             if let Some(responder) = responder {
                 responder.send(());
@@ -74,6 +79,8 @@ impl RaftStateMachine<Types> for StateMachine {
         let (state, snapshots) = (self.state.clone(), self.snapshots.clone());
         // The snapshot is durable before anyone can see its state.
         blocking(move || snapshots.publish(&file).and_then(|()| state.install(&file))).await?;
+        let level = summary(&self.state.read()).level;
+        self.format.rise_to(level).await?;
         self.observer.installed(meta.last_log_id.map_or(0, |id| id.index));
         Ok(())
     }

@@ -78,14 +78,14 @@ impl Restore<'_> {
         let vote = Vote::new(id.leader_id.term, id.leader_id.node_id);
         log::create_after(&self.disk, self.limits, &self.target.join(LOG), vote, id)?;
         self.disk.replace(&self.target.join(IDENTITY), self.identity.encode().as_bytes())?;
-        data_dir::write_format(&self.disk, self.target)?;
+        data_dir::write_format(&self.disk, self.target, summary.level)?;
         Ok(summary)
     }
 
     fn unpack(&self, progress: Progress) -> Result<(LogId, Summary)> {
         let mut backup = Reader::open(self.source)?;
         let mut report = throttled(progress, backup.size_bytes);
-        self.write_snapshot(backup.meta.last_log_id, || {
+        self.write_snapshot(backup.meta.last_log_id, backup.level, || {
             let record = backup.next();
             report(backup.read_bytes);
             record
@@ -118,9 +118,9 @@ impl Restore<'_> {
             report(replay_bytes - entries.remaining_bytes());
         }
         let mut records = state.freeze(&[], None);
-        let id = records.position().last_log_id;
+        let (id, level) = (records.position().last_log_id, records.level());
         let written =
-            self.write_snapshot(id, || records.next().transpose().cannot("read", &scratch))?;
+            self.write_snapshot(id, level, || records.next().transpose().cannot("read", &scratch))?;
         drop(state);
         disk::remove_all(&scratch)?;
         report(total_bytes);
@@ -132,6 +132,7 @@ impl Restore<'_> {
     fn write_snapshot(
         &self,
         last: Option<LogId>,
+        level: u32,
         mut next: impl FnMut() -> Result<Option<(Bytes, Bytes)>>,
     ) -> Result<(LogId, Summary)> {
         let last = last.ok_or_else(|| self.unrestorable("it holds no data".into()))?;
@@ -143,7 +144,7 @@ impl Restore<'_> {
         let meta = SnapshotMeta { last_log_id: Some(id), last_membership: members };
 
         let path = self.target.join(SNAPSHOTS).join(CURRENT);
-        let mut writer = Writer::new(self.disk.stage(&path)?, &meta)?;
+        let mut writer = Writer::new(self.disk.stage(&path)?, &meta, level)?;
         let mut resident = Memory::default();
         while let Some((key, value)) = next()? {
             let Some(value) = restored(&key, value, self.unix_us) else { continue };

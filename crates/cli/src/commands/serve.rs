@@ -57,6 +57,9 @@ pub struct Args {
     /// Accept a data directory that was last used with another --peer-listen
     #[arg(long, env = "NXKV_MOVED")]
     moved: bool,
+    /// Keep the cluster at its present feature level, so that any node can go back to the last release
+    #[arg(long, env = "NXKV_HOLD_LEVEL")]
+    hold_level: bool,
 
     /// This node's certificate chain, in PEM form. It turns on TLS for every port
     #[arg(long, env = "NXKV_TLS_CERT", value_name = "FILE", help_heading = "Security")]
@@ -180,6 +183,7 @@ fn config(args: Args) -> Result<Config> {
         http_listen: args.http_listen,
         join,
         moved: args.moved,
+        hold_level: args.hold_level,
         election_timeout: args.election_timeout,
         snapshot_log_bytes: args.snapshot_log_bytes.0,
         connections_max: connections_allowed(args.max_connections.get())?,

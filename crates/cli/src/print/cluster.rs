@@ -3,6 +3,7 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use nxkv_client::proto::{CheckResponse, NodeStatus, node_status::Role, status_response::Member};
+use nxkv_server::LEVEL_MAX;
 use serde_json::{Value, json};
 
 use super::{
@@ -30,6 +31,7 @@ impl Printer {
         let header = ["ID", "PEER", "GRPC", "ROLE", "HEALTH", "LAG", "KEYS", "SIZE", "VERSION"];
         let rows: Vec<_> = members.iter().map(|member| row(member, newest)).collect();
         let mut text = format!("{}\n\n{}", table(header, &rows), verdict(members));
+        text.extend(level_held_back(members));
         for member in members.iter().filter(|member| member.status.is_none()) {
             let name = match member.id {
                 0 => member.peer_address.clone(),
@@ -116,6 +118,19 @@ fn verdict(members: &[Member]) -> String {
     }
 }
 
+/// A line on the feature level, if some members would raise it and others do not let them.
+fn level_held_back(members: &[Member]) -> Option<String> {
+    let level = answers(members).filter(|status| status.ready).map(|it| it.level.max(1)).max()?;
+    let holders = answers(members).filter(|status| status.level_max <= level);
+    let holders: Vec<_> = holders.map(|status| format!("node {}", status.id)).collect();
+    (level < LEVEL_MAX && !holders.is_empty()).then(|| {
+        format!(
+            "\nThe feature level stays at {level}, as an older release or --hold-level runs on {}.",
+            holders.join(", ")
+        )
+    })
+}
+
 fn fields(member: &Member, newest_index: u64) -> Value {
     let Member { id, peer_address, voter, status, error } = member;
     let Some(status) = status else {
@@ -139,6 +154,8 @@ fn fields(member: &Member, newest_index: u64) -> Value {
         "data_bytes": status.data_bytes,
         "data_bytes_max": status.data_bytes_max,
         "version": status.version,
+        "level": status.level.max(1),
+        "level_max": status.level_max.max(1),
         "grpc_address": status.grpc_address,
         "redis_address": status.redis_address,
     })

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Invalid, LEVEL, apply, check,
+    Invalid, Unknown, apply, check,
     command::{Entry, Get, LoadScript, Refusal, RequestId, Txn, guard, op::Kind, outcome},
     is_resident,
+    level::LEVEL_MAX,
     limits::*,
     op, restored, summary,
 };
@@ -45,8 +46,16 @@ fn what_is_past_a_limit_may_not_enter_the_log() {
 
 #[test]
 fn an_unknown_feature_level_is_not_applied() {
-    let entry = Entry { level: LEVEL + 1, ..Entry::default() };
-    assert_eq!(apply(&Replica::new().state, &entry).unwrap_err().0, LEVEL + 1);
+    let entry = Entry { level: LEVEL_MAX + 1, ..Entry::default() };
+    assert_eq!(apply(&Replica::new().state, &entry).unwrap_err(), Unknown::Level(LEVEL_MAX + 1));
+}
+
+#[test]
+fn an_unknown_operation_is_not_applied() {
+    let txns = vec![op::txn(vec![Default::default()])];
+    let batch = Some(nxkv_machine::command::Batch { txns, ..Default::default() });
+    let entry = Entry { level: LEVEL_MAX, batch, ..Entry::default() };
+    assert_eq!(apply(&Replica::new().state, &entry).unwrap_err(), Unknown::Operation);
 }
 
 #[test]

@@ -4,7 +4,9 @@ use bytes::Bytes;
 use nxkv_machine::{
     Memory, Report, apply,
     command::{self, Batch, Clock, Entry, Op, Outcome, Reply, Txn, Unit, op::Kind},
-    encode_entry, op,
+    encode_entry,
+    level::LEVEL_MAX,
+    op,
 };
 use prost::Message;
 
@@ -13,6 +15,7 @@ pub const WALL_OFFSET_MS: i64 = 1_000_000;
 #[derive(Clone)]
 pub struct Replica {
     pub state: Memory,
+    pub level: u32,
     pub now_ms: u64,
     pub term: u64,
     pub origin: u64,
@@ -20,7 +23,7 @@ pub struct Replica {
 
 impl Replica {
     pub fn new() -> Self {
-        Self { state: Memory::default(), now_ms: 0, term: 1, origin: 1 }
+        Self { state: Memory::default(), level: LEVEL_MAX, now_ms: 0, term: 1, origin: 1 }
     }
 
     pub fn clock(&self) -> Clock {
@@ -30,7 +33,9 @@ impl Replica {
     /// Applies an entry by way of its stored form.
     pub fn apply(&mut self, batch: Option<Batch>) -> Report {
         let batch = batch.map(|batch| Bytes::from(batch.encode_to_vec()));
-        let entry = Entry::decode(encode_entry(self.clock(), self.term, batch.as_ref())).unwrap();
+        let entry =
+            Entry::decode(encode_entry(self.level, self.clock(), self.term, batch.as_ref()))
+                .unwrap();
         let applied = apply(&self.state, &entry).unwrap();
         self.state.write(applied.writes);
         applied.report

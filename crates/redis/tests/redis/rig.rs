@@ -7,8 +7,9 @@ use std::{
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Conclusion, LEVEL, Listing, Memory, View, apply,
+    Conclusion, Listing, Memory, View, apply,
     command::{Batch, Clock, Entry, Outcome, Txn, outcome},
+    level::LEVEL_MAX,
 };
 use nxkv_redis::{Engine, Facts, Host, Lane, Program, Request, Round, Session, Value, Work};
 
@@ -68,7 +69,8 @@ impl Rig {
 
     pub fn commit(&self, txn: Txn) -> Outcome {
         let batch = Batch { txns: vec![txn], ..Batch::default() };
-        let entry = Entry { level: LEVEL, clock: Some(self.clock), term: 1, batch: Some(batch) };
+        let entry =
+            Entry { level: LEVEL_MAX, clock: Some(self.clock), term: 1, batch: Some(batch) };
         let mut memory = self.store.memory.lock().unwrap();
         let applied = apply(&*memory, &entry).unwrap();
         memory.write(applied.writes);

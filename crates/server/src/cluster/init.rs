@@ -44,6 +44,7 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
                 "{address} is not empty: it is already in a cluster"
             )));
         }
+        super::level::check_newcomer(node, address, greeting)?;
         if let Some(twin) = greetings[..n].iter().position(|other| other.origin == greeting.origin)
         {
             return Err(Error::refused(format!("{} and {address} are the same node", join[twin])));

@@ -134,6 +134,7 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
         ));
     }
     let new = greet(node, address).await?;
+    super::level::check_newcomer(node, address, &new)?;
     let status = new.status.unwrap_or_default();
     let is_ours = status.cluster_id == member.cluster_id;
     if let Some((&id, _)) = membership.nodes().find(|(_, it)| tidy(&it.addr) == address) {

@@ -3,5 +3,6 @@
 pub mod backup;
 pub mod init;
 pub mod inspect;
+pub mod level;
 pub mod membership;
 pub mod restore;

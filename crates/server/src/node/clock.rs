@@ -4,10 +4,11 @@
 //! that stamp. It applied it no sooner than it was made, so the clock never gains on real time and no
 //! TTL is cut short. It loses only the time that the stamp took to arrive. No wall clock has a part.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use nxkv_machine::command::Clock;
 use parking_lot::Mutex;
+
+use crate::clock::steady;
 
 /// A term, and the node that leads it.
 pub type Reign = (u64, u64);
@@ -25,13 +26,14 @@ struct Stamps {
 #[derive(Clone, Copy)]
 struct Stamp {
     ms: u64,
-    applied: Instant,
+    /// By [`steady`].
+    applied: Duration,
 }
 
 impl ClusterClock {
     /// For a state that did not come entry by entry.
     pub fn restart(&self, ms: u64) {
-        *self.0.lock() = Stamps { last: Some(Stamp { ms, applied: Instant::now() }), base: None };
+        *self.0.lock() = Stamps { last: Some(Stamp { ms, applied: steady() }), base: None };
     }
 
     pub fn applied(&self, reign: Reign, stamp_ms: Option<u64>) {
@@ -40,17 +42,14 @@ impl ClusterClock {
             stamps.base = stamps.last.map(|last| (reign, last));
         }
         if let Some(ms) = stamp_ms {
-            stamps.last = Some(Stamp { ms, applied: Instant::now() });
+            stamps.last = Some(Stamp { ms, applied: steady() });
         }
     }
 
-    /// The time, if the last entry applied is `node`'s own. It is good only under the reign it comes with.
-    pub fn read(&self, node: u64) -> Option<(Reign, Clock)> {
+    /// The time in milliseconds, if the last entry applied is `node`'s own. It is good only under the reign it comes with.
+    pub fn read(&self, node: u64) -> Option<(Reign, u64)> {
         let (reign, base) = self.0.lock().base.filter(|((_, leader), _)| *leader == node)?;
-        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let now = Duration::from_millis(base.ms) + base.applied.elapsed();
-        let now_ms = now.as_millis() as u64;
-        Some((reign, Clock { now_ms, wall_offset_ms: wall.as_millis() as i64 - now_ms as i64 }))
+        Some((reign, base.ms + (steady() - base.applied).as_millis() as u64))
     }
 }
 
@@ -59,7 +58,7 @@ mod tests {
     use super::*;
 
     fn time(clock: &ClusterClock, node: u64) -> Option<(Reign, u64)> {
-        clock.read(node).map(|(reign, clock)| (reign, clock.now_ms))
+        clock.read(node)
     }
 
     #[test]
@@ -77,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_leader_counts_on_from_when_it_applied_the_last_stamp_and_no_faster_than_real_time() {
-        let (clock, before) = (ClusterClock::default(), Instant::now());
+        let (clock, before) = (ClusterClock::default(), steady());
         clock.restart(0);
         clock.applied((1, 2), Some(6_000));
         std::thread::sleep(Duration::from_millis(30));
@@ -87,7 +86,7 @@ mod tests {
 
         let now_ms = time(&clock, 1).unwrap().1;
         assert!(
-            (6_030..=6_000 + before.elapsed().as_millis() as u64).contains(&now_ms),
+            (6_030..=6_000 + (steady() - before).as_millis() as u64).contains(&now_ms),
             "{now_ms}"
         );
     }

@@ -5,16 +5,20 @@ use std::{future::ready, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use nxkv_machine::encode_entry;
+use nxkv_machine::{command::Clock, encode_entry};
 use nxkv_proto::peer::{Proposal, ReadPoint, Rejection};
 use nxkv_store::{Command, Types};
 use openraft::{
-    ReadPolicy, errors::ClientWriteError, raft::WriteOption, type_config::alias::LeaderIdOf,
+    ReadPolicy, async_runtime::WatchReceiver, errors::ClientWriteError, raft::WriteOption,
+    type_config::alias::LeaderIdOf,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Node;
-use crate::limits::{PROPOSALS_MAX, RETRY};
+use super::{Member, Node, clock::Reign};
+use crate::{
+    clock,
+    limits::{PROPOSALS_MAX, RETRY},
+};
 
 /// While anything waits on the clock, the log is stamped this often. It bounds what a restart of every
 /// node can add to a TTL, besides the time that they are down.
@@ -22,37 +26,78 @@ const TICK_MS: u64 = 150;
 /// How often the leader looks for a deadline that is new.
 const LOOK: Duration = Duration::from_millis(20);
 
+/// What became of an entry that was offered to Raft.
+#[derive(Debug, PartialEq, Eq)]
+enum Proposed {
+    /// It is in no log, and never will be.
+    Rejected,
+    /// It may have been committed, or may be yet.
+    Appended,
+}
+
 impl Node {
     /// Proposes batches, and yields those that were certainly not appended.
     pub fn propose_all(
         self,
         proposals: impl Stream<Item = Proposal> + Send,
     ) -> impl Stream<Item = Rejection> + Send {
-        let propose = move |Proposal { sequence, batch }| {
+        let propose = move |Proposal { sequence, batch, until_uptime_ms }| {
             let node = self.clone();
-            async move { node.is_rejected(Some(&batch)).await.then_some(Rejection { sequence }) }
+            async move {
+                let deadline = until_uptime_ms
+                    .and_then(|ms| node.started.checked_add(Duration::from_millis(ms)));
+                let proposed = node.propose(None, Some(&batch), deadline).await;
+                let uptime_ms = Some(node.uptime_ms());
+                (proposed == Proposed::Rejected).then_some(Rejection { sequence, uptime_ms })
+            }
         };
         proposals.map(propose).buffer_unordered(PROPOSALS_MAX).filter_map(ready)
     }
 
-    /// Stamps and proposes an entry, and waits for its fate.
-    async fn is_rejected(&self, batch: Option<&Bytes>) -> bool {
-        let Ok(member) = self.member() else { return true };
-        let Some(((term, node_id), clock)) = self.applied.clock.read(member.id) else {
-            return true;
-        };
+    /// Proposes the entry that raises the feature level, unless `deadline` has passed.
+    pub async fn propose_level(&self, level: u32, deadline: Instant) {
+        let _ = timeout_at(deadline, self.propose(Some(level), None, Some(deadline))).await;
+    }
+
+    /// Stamps and proposes an entry, unless `deadline` has passed, and waits for its fate.
+    async fn propose(
+        &self,
+        new_level: Option<u32>,
+        batch: Option<&Bytes>,
+        deadline: Option<Instant>,
+    ) -> Proposed {
+        // Entries reach the log in the order in which they hold this. So even if this node is paused
+        // just after the check, nothing that was sent after the deadline gets in ahead of the entry.
+        let in_order = self.proposing.lock().await;
+        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            return Proposed::Rejected;
+        }
+        let Ok(member) = self.member() else { return Proposed::Rejected };
+        let Some(((term, node_id), clock)) = self.clock(member) else { return Proposed::Rejected };
         let only_this_reign = WriteOption::expect_leader(LeaderIdOf::<Types> { term, node_id });
-        let entry = Command(encode_entry(clock, term, batch));
+        // After the clock, whose reading shows that all the entries of earlier terms are applied.
+        let level = new_level.unwrap_or_else(|| self.applied.now().summary.level);
+        let entry = Command(encode_entry(level, clock, term, batch));
         let Ok(mut fate) = member.raft.client_write_many([entry], only_this_reign).await else {
-            return false;
+            return Proposed::Appended;
         };
+        drop(in_order);
         // Not `forward_to_leader()`, which also covers an entry that was appended and may yet commit.
-        matches!(
-            fate.next().await,
+        match fate.next().await {
             Some(Ok(Err(
-                ClientWriteError::ForwardToLeader(_) | ClientWriteError::PreconditionFailed(_)
-            )))
-        )
+                ClientWriteError::ForwardToLeader(_) | ClientWriteError::PreconditionFailed(_),
+            ))) => Proposed::Rejected,
+            _ => Proposed::Appended,
+        }
+    }
+
+    /// The cluster's time and Unix time, if this node leads and has applied its term's first entry.
+    fn clock(&self, member: &Member) -> Option<(Reign, Clock)> {
+        let (reign, now_ms) = self.applied.clock.read(member.id)?;
+        let membership = member.raft.server_metrics().borrow_watched().membership_config.clone();
+        let others: Vec<_> = membership.voter_ids().filter(|&id| id != member.id).collect();
+        let unix = self.peers.wall_clocks().agreed(clock::unix(), &others, clock::steady());
+        Some((reign, Clock { now_ms, wall_offset_ms: unix.as_millis() as i64 - now_ms as i64 }))
     }
 
     /// Confirms with a quorum that this node still leads, and tells how far to apply before reading.
@@ -61,7 +106,7 @@ impl Node {
         let confirmed = member.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         let read = confirmed.read_log_id();
         // The clock is this reign's only once its first entry is applied, so the index is committed.
-        let (reign, clock) = self.applied.clock.read(member.id)?;
+        let (reign, clock) = self.clock(member)?;
         let leader = confirmed.noop_log_id().leader_id;
         let point = ReadPoint { index: read.index(), clock: Some(clock) };
         (reign == (leader.term, leader.node_id)).then_some(point)
@@ -73,7 +118,7 @@ impl Node {
         loop {
             let summary = self.applied.now().summary;
             let clock = self.applied.clock.read(id).filter(|_| self.is_leader());
-            let Some(((_, clock), due_ms)) = clock.zip(summary.due_ms) else {
+            let Some(((_, now_ms), due_ms)) = clock.zip(summary.due_ms) else {
                 sleep(LOOK).await;
                 continue;
             };
@@ -83,9 +128,11 @@ impl Node {
                 true => due_ms,
                 false => due_ms.clamp(soonest_ms, summary.now_ms + TICK_MS),
             };
-            if clock.now_ms < tick_ms {
-                sleep(Duration::from_millis(tick_ms - clock.now_ms).min(LOOK)).await;
-            } else if timeout(self.election_timeout(), self.is_rejected(None)).await == Ok(true) {
+            if now_ms < tick_ms {
+                sleep(Duration::from_millis(tick_ms - now_ms).min(LOOK)).await;
+            } else if timeout(self.election_timeout(), self.propose(None, None, None)).await
+                == Ok(Proposed::Rejected)
+            {
                 sleep(LOOK).await;
             }
         }

@@ -64,6 +64,9 @@ pub struct Parts {
     applied: Arc<applied::Applied>,
     writes: write::Queue,
     reads: read::Rounds,
+    started: Instant,
+    /// Held from when the leader checks an entry's deadline until Raft has the entry.
+    proposing: Mutex<()>,
     listings: Semaphore,
     /// Room for listings that are made and not yet sent.
     listed_bytes: Arc<Semaphore>,
@@ -110,6 +113,8 @@ impl Node {
             applied,
             writes,
             reads: read::Rounds::default(),
+            started: Instant::now(),
+            proposing: Mutex::default(),
             listings: Semaphore::new(LISTINGS_MAX),
             listed_bytes: Arc::new(Semaphore::new(LISTINGS_MAX * LISTING_BYTES_MAX)),
             machine: Mutex::new(Some(machine)),
@@ -160,6 +165,10 @@ impl Node {
     /// This process's random name.
     pub fn origin(&self) -> u64 {
         self.applied.origin
+    }
+
+    pub fn uptime_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
     }
 
     pub fn election_timeout(&self) -> Duration {

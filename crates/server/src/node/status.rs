@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nxkv_machine::level::LEVEL_MAX;
 use nxkv_proto::{
     peer::Greeting,
     v1::{NodeStatus, node_status::Role},
@@ -26,7 +27,12 @@ impl Node {
     }
 
     pub fn greeting(&self) -> Greeting {
-        Greeting { status: Some(self.status()), origin: self.origin(), empty: self.is_empty() }
+        Greeting {
+            status: Some(self.status()),
+            origin: self.origin(),
+            empty: self.is_empty(),
+            level_known: LEVEL_MAX,
+        }
     }
 
     pub fn status(&self) -> NodeStatus {
@@ -42,6 +48,8 @@ impl Node {
             keys: progress.summary.keys,
             data_bytes: progress.summary.data_bytes,
             data_bytes_max: progress.summary.data_bytes_max,
+            level: progress.summary.level,
+            level_max: if self.config.hold_level { progress.summary.level } else { LEVEL_MAX },
             version: env!("CARGO_PKG_VERSION").into(),
             grpc_address: self.config.listen.to_string(),
             redis_address: self.config.redis_listen.to_string(),
@@ -75,6 +83,7 @@ impl Node {
         vec![
             ("ready", "1 if this node is in touch with a quorum", status.ready.into()),
             ("leader", "1 if this node leads", self.is_leader().into()),
+            ("feature_level", "The cluster's feature level", summary.level.into()),
             ("term", "The Raft term", status.term),
             ("purged_index", "The last log entry dropped after a snapshot", purged),
             ("applied_index", "The last log entry applied", status.applied_index),

@@ -276,7 +276,7 @@ impl Proposer {
         }
         for (&sequence, flight) in self.flights.iter_mut().filter(|(_, flight)| flight.unsent) {
             let Some(slot) = self.route.slot() else { return };
-            slot.send(Proposal { sequence, batch: flight.batch.clone() });
+            slot.send(Proposal { sequence, batch: flight.batch.clone(), until_uptime_ms: None });
             flight.copies += 1;
             flight.unsent = false;
         }
@@ -284,7 +284,7 @@ impl Proposer {
             && let Some(slot) = self.route.slot()
             && let Some((sequence, flight)) = self.next_flight()
         {
-            slot.send(Proposal { sequence, batch: flight.batch.clone() });
+            slot.send(Proposal { sequence, batch: flight.batch.clone(), until_uptime_ms: None });
             self.flights.insert(sequence, flight);
         }
     }

@@ -20,10 +20,11 @@ use tonic::{
 use tracing::{info, warn};
 
 use super::pacing::Demand;
-use crate::{config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
+use crate::{clock::WallClocks, config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
 
 pub const CLUSTER_HEADER: &str = "nxkv-cluster";
 pub const TARGET_HEADER: &str = "nxkv-target";
+pub const UPTIME_HEADER: &str = "nxkv-uptime-ms";
 /// How long after a snapshot's last byte its receiver counts as catching up.
 const CATCH_UP: Duration = Duration::from_secs(30);
 const CHANNELS_MAX: usize = 64;
@@ -80,6 +81,7 @@ struct Shared {
     unreachable: Mutex<HashSet<u64>>,
     snapshot_sent: Mutex<Option<Instant>>,
     demand: Arc<Demand>,
+    wall_clocks: WallClocks,
 }
 
 pub fn check_address(address: &str) -> Result<(), Error> {
@@ -116,6 +118,7 @@ impl Peers {
             unreachable: Mutex::default(),
             snapshot_sent: Mutex::default(),
             demand: Arc::default(),
+            wall_clocks: WallClocks::default(),
         }))
     }
 
@@ -164,6 +167,10 @@ impl Peers {
 
     pub fn is_catching_up(&self) -> bool {
         self.0.snapshot_sent.lock().is_some_and(|sent| sent.elapsed() < CATCH_UP)
+    }
+
+    pub fn wall_clocks(&self) -> &WallClocks {
+        &self.0.wall_clocks
     }
 
     pub(super) fn demand(&self) -> &Arc<Demand> {

@@ -32,7 +32,7 @@ use tonic::{Response, Status, Streaming};
 use tracing::info;
 
 use super::{Addressee, Conversation, Lane, Peer, Peers, cause, pacing::paced, wire};
-use crate::cluster::backup::chunks;
+use crate::{clock, cluster::backup::chunks};
 
 /// How many times the usual patience a follower gets to store entries.
 const STALL_FACTOR: u32 = 5;
@@ -104,7 +104,7 @@ impl Line {
                 Conversation::open(|requests| peer.append(requests)).await?
             }
         };
-        let result = wire::decode_appended(conversation.ask(request).await?)?;
+        let result = hear(&self.peers, self.to.id, conversation.ask(request).await?)?;
         // The follower ends the stream after a refusal.
         self.heartbeats = result.is_ok().then_some(conversation);
         Ok(result)
@@ -125,11 +125,12 @@ impl Line {
         let answers = within(self.peers.patience(), peer.append(requests)).await?.into_inner();
 
         let limit = self.peers.patience() * STALL_FACTOR;
+        let (peers, id) = (self.peers.clone(), self.to.id);
         let results = stream::try_unfold((answers, pump), move |(mut answers, pump)| {
-            let unanswered = unanswered.clone();
+            let (unanswered, peers) = (unanswered.clone(), peers.clone());
             async move {
                 let answer = next_answer(&mut answers, &unanswered, limit).await?;
-                let result = answer.map(wire::decode_appended).transpose()?;
+                let result = answer.map(|answer| hear(&peers, id, answer)).transpose()?;
                 Ok(result.map(|result| (result, (answers, pump))))
             }
         });
@@ -165,6 +166,14 @@ impl Line {
         self.peers.note_snapshot_progress();
         Ok(codec::decode_vote(vote))
     }
+}
+
+/// Decodes a follower's answer, and notes the wall clock that comes with it.
+fn hear(peers: &Peers, id: u64, answer: AppendResponse) -> Result<AppendResult<Types>, Status> {
+    if let Some(unix_us) = answer.unix_us {
+        peers.wall_clocks().note(id, Duration::from_micros(unix_us), clock::steady());
+    }
+    wire::decode_appended(answer)
 }
 
 /// Waits for ever while nothing is asked, and for `limit` once something is.

@@ -23,7 +23,7 @@ use tonic::{
 use tracing::{info, warn};
 
 use super::{
-    links::{CLUSTER_HEADER, TARGET_HEADER},
+    links::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER},
     wire,
 };
 use crate::{
@@ -180,7 +180,9 @@ impl peer_server::Peer for Service {
         self.addressed(&request)?;
         let peers = self.node.peers.clone();
         let proposals = messages(request).inspect(move |_| peers.demand().note_write());
-        Ok(Response::new(self.node.clone().propose_all(proposals).map(Ok).boxed()))
+        let mut response = Response::new(self.node.clone().propose_all(proposals).map(Ok).boxed());
+        response.metadata_mut().insert(UPTIME_HEADER, self.node.uptime_ms().into());
+        Ok(response)
     }
 
     async fn read_index(

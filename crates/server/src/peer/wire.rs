@@ -13,6 +13,8 @@ use openraft::raft::{
 };
 use tonic::Status;
 
+use crate::clock;
+
 /// A vote that is left out counts as the lowest, which every node refuses.
 pub fn vote(vote: Option<nxkv_proto::raft::Vote>) -> Vote {
     decode_vote(vote.unwrap_or_default())
@@ -46,7 +48,7 @@ pub fn encode_appended(result: AppendResult<Types>) -> pb::AppendResponse {
             hint: hint.map(|hint| Hint { ids: hint.log_ids.iter().map(encode_log_id).collect() }),
         }),
     };
-    pb::AppendResponse { result: Some(result) }
+    pb::AppendResponse { result: Some(result), unix_us: Some(clock::unix().as_micros() as u64) }
 }
 
 pub fn decode_appended(response: pb::AppendResponse) -> Result<AppendResult<Types>, Status> {

@@ -7,6 +7,8 @@
 //! end:     record count: u64 | xxh3 of all earlier bodies: u64
 //! ```
 //!
+//! The version is the feature level of the records, so a release refuses those that it would misread.
+//!
 //! The checksums catch a changed byte before its block is used. The end block catches whole blocks
 //! that are missing, repeated or out of order.
 
@@ -17,6 +19,7 @@ use std::{
 };
 
 use bytes::{Buf, BufMut, Bytes};
+use nxkv_machine::level::LEVEL_MAX;
 use nxkv_proto::raft as pb;
 use prost::{
     Message,
@@ -31,7 +34,6 @@ use crate::{
 };
 
 const MAGIC: &[u8; 8] = b"NXKVSNAP";
-const VERSION: u32 = 1;
 
 const BLOCK_HEADER_BYTES: usize = 13;
 /// A block ends with the record that takes it past this size.
@@ -50,8 +52,8 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(mut staged: Staged, meta: &SnapshotMeta) -> Result<Self> {
-        staged.append(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+    pub fn new(mut staged: Staged, meta: &SnapshotMeta, level: u32) -> Result<Self> {
+        staged.append(&[MAGIC.as_slice(), &level.to_le_bytes()].concat())?;
         let block = vec![0; BLOCK_HEADER_BYTES];
         let mut writer = Self { staged, block, count: 0, digest: Xxh3Default::new() };
         writer.block.extend(codec::encode_position(meta).encode_to_vec());
@@ -97,6 +99,7 @@ impl Writer {
 /// Reads and checks a snapshot. It is known to be whole only once `next` has returned `None`.
 pub(crate) struct Reader {
     pub meta: SnapshotMeta,
+    pub level: u32,
     pub size_bytes: u64,
     pub read_bytes: u64,
     path: PathBuf,
@@ -111,6 +114,7 @@ impl Reader {
     pub fn new(file: Arc<File>) -> Result<Self> {
         let mut reader = Self {
             meta: SnapshotMeta::default(),
+            level: 0,
             size_bytes: file.size_bytes()?,
             read_bytes: 0,
             path: file.path.clone(),
@@ -124,9 +128,9 @@ impl Reader {
             return Err(Error::NotSnapshot { path: reader.path });
         }
         match reader.take(4)?.get_u32_le() {
-            VERSION => {}
+            level @ 1..=LEVEL_MAX => reader.level = level,
             0 => return Err(reader.damaged("it names no format version")),
-            found => return Err(Error::Newer { path: reader.path, found, known: VERSION }),
+            found => return Err(Error::Newer { path: reader.path, found, known: LEVEL_MAX }),
         }
         let (kind, body) = reader.block()?;
         let position = pb::Position::decode(body).ok().filter(|_| kind == POSITION);

@@ -69,7 +69,7 @@ impl Snapshots {
     /// Writes a snapshot of the whole state, and returns once it is durable.
     pub(crate) fn build(&self, state: Frozen) -> io::Result<SnapshotFile> {
         let meta = state.position().clone();
-        let mut writer = Writer::new(self.stage()?, &meta)?;
+        let mut writer = Writer::new(self.stage()?, &meta, state.level())?;
         for record in state {
             let (key, value) = record?;
             writer.push(&key, &value)?;

@@ -15,7 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use nxkv_machine::{Key, merge};
+use nxkv_machine::{Key, merge, summary};
 use parking_lot::Mutex;
 
 use super::{
@@ -107,6 +107,7 @@ impl Scan {
 /// up neither writes nor the install of a snapshot. It fails only if the state is closed.
 pub struct Frozen {
     position: SnapshotMeta,
+    level: u32,
     /// Records that are ready to be returned.
     ready: vec::IntoIter<(Bytes, Bytes)>,
     buffered: Peekable<vec::IntoIter<(Key, Option<Bytes>)>>,
@@ -130,6 +131,7 @@ impl Frozen {
         drop(scans);
         Self {
             position: layers.position.clone(),
+            level: summary(layers).level,
             ready: layers.resident_range(from, end).collect::<Vec<_>>().into_iter(),
             buffered: layers.buffer.range(from, end).collect::<Vec<_>>().into_iter().peekable(),
             settled: layers.settled.clone(),
@@ -140,6 +142,11 @@ impl Frozen {
     /// The point in the log that this reflects.
     pub fn position(&self) -> &SnapshotMeta {
         &self.position
+    }
+
+    /// The feature level of its records.
+    pub fn level(&self) -> u32 {
+        self.level
     }
 }
 

@@ -13,6 +13,7 @@ use std::{
 };
 
 use bytes::Buf;
+use nxkv_machine::summary;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{layers::Layers, tree::Tree};
@@ -36,7 +37,7 @@ pub(super) fn save(dir: &Path, layers: &Layers) -> Result<()> {
     layers.settled.close();
 
     let path = sled_dir.join(RESIDENT);
-    let mut writer = Writer::new(disk.stage(&path)?, &layers.position)?;
+    let mut writer = Writer::new(disk.stage(&path)?, &layers.position, summary(layers).level)?;
     layers.resident.iter().try_for_each(|(key, value)| writer.push(key, value))?;
     writer.finish()?.commit(&path)?;
 

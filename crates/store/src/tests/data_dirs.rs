@@ -58,8 +58,8 @@ fn a_directory_of_other_files_is_refused_and_left_alone() {
 #[test]
 fn a_newer_or_unreadable_format_is_refused() {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("format"), "nxkv data format 2\n").unwrap();
-    assert_refused(DataDir::open(dir.path()), "has format version 2");
+    fs::write(dir.path().join("format"), "nxkv data format 3\n").unwrap();
+    assert_refused(DataDir::open(dir.path()), "has format version 3");
     fs::write(dir.path().join("format"), "").unwrap();
     assert_refused(DataDir::open(dir.path()), "names no format version");
     assert_eq!(files(dir.path()).len(), 1);

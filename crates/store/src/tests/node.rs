@@ -126,7 +126,7 @@ pub fn id(term: u64, index: u64) -> LogId {
 
 pub fn entry(id: LogId, batch: command::Batch) -> Entry {
     let entry = command::Entry {
-        level: nxkv_machine::LEVEL,
+        level: nxkv_machine::level::LEVEL_MAX,
         clock: Some(command::Clock { now_ms: id.index, wall_offset_ms: 1_800_000_000_000 }),
         term: id.leader_id.term,
         batch: Some(batch),

@@ -204,7 +204,7 @@ async fn the_observer_sees_the_state_after_each_entry() {
 async fn an_entry_of_an_unknown_level_stops_apply() {
     let dir = tempfile::tempdir().unwrap();
     let mut node = Node::join(dir.path()).await;
-    let future = command::Entry { level: nxkv_machine::LEVEL + 1, ..Default::default() };
+    let future = command::Entry { level: nxkv_machine::level::LEVEL_MAX + 1, ..Default::default() };
     let payload = EntryPayload::Normal(Command(future.encode_to_vec().into()));
     let entries = stream::iter([Ok((Entry { log_id: id(1, 5), payload }, None))]);
     assert_refused(node.store.machine.apply(entries).await, "cannot apply log entry 5");

@@ -1,0 +1,20 @@
+//! Feature levels: which rules `apply` follows.
+//!
+//! Replicas must compute the same state from the same log, whichever release each runs. So whatever
+//! changes the result of `apply` waits for a new level, and the level is part of the state. A leader
+//! stamps each entry with the state's level. To raise it, once every member knows the next one, it
+//! stamps one entry higher. An old log therefore always replays under its old rules.
+
+use nxkv_proto::state::Meta;
+
+/// The rules of release 0.1.0.
+pub const LEVEL_1: u32 = 1;
+/// The rules of release 0.2.0.
+pub const LEVEL_2: u32 = 2;
+/// The highest level that this release can apply.
+pub const LEVEL_MAX: u32 = LEVEL_2;
+
+/// The level of a state. One that has applied nothing is a new cluster's, which starts at the highest.
+pub(crate) fn of(meta: &Meta) -> u32 {
+    if meta.term == 0 { LEVEL_MAX } else { meta.level.max(LEVEL_1) }
+}

@@ -1,0 +1,58 @@
+//! Raising the feature level, once every member runs a release that knows the next one.
+//!
+//! The leader asks all members afresh, learners too, and proposes the rise only while their answers
+//! are new and the membership cannot change. A member that goes back to its old release in that moment
+//! meets the rise as it would a moment later: it stops and says that it must be upgraded, having
+//! applied nothing that it does not know.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use nxkv_machine::level::{LEVEL_1, LEVEL_MAX};
+use nxkv_proto::peer::Greeting;
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use super::inspect::greet_member;
+use crate::{error::Error, node::Node};
+
+/// How often a leader whose cluster could be at a higher level asks the members.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long the members' answers count for, from when they were asked.
+const ANSWERS_LAST: Duration = Duration::from_secs(1);
+
+pub async fn raise(node: Node) -> Result<()> {
+    loop {
+        sleep(POLL_INTERVAL).await;
+        let level = node.status().level;
+        if level == LEVEL_MAX || !node.is_leader() {
+            continue;
+        }
+        let Ok(_no_changes) = node.changing.try_lock() else { continue };
+        let deadline = Instant::now() + ANSWERS_LAST;
+        let Ok(allowed) = allowed_by_all(&node).await else { continue };
+        if allowed > level {
+            info!("every member allows feature level {allowed}, so the cluster rises to it");
+            node.propose_level(allowed, deadline).await;
+        }
+    }
+}
+
+async fn allowed_by_all(node: &Node) -> Result<u32, Error> {
+    let membership = node.member()?.membership();
+    let others = membership.nodes().filter(|(id, _)| !node.is_me(**id));
+    let statuses = try_join_all(others.map(|(&id, it)| greet_member(node, id, &it.addr))).await?;
+    Ok(statuses.iter().map(|status| status.level_max).fold(node.status().level_max, u32::min))
+}
+
+/// Refuses a node that could not apply this cluster's log.
+pub fn check_newcomer(node: &Node, address: &str, newcomer: &Greeting) -> Result<(), Error> {
+    let (level, known) = (node.status().level, newcomer.level_known.max(LEVEL_1));
+    if known < level {
+        return Err(Error::refused(format!(
+            "{address} knows feature levels up to {known}, and the cluster is at {level}; upgrade it"
+        )));
+    }
+    Ok(())
+}
