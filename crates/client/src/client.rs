@@ -18,6 +18,9 @@ pub const LOCAL_ENDPOINTS: &str = "127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403"
 /// Clones share one connection and one session, and their concurrent calls travel together, so make
 /// one client and clone it freely. It connects on first use, and needs a Tokio runtime from then on.
 ///
+/// If the endpoints lead to more than one cluster, as they can after a restore, it uses the one that
+/// was restored last, and never goes back to an older one.
+///
 /// Dropping a write's future does not withdraw the write: its outcome is then unknown.
 #[derive(Clone)]
 pub struct Client {

@@ -42,6 +42,9 @@ pub struct Target {
 /// Closed once the last call that uses it has ended.
 pub struct Connection {
     pub target: Arc<Target>,
+    /// As the node gave it in its greeting. Every later call names it.
+    pub cluster_id: u64,
+    cluster_header: Option<AsciiMetadataValue>,
     channel: Channel,
     router: Weak<Router>,
     pipeline: OnceCell<Result<Pipeline>>,
@@ -112,9 +115,19 @@ impl Connection {
         let greet = async {
             let channel = target.endpoint.connect().await;
             let channel = channel.map_err(|error| Error::from_connect(address, &error))?;
-            let this = Self { target: target.clone(), channel, router, pipeline: OnceCell::new() };
+            let mut this = Self {
+                target: target.clone(),
+                cluster_id: 0,
+                cluster_header: None,
+                channel,
+                router,
+                pipeline: OnceCell::new(),
+            };
             let status = this.cluster().describe(this.request(DescribeRequest {})).await;
             let status = status.map_err(|status| this.stranger(&status))?.into_inner();
+            this.cluster_id = status.cluster_id;
+            let header = format!("{:016x}", status.cluster_id).parse();
+            this.cluster_header = Some(header.expect("hexadecimal digits are ASCII"));
             Ok((Arc::new(this), status))
         };
         let greeted = tokio::time::timeout(GREETING_TIMEOUT, greet).await;
@@ -155,6 +168,9 @@ impl Connection {
         let mut request = Request::new(message);
         if let Some(authorization) = &self.target.authorization {
             request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        if let Some(cluster) = &self.cluster_header {
+            request.metadata_mut().insert("nxkv-cluster", cluster.clone());
         }
         request
     }

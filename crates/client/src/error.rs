@@ -42,7 +42,8 @@ pub enum ErrorKind {
     Overloaded,
     /// No node could be reached, or none found a quorum, in time.
     Unavailable,
-    /// The cluster forgot the client's session while the write was being retried.
+    /// The cluster forgot the client's session, or a restored one took its place, while the write was
+    /// being retried.
     SessionExpired,
     /// The cluster had already forgotten the write's reply.
     StaleRequest,
@@ -52,7 +53,7 @@ pub enum ErrorKind {
     Unauthenticated,
     /// The call needs the admin token.
     Forbidden,
-    /// The cluster is in no state for this change.
+    /// The cluster is in no state for this change, or the endpoints lead to two unrelated clusters.
     Refused,
 }
 
@@ -73,7 +74,15 @@ impl Error {
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Invalid, outcome: Outcome::NotApplied, message: message.into() }
+        Self::not_applied(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn refused(message: impl Into<String>) -> Self {
+        Self::not_applied(ErrorKind::Refused, message)
+    }
+
+    pub(crate) fn not_applied(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, outcome: Outcome::NotApplied, message: message.into() }
     }
 
     pub(crate) fn unavailable(outcome: Outcome, message: impl Into<String>) -> Self {

@@ -18,6 +18,7 @@
 
 #![warn(missing_docs)]
 
+mod affinity;
 mod client;
 mod cluster;
 mod connection;

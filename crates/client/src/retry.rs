@@ -4,6 +4,7 @@
 //! |---|---|
 //! | a reply | that is the call's result, whatever came before |
 //! | no connection, no answer, or `Unavailable` | choose a node anew and try again |
+//! | anything from a cluster that the client has left meanwhile | the same, with the attempt in doubt |
 //! | `Overloaded` | pause and try again, unless a lock call has been turned away |
 //! | `SessionExpired`, and no earlier attempt is in doubt | try again in a new session |
 //! | any other failure, or the deadline | give up |
@@ -130,10 +131,25 @@ impl<'a> Retry<'a> {
         let end = (self.patient_until.unwrap_or(now).max(now) + ATTEMPT_TIMEOUT).min(self.deadline);
         let attempt =
             Attempt { connection: connection.clone(), timeout: end - now, in_doubt: self.in_doubt };
-        let result = timeout_at(end, send(attempt)).await;
+        let router = &self.client.router;
+        let in_doubt = |error: Error| error.with_outcome(Outcome::Unknown);
+        let sent = async {
+            router.check(&connection)?;
+            let result = match self.patient_until {
+                None => send(attempt).await,
+                // Its node may hold it for long, while the cluster that counts could answer.
+                Some(_) => tokio::select! {
+                    result = send(attempt) => result,
+                    left = router.left(&connection) => Err(left),
+                },
+            };
+            router.check(&connection).map_err(in_doubt)?;
+            result
+        };
+        let result = timeout_at(end, sent).await;
         let result = result.unwrap_or_else(|_| Err(connection.target.silent()));
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            self.client.router.abandon(&connection);
+            router.abandon(&connection);
         }
         result
     }
@@ -165,7 +181,11 @@ impl Client {
         let mut retry = Retry::new(self, Effect::Identified);
         loop {
             let ticket = self.ticket(retry.deadline).await?;
-            match retry.run(|attempt| send(attempt, ticket.id())).await {
+            let sent = retry.run(|attempt| {
+                let sent = ticket.id_in(attempt.cluster_id).map(|id| send(attempt, id));
+                async { sent?.await }
+            });
+            match sent.await {
                 Err(error) if error.kind() == ErrorKind::SessionExpired => {
                     self.sessions.expire(&ticket);
                     if retry.in_doubt || !retry.pause().await {

@@ -1,8 +1,8 @@
 //! Chooses the node that calls go to.
 //!
 //! Every node of a cluster serves every call, so among them the choice affects speed and never safety.
-//! All endpoints are asked at once what they are, which is why a dead or frozen one costs next to
-//! nothing. A change of choice leaves calls in flight alone: they hold on to their connection.
+//! Which cluster to use is up to `affinity`. All endpoints are asked at once what they are, which is
+//! why a dead or frozen one costs little. A change of choice leaves calls in flight alone: they hold on to their connection.
 
 use std::{
     ptr,
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{Stream, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
@@ -20,10 +20,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Error, ErrorKind, Outcome, Result,
+    affinity::Affinity,
     connection::{Connection, Target},
     proto::{NodeStatus, node_status::Role},
 };
 
+/// How long a client that has no cluster yet waits for all endpoints, once one has answered.
+const FIRST_CHOICE_GRACE: Duration = Duration::from_millis(500);
 /// How long to wait for the leader's answer, once a node that can serve has given its own.
 const READY_GRACE: Duration = Duration::from_millis(50);
 /// How long to wait for a better answer than that of a node that cannot serve yet.
@@ -34,6 +37,7 @@ const SEEK_PAUSE_MAX: Duration = Duration::from_secs(8);
 
 pub struct Router {
     targets: Vec<Arc<Target>>,
+    affinity: Arc<Affinity>,
     state: Mutex<State>,
 }
 
@@ -63,6 +67,10 @@ impl Rank {
         let (member, leader) = (status.role() != Role::Waiting, status.role() == Role::Leader);
         Self { ready: status.ready, member, trusted, leader }
     }
+
+    fn grace(self) -> Duration {
+        if self.ready && self.trusted { READY_GRACE } else { UNREADY_GRACE }
+    }
 }
 
 impl Router {
@@ -73,7 +81,18 @@ impl Router {
             seeker: None,
             seek_pause: SEEK_PAUSE_MIN,
         };
-        Self { targets: targets.into_iter().map(Arc::new).collect(), state: Mutex::new(state) }
+        let targets = targets.into_iter().map(Arc::new).collect();
+        Self { targets, affinity: Arc::default(), state: Mutex::new(state) }
+    }
+
+    /// Fails if a connection leads to a cluster other than the client's.
+    pub fn check(&self, connection: &Connection) -> Result<()> {
+        self.affinity.check(&connection.target.address, connection.cluster_id)
+    }
+
+    /// Completes once [`Self::check`] fails.
+    pub async fn left(&self, connection: &Connection) -> Error {
+        self.affinity.left(&connection.target.address, connection.cluster_id).await
     }
 
     pub fn targets(&self) -> &[Arc<Target>] {
@@ -90,7 +109,8 @@ impl Router {
         let choose = || {
             let suspect = self.state.lock().suspect.clone();
             Box::pin(async {
-                Ok(survey(self.targets.clone(), suspect, Arc::downgrade(self)).await?.1)
+                let (targets, router) = (self.targets.clone(), Arc::downgrade(self));
+                Ok(survey(targets, suspect, &self.affinity, router).await?.1)
             })
         };
         let chosen = choice.get_or_init(choose).await.clone();
@@ -122,8 +142,9 @@ impl Router {
             return;
         }
         let (targets, router) = (self.targets.clone(), Arc::downgrade(self));
+        let affinity = self.affinity.clone();
         state.seeker = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let best = survey(targets, None, router.clone()).await.ok();
+            let best = survey(targets, None, &affinity, router.clone()).await.ok();
             let leader = best.filter(|(rank, _)| *rank == Rank::BEST).map(|(_, leader)| leader);
             if let Some(pause) = router.upgrade().map(|router| router.sought(leader)) {
                 tokio::time::sleep(pause).await;
@@ -145,40 +166,69 @@ impl Router {
     }
 }
 
-/// Greets every target, and returns the best that answers in good time.
+/// Greets every target, and returns the best of the client's cluster that answers in good time.
 async fn survey(
     targets: Vec<Arc<Target>>,
     suspect: Option<Arc<Target>>,
+    affinity: &Affinity,
     router: Weak<Router>,
 ) -> Result<(Rank, Arc<Connection>)> {
     let mut greetings = FuturesUnordered::new();
     for target in targets {
         greetings.push(Connection::open(target, router.clone()));
     }
-    let mut best: Option<(Rank, Arc<Connection>, Instant)> = None;
     let mut errors = Vec::new();
-    loop {
-        let greeting = match &best {
-            Some((Rank::BEST, ..)) => None,
-            Some((.., until)) => timeout_at(*until, greetings.next()).await.unwrap_or(None),
-            None => greetings.next().await,
-        };
-        match greeting {
-            Some(Ok((connection, status))) => {
-                let suspected =
-                    suspect.as_ref().is_some_and(|it| Arc::ptr_eq(it, &connection.target));
-                let rank = Rank::of(&status, !suspected);
-                if best.as_ref().is_none_or(|(best, ..)| rank > *best) {
-                    let grace =
-                        if rank.ready && rank.trusted { READY_GRACE } else { UNREADY_GRACE };
-                    best = Some((rank, connection, Instant::now() + grace));
+    let mut answers = Vec::new();
+    if !affinity.is_settled() {
+        // The first to answer may be of a cluster that a slower one's has replaced.
+        let mut until = None;
+        while let Some(greeting) = next_before(until, &mut greetings).await {
+            match greeting {
+                Ok(answer) => {
+                    until.get_or_insert_with(|| Instant::now() + FIRST_CHOICE_GRACE);
+                    answers.push(answer);
                 }
+                Err(error) => errors.push(error),
             }
-            Some(Err(error)) => errors.push(error),
-            None => break,
         }
     }
-    best.map(|(rank, connection, _)| (rank, connection)).ok_or_else(|| unreachable(errors))
+
+    let rank = |(connection, status): &(Arc<Connection>, NodeStatus)| {
+        let suspected = suspect.as_ref().is_some_and(|it| Arc::ptr_eq(it, &connection.target));
+        Rank::of(status, !suspected)
+    };
+    let mut until = None;
+    loop {
+        let nodes: Vec<_> = answers.iter().map(|(it, node)| (&*it.target.address, node)).collect();
+        affinity.learn(&nodes)?;
+        answers.retain(|(connection, _)| {
+            let usable = affinity.check(&connection.target.address, connection.cluster_id);
+            usable.map_err(|error| errors.push(error)).is_ok()
+        });
+        let best = answers.iter().map(|answer| (rank(answer), answer.0.clone()));
+        let best = best.rev().max_by_key(|(rank, _)| *rank);
+        let rank = best.as_ref().map(|(rank, _)| *rank);
+        // The wait for a better answer starts again with each better one.
+        if rank != until.map(|(rank, _)| rank) {
+            until = rank.map(|rank| (rank, Instant::now() + rank.grace()));
+        }
+        let greeting = match rank {
+            Some(Rank::BEST) => None,
+            _ => next_before(until.map(|(_, moment)| moment), &mut greetings).await,
+        };
+        match greeting {
+            Some(Ok(answer)) => answers.push(answer),
+            Some(Err(error)) => errors.push(error),
+            None => return best.ok_or_else(|| unreachable(errors)),
+        }
+    }
+}
+
+async fn next_before<S: Stream + Unpin>(until: Option<Instant>, stream: &mut S) -> Option<S::Item> {
+    match until {
+        Some(until) => timeout_at(until, stream.next()).await.unwrap_or(None),
+        None => stream.next().await,
+    }
 }
 
 /// A refusal, such as of the token, says more than any number of nodes that are down.

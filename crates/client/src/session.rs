@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
-    Client, Result,
+    Client, Error, ErrorKind, Result,
+    affinity::NO_CLUSTER,
     proto::{OpenSessionRequest, RequestId},
     retry::{Effect, Retry},
 };
@@ -21,6 +22,7 @@ pub struct Sessions(Mutex<Arc<OnceCell<Arc<Session>>>>);
 
 struct Session {
     id: u64,
+    cluster_id: u64,
     sequences: Mutex<Sequences>,
 }
 
@@ -73,7 +75,8 @@ impl Client {
                 let response =
                     attempt.kv().open_session(attempt.timed(OpenSessionRequest {})).await;
                 let id = attempt.reply(response)?.session;
-                Ok(Arc::new(Session { id, sequences: Mutex::default() }))
+                let cluster_id = attempt.cluster_id;
+                Ok(Arc::new(Session { id, cluster_id, sequences: Mutex::default() }))
             })
         });
         opened.await
@@ -81,13 +84,20 @@ impl Client {
 }
 
 impl Ticket {
-    pub fn id(&self) -> RequestId {
+    /// The id to send to a node of this cluster. A restored cluster numbers its sessions on from the
+    /// backup, so there the same id could be another client's, and get that client's replies.
+    pub fn id_in(&self, cluster_id: u64) -> Result<RequestId> {
+        // A node that is in no cluster refuses the write by itself, and the session lives on.
+        if ![self.session.cluster_id, NO_CLUSTER].contains(&cluster_id) {
+            let message = "the client's cluster was replaced by a restored one during the write";
+            return Err(Error::not_applied(ErrorKind::SessionExpired, message));
+        }
         let done_below = self.session.sequences.lock().held.first().copied();
-        RequestId {
+        Ok(RequestId {
             session: self.session.id,
             sequence: self.sequence,
             done_below: done_below.unwrap_or(self.sequence),
-        }
+        })
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Watch {
 pub struct Watcher {
     /// Its `from_revision` is the first that has not been received.
     watch: Watch,
+    /// The cluster whose changes it has been sent.
+    cluster_id: u64,
     feed: Option<Feed>,
     received: VecDeque<Event>,
 }
@@ -80,7 +82,7 @@ impl Watch {
             let mut state = Vec::new();
             while response.initial {
                 state.append(&mut response.events);
-                response = match feed.next().await {
+                response = match self.next_of(&mut feed).await {
                     Ok(response) => response,
                     Err(error) if Instant::now() >= deadline => return Err(error),
                     Err(error) => {
@@ -107,6 +109,7 @@ impl Watch {
         for target in router.targets() {
             if let Ok((connection, _)) =
                 Connection::open(target.clone(), Arc::downgrade(router)).await
+                && router.check(&connection).is_ok()
                 && let Ok(Ok(opened)) =
                     timeout(SILENCE_MAX, Feed::open(connection, &self.request)).await
             {
@@ -114,6 +117,12 @@ impl Watch {
             }
         }
         Err(gone)
+    }
+
+    /// A feed's next response, unless the client has left its cluster.
+    async fn next_of(&self, feed: &mut Feed) -> Result<WatchResponse> {
+        let response = feed.next().await?;
+        self.client.router.check(&feed.connection).map(|()| response)
     }
 
     fn leave(&self, feed: &Feed, error: &Error) {
@@ -125,7 +134,8 @@ impl Watch {
 
 impl Watcher {
     fn new(watch: Watch, feed: Feed, first: WatchResponse) -> Self {
-        let mut watcher = Self { watch, feed: Some(feed), received: VecDeque::new() };
+        let cluster_id = feed.connection.cluster_id;
+        let mut watcher = Self { watch, cluster_id, feed: Some(feed), received: VecDeque::new() };
         watcher.receive(first);
         watcher
     }
@@ -159,7 +169,7 @@ impl Watcher {
 
     async fn fetch(&mut self) -> Result<()> {
         if let Some(feed) = &mut self.feed {
-            match feed.next().await {
+            match self.watch.next_of(feed).await {
                 Ok(response) => self.receive(response),
                 Err(error) => {
                     self.watch.leave(feed, &error);
@@ -168,6 +178,11 @@ impl Watcher {
             }
         } else {
             let (feed, first) = self.watch.open().await?;
+            if feed.connection.cluster_id != self.cluster_id {
+                let message =
+                    "the cluster was replaced by a restored one, which has another history";
+                return Err(Error::not_applied(ErrorKind::HistoryGone, message));
+            }
             self.feed = Some(feed);
             self.receive(first);
         }

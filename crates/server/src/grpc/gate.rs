@@ -1,4 +1,4 @@
-//! What every gRPC call passes through: its token is checked before its body is read.
+//! What every gRPC call passes through: its token and its cluster are checked before its body is read.
 
 use axum::{
     extract::{Request, State},
@@ -12,7 +12,11 @@ use super::Service;
 use crate::{
     access::{Access, Role, why_no_role},
     error::{Error, Reason},
+    node::Node,
 };
+
+/// The cluster id, in hexadecimal, that the caller saw when it chose this node.
+const CLUSTER_HEADER: &str = "nxkv-cluster";
 
 fn role_needed(path: &str) -> Option<Role> {
     match path {
@@ -21,6 +25,26 @@ fn role_needed(path: &str) -> Option<Role> {
         "/nxkv.v1.Cluster/Describe" | "/nxkv.v1.Cluster/Status" => Some(Role::Client),
         _ if path.starts_with("/nxkv.v1.Cluster/") => Some(Role::Admin),
         _ => Some(Role::Client),
+    }
+}
+
+/// gRPC libraries reconnect by themselves, so only the node can tell a caller that another cluster has
+/// taken over its address.
+fn check_cluster(node: &Node, request: &Request) -> Result<(), Error> {
+    let Some(header) = request.headers().get(CLUSTER_HEADER) else { return Ok(()) };
+    let expected = header.to_str().ok().and_then(|hex| u64::from_str_radix(hex, 16).ok());
+    let expected = expected.ok_or_else(|| {
+        Error::invalid(format!("the header {CLUSTER_HEADER} must be a cluster id in hexadecimal"))
+    })?;
+    match node.member() {
+        Ok(member) if member.cluster_id == expected => Ok(()),
+        Ok(member) => Err(Error::unavailable(format!(
+            "this node is in cluster {:016x}, and the call is for cluster {expected:016x}",
+            member.cluster_id
+        ))),
+        // No other call is let in, as a stream could last until the node is in some cluster.
+        Err(_) if expected == 0 && request.uri().path().starts_with("/nxkv.v1.Cluster/") => Ok(()),
+        Err(in_no_cluster) => Err(in_no_cluster),
     }
 }
 
@@ -41,6 +65,10 @@ pub async fn admit(
                 why_no_role(request.headers()),
             ));
         }
+    }
+
+    if let Err(error) = check_cluster(&node, &request) {
+        return refuse(error);
     }
 
     let mut response = match memory.run(request, next).await {
