@@ -2,7 +2,8 @@
 //!
 //! `node` is the middle: writes, reads, the clock, lock waiters and watches, over Raft and the store.
 //! `grpc` and `redis` are the two front ends, and see only `Node`. `peer` carries Raft between nodes,
-//! `cluster` is what operators ask for, and `server` starts and stops it all.
+//! `cluster` is what operators ask for, `standing` finds out whether this node may go on as a member,
+//! and `server` starts and stops it all.
 
 mod access;
 mod clock;
@@ -20,6 +21,7 @@ mod redis;
 mod refusal;
 mod room;
 mod server;
+mod standing;
 mod tls;
 
 pub use access::Tokens;

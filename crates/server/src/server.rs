@@ -1,6 +1,6 @@
 //! Starting a node, and stopping it in the right order.
 
-use std::{net::SocketAddr, pin::pin, sync::Arc};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nxkv_store::{DataDir, Identity};
@@ -18,8 +18,12 @@ use crate::{
     peer::{self, Peers},
     redis,
     refusal::Protocol,
+    standing::Standing,
     tls::Tls,
 };
+
+/// How long a node that has lost its standing gives its last replies to get out.
+const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 /// Marks the failure of a node that was running, as against a refusal to start.
 #[derive(Debug, thiserror::Error)]
@@ -37,15 +41,19 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     let dir = Arc::new(DataDir::open(&config.data_dir)?);
     let peers = Peers::new(&config, tls.as_ref().map(|tls| tls.outgoing.clone()));
 
+    let standing = Arc::new(Standing::new(&config, dir.clone(), peers.clone()));
+
     // These run until the node stops; one that ends has failed.
     let mut tasks = JoinSet::new();
     let mut stop = pin!(stop);
     let starting = async {
         let node = Node::open(config.clone(), dir.clone(), peers, &mut tasks).await?;
-        let listeners = match take_identity(&node, &dir, &config).await {
-            Ok(()) => bind_all(&mut config).await,
-            Err(refusal) => Err(refusal),
+        let listeners = async {
+            take_identity(&node, &dir, &config).await?;
+            check_standing(&node, &standing).await?;
+            bind_all(&mut config).await
         };
+        let listeners = listeners.await;
         if listeners.is_err() {
             // It spares the next start a rebuild. If it fails too, the first failure is the one to tell.
             node.close().await.ok();
@@ -72,7 +80,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));
-    tasks.spawn(peer::serve(node.clone(), peer));
+    tasks.spawn(peer::serve(node.clone(), standing.clone(), peer));
     let access = Access(config.tokens.clone());
     let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
     let pages =
@@ -92,6 +100,15 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         () = stop => None,
         ended = tasks.join_next() => ended,
         ended = fronts.join_next() => ended,
+        verdict = async { standing.await_verdict(node.member.wait().await).await } => {
+            let verdict = verdict.context(Fault)?;
+            node.stopping().cancel();
+            let reason = standing.retire(node.member()?, verdict).await;
+            // One of them may be to the very request that removed this node.
+            let replies = async { while fronts.join_next().await.is_some() {} };
+            timeout(LAST_REPLIES, replies).await.ok();
+            return Err(reason.context(Fault));
+        }
     };
     if let Some(ended) = ended {
         let cause = ended?.err().unwrap_or_else(|| anyhow!("a background task ended"));
@@ -129,6 +146,18 @@ async fn bind(address: &mut SocketAddr, flag: &str) -> Result<Listener> {
     let listener = Listener::bind(*address, flag).await?;
     *address = listener.address;
     Ok(listener)
+}
+
+/// Comes before the ports open, so that a node which the others know to be unfit takes no request, and
+/// gives no vote.
+async fn check_standing(node: &Node, standing: &Standing) -> Result<()> {
+    let Ok(member) = node.member() else { return Ok(()) };
+    match standing.inquire(member).await? {
+        Some(verdict) => {
+            Err(standing.retire(member, verdict).await.context("this node cannot start"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Resumes as the node that the directory belongs to, or founds a cluster of one, or waits.

@@ -17,7 +17,7 @@ use nxkv_machine::level::{LEVEL_1, LEVEL_MAX};
 use parking_lot::Mutex;
 
 use crate::{
-    Identity,
+    Identity, Lineage,
     disk::{self, Disk},
     error::{Context, Error, Result},
     limits::Limits,
@@ -28,6 +28,8 @@ pub(crate) const LOG: &str = "log";
 pub(crate) const SNAPSHOTS: &str = "snapshots";
 pub(crate) const STATE: &str = "state";
 pub(crate) const IDENTITY: &str = "identity";
+pub(crate) const LINEAGE: &str = "lineage";
+const RETIRED: &str = "retired";
 const FORMAT: &str = "format";
 
 const FORMAT_PREFIX: &str = "nxkv data format ";
@@ -36,6 +38,7 @@ const FORMAT_PREFIX: &str = "nxkv data format ";
 pub struct DataDir {
     path: PathBuf,
     identity: Mutex<Option<Identity>>,
+    lineage: Mutex<Option<Lineage>>,
     pub(crate) disk: Disk,
     pub(crate) limits: Limits,
     _lock: fs::File,
@@ -57,7 +60,9 @@ impl DataDir {
         }
         check_format(path)?;
         disk.settle(path)?;
+        check_not_retired(path)?;
 
+        let lineage = Mutex::new(Lineage::read(&path.join(LINEAGE))?);
         let identity = Identity::read(&path.join(IDENTITY))?;
         let log = path.join(LOG);
         if !log::exists(&log)? {
@@ -70,7 +75,7 @@ impl DataDir {
         }
         disk.create_dir(&path.join(SNAPSHOTS))?;
         let identity = Mutex::new(identity);
-        Ok(Self { path: path.to_owned(), identity, disk, limits, _lock: lock })
+        Ok(Self { path: path.to_owned(), identity, lineage, disk, limits, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -88,6 +93,35 @@ impl DataDir {
         self.disk.replace(&self.path.join(IDENTITY), identity.encode().as_bytes())?;
         *current = Some(identity.clone());
         Ok(())
+    }
+
+    /// `None` unless a restore made the node's cluster.
+    pub fn lineage(&self) -> Option<Lineage> {
+        self.lineage.lock().clone()
+    }
+
+    /// Blocks until the lineage is durable.
+    pub fn set_lineage(&self, lineage: Lineage) -> Result<()> {
+        self.disk.replace(&self.path.join(LINEAGE), lineage.encode().as_bytes())?;
+        *self.lineage.lock() = Some(lineage);
+        Ok(())
+    }
+
+    /// Has every later [`Self::open`] refused with this reason. The data can still be restored from.
+    /// It blocks until that is durable.
+    pub fn retire(&self, reason: &str) -> Result<()> {
+        self.disk.replace(&self.path.join(RETIRED), format!("{reason}\n").as_bytes())
+    }
+}
+
+fn check_not_retired(dir: &Path) -> Result<()> {
+    let path = dir.join(RETIRED);
+    match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        read => {
+            let reason = String::from_utf8_lossy(&read.cannot("read", &path)?).trim().to_owned();
+            Err(Error::Retired { path, reason })
+        }
     }
 }
 

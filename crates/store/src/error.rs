@@ -26,6 +26,8 @@ pub enum Error {
     Newer { path: PathBuf, found: u32, known: u32 },
     #[error("{path:?} is damaged: {detail}")]
     Damaged { path: PathBuf, detail: String },
+    #[error("this node has stopped for good, as {path:?} records: {reason}")]
+    Retired { path: PathBuf, reason: String },
     #[error("{path:?} is not empty, and a restore never overwrites data")]
     NotEmpty { path: PathBuf },
     #[error("cannot restore from {path:?}: {detail}")]

@@ -14,8 +14,8 @@ use nxkv_machine::{Memory, Summary, is_resident, restored, summary};
 use openraft::BasicNode;
 
 use crate::{
-    Identity, LogId, Membership, SnapshotMeta, State, StoredMembership, Vote,
-    data_dir::{self, IDENTITY, LOG, SNAPSHOTS, STATE},
+    Identity, Lineage, LogId, Membership, SnapshotMeta, State, StoredMembership, Vote,
+    data_dir::{self, IDENTITY, LINEAGE, LOG, SNAPSHOTS, STATE},
     disk::{self, Disk},
     error::{Context, Error, Result},
     limits::Limits,
@@ -85,7 +85,7 @@ impl Restore<'_> {
     fn unpack(&self, progress: Progress) -> Result<(LogId, Summary)> {
         let mut backup = Reader::open(self.source)?;
         let mut report = throttled(progress, backup.size_bytes);
-        self.write_snapshot(backup.meta.last_log_id, backup.level, || {
+        self.write_snapshot(backup.meta.clone(), backup.level, || {
             let record = backup.next();
             report(backup.read_bytes);
             record
@@ -118,9 +118,9 @@ impl Restore<'_> {
             report(replay_bytes - entries.remaining_bytes());
         }
         let mut records = state.freeze(&[], None);
-        let (id, level) = (records.position().last_log_id, records.level());
-        let written =
-            self.write_snapshot(id, level, || records.next().transpose().cannot("read", &scratch))?;
+        let (old, level) = (records.position().clone(), records.level());
+        let written = self
+            .write_snapshot(old, level, || records.next().transpose().cannot("read", &scratch))?;
         drop(state);
         disk::remove_all(&scratch)?;
         report(total_bytes);
@@ -128,14 +128,14 @@ impl Restore<'_> {
     }
 
     /// Writes the new cluster's snapshot: the old records, as of one more entry in one more term,
-    /// which makes this node the only member.
+    /// which makes this node the only member. Its lineage is written beside it.
     fn write_snapshot(
         &self,
-        last: Option<LogId>,
+        old: SnapshotMeta,
         level: u32,
         mut next: impl FnMut() -> Result<Option<(Bytes, Bytes)>>,
     ) -> Result<(LogId, Summary)> {
-        let last = last.ok_or_else(|| self.unrestorable("it holds no data".into()))?;
+        let last = old.last_log_id.ok_or_else(|| self.unrestorable("it holds no data".into()))?;
         let Identity { node_id, peer_listen, .. } = self.identity;
         let id = LogId::new(Vote::new(last.leader_id.term + 1, *node_id).leader_id, last.index + 1);
         let nodes = BTreeMap::from([(*node_id, BasicNode::new(peer_listen))]);
@@ -158,7 +158,12 @@ impl Restore<'_> {
             return Err(self.unrestorable("it holds no data".into()));
         }
         writer.finish()?.commit(&path)?;
-        Ok((id, summary(&resident)))
+
+        let summary = summary(&resident);
+        let former_addresses = old.last_membership.nodes().map(|(_, it)| it.addr.clone()).collect();
+        let lineage = Lineage { generation: summary.revision, former_addresses };
+        self.disk.replace(&self.target.join(LINEAGE), lineage.encode().as_bytes())?;
+        Ok((id, summary))
     }
 
     /// Puts the target back as it was.

@@ -162,6 +162,9 @@ impl<'a> Nemesis<'a> {
         let mut admin = via.admin();
         if self.cluster.nodes().len() == NODES_MAX {
             let request = RemoveRequest { id: old.status().await.id };
+            // It exits once it learns of its removal, so it is no victim for later faults.
+            old.let_leave();
+            old.doom();
             self.calls.spawn(async move { drop(admin.remove(request).await) });
             self.replacing = Some((old, None));
         } else {

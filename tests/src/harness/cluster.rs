@@ -90,7 +90,8 @@ impl Cluster {
 
     /// Starts every node that is not running, and waits until they answer.
     pub async fn start_all(&self) {
-        let stopped: Vec<_> = self.nodes().into_iter().filter(|node| !node.is_running()).collect();
+        let wanted = |node: &Node| !node.is_running() && !node.is_leaving();
+        let stopped: Vec<_> = self.nodes().into_iter().filter(wanted).collect();
         stopped.iter().for_each(Node::spawn);
         for node in stopped {
             node.answering().await;
@@ -164,6 +165,7 @@ impl Cluster {
 
     /// Takes a node out of the cluster, and retires it. It asks again if an election interrupts.
     pub async fn remove_node(&self, node: &Node) {
+        node.let_leave();
         eventually(&format!("{node} to be removed"), async || {
             let Some(Member { id, .. }) = self.member(node).await else { return true };
             if let Err(status) = self.leader().await.admin().remove(RemoveRequest { id }).await {

@@ -55,6 +55,8 @@ struct State {
     paused: bool,
     /// A fault was set that may end the process at any moment.
     doomed: bool,
+    /// It may find at any moment that it must stop for good.
+    leaving: bool,
 }
 
 impl Node {
@@ -71,6 +73,7 @@ impl Node {
             process: None,
             paused: false,
             doomed: false,
+            leaving: false,
         };
         Self { number, state: Arc::new(Mutex::new(state)), site }
     }
@@ -106,7 +109,7 @@ impl Node {
         (self.ip(), PEER_PORT).into()
     }
 
-    pub(super) fn peer_proxy(&self) -> Arc<Proxy> {
+    pub fn peer_proxy(&self) -> Arc<Proxy> {
         self.state.lock().peer_proxy.clone()
     }
 
@@ -234,6 +237,18 @@ impl Node {
         self.state.lock().doomed = true;
     }
 
+    /// Allows the node to stop for good, as one that is removed does. [`Cluster::start_all`] then
+    /// leaves it alone.
+    ///
+    /// [`Cluster::start_all`]: super::cluster::Cluster::start_all
+    pub fn let_leave(&self) {
+        self.state.lock().leaving = true;
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.state.lock().leaving
+    }
+
     /// Waits for the node to exit by itself, which then does not fail the test.
     pub async fn exited(&self) -> ExitStatus {
         eventually_some(&format!("{self} to exit"), async || self.try_exited()).await
@@ -309,7 +324,7 @@ impl Node {
     }
 
     pub(super) fn unasked_exit(&self) -> Option<String> {
-        let status = self.exit_status().filter(|_| !self.is_doomed())?;
+        let status = self.exit_status().filter(|_| !self.is_doomed() && !self.is_leaving())?;
         Some(format!("{self} ended by itself, with {status}"))
     }
 }

@@ -8,7 +8,10 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
-    sync::LazyLock,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -57,6 +60,8 @@ struct Rules {
     others: Link,
     /// Counts the times that all connections were ended.
     severed: u64,
+    /// Where new connections go in place of the target.
+    diverted_to: Option<SocketAddr>,
 }
 
 impl Rules {
@@ -69,13 +74,15 @@ pub struct Proxy {
     address: SocketAddr,
     target: SocketAddr,
     rules: watch::Sender<Rules>,
+    connections: Arc<AtomicU64>,
     listening: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Proxy {
     /// A proxy that is not yet listening.
     pub fn new(address: SocketAddr, target: SocketAddr) -> Self {
-        Self { address, target, rules: watch::Sender::default(), listening: Mutex::new(None) }
+        let (rules, connections, listening) = Default::default();
+        Self { address, target, rules, connections, listening }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -90,7 +97,12 @@ impl Proxy {
                 .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
                 .and_then(TcpListener::from_std)
                 .unwrap_or_else(|error| panic!("cannot listen on {}: {error}", self.address));
-            RUNTIME.spawn(accept(listener, self.target, self.rules.subscribe()))
+            RUNTIME.spawn(accept(
+                listener,
+                self.target,
+                self.rules.subscribe(),
+                self.connections.clone(),
+            ))
         });
     }
 
@@ -129,6 +141,17 @@ impl Proxy {
         self.rules.send_modify(|rules| change(rules.by_caller.entry(caller).or_default()));
     }
 
+    /// Sends new connections elsewhere, or with `None` to the target again. Those that exist stay as
+    /// they are, as they do when a name is given another address.
+    pub fn divert(&self, to: Option<SocketAddr>) {
+        self.rules.send_modify(|rules| rules.diverted_to = to);
+    }
+
+    /// How many connections it has passed on.
+    pub fn connections(&self) -> u64 {
+        self.connections.load(Relaxed)
+    }
+
     /// Lets everything through again.
     pub fn heal(&self) {
         self.rules.send_modify(|rules| {
@@ -144,11 +167,16 @@ impl Drop for Proxy {
     }
 }
 
-async fn accept(listener: TcpListener, target: SocketAddr, rules: watch::Receiver<Rules>) {
+async fn accept(
+    listener: TcpListener,
+    target: SocketAddr,
+    rules: watch::Receiver<Rules>,
+    made: Arc<AtomicU64>,
+) {
     let mut connections = JoinSet::new();
     loop {
         if let Ok((stream, caller)) = listener.accept().await {
-            connections.spawn(carry(stream, caller.ip(), target, rules.clone()));
+            connections.spawn(carry(stream, caller.ip(), target, rules.clone(), made.clone()));
         }
         while connections.try_join_next().is_some() {}
     }
@@ -159,12 +187,15 @@ async fn carry(
     caller: IpAddr,
     target: SocketAddr,
     rules: watch::Receiver<Rules>,
+    made: Arc<AtomicU64>,
 ) {
     let severed = rules.borrow().severed;
     let ended = until(&rules, |rules| rules.severed != severed || rules.link(caller).reset);
     let relay = async {
         until(&rules, |rules| !rules.link(caller).requests.stalled).await;
+        let target = rules.borrow().diverted_to.unwrap_or(target);
         let mut far = TcpStream::connect(target).await?;
+        made.fetch_add(1, Relaxed);
         near.set_nodelay(true)?;
         far.set_nodelay(true)?;
         let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());

@@ -41,6 +41,7 @@ async fn a_cluster_is_founded_changed_and_checked() {
     cluster.cli(&["cluster", "move", "1", &first.peer_address().to_string()]).await.success();
     first.ready().await;
 
+    first.let_leave();
     cluster.cli(&["cluster", "remove", "1"]).await.success();
     first.kill();
     assert_eq!(status(&cluster).await["members"].as_array().unwrap().len(), 3);

@@ -13,7 +13,7 @@ use nxkv_tests::{
 
 use crate::calls::*;
 
-async fn back_up(node: &Node) -> Vec<u8> {
+pub async fn back_up(node: &Node) -> Vec<u8> {
     let mut chunks = node.admin().backup(BackupRequest {}).await.unwrap().into_inner();
     let (mut file, mut total_bytes) = (Vec::new(), 0);
     while let Some(chunk) = chunks.message().await.unwrap() {
@@ -24,13 +24,13 @@ async fn back_up(node: &Node) -> Vec<u8> {
     file
 }
 
-async fn restore(source: &Path, node: &Node) -> Finished {
+pub async fn restore(source: &Path, node: &Node) -> Finished {
     let mut command = nxkv();
     command.arg("restore").arg(source).arg("--data-dir").arg(node.data_dir());
     run(command.arg("--peer-listen").arg(node.peer_listen_address().to_string())).await
 }
 
-async fn restored(source: &Path) -> Cluster {
+pub async fn restored(source: &Path) -> Cluster {
     let cluster = Cluster::plan(1, &[]).await;
     restore(source, &cluster.node(1)).await.success();
     cluster.start_all().await;

@@ -12,4 +12,6 @@ mod liveness;
 mod locks;
 mod membership;
 mod memory;
+mod retirement;
+mod succession;
 mod watch;

@@ -139,6 +139,28 @@ async fn a_node_moves_to_another_address() {
 }
 
 #[tokio::test]
+async fn nodes_that_met_the_wrong_peers_find_the_right_ones_once_the_names_are_corrected() {
+    let cluster = Cluster::start(3).await;
+    cluster.client().set("kept", "").await.unwrap();
+    cluster.kill_all();
+    let nodes = cluster.nodes();
+    for (node, next) in nodes.iter().zip(nodes.iter().cycle().skip(1)) {
+        node.peer_proxy().divert(Some(next.peer_listen_address()));
+    }
+    let before: Vec<_> = nodes.iter().map(|node| node.peer_proxy().connections()).collect();
+    cluster.start_all().await;
+    for (node, before) in nodes.iter().zip(before) {
+        let both_have_called = async || node.peer_proxy().connections() >= before + 2;
+        eventually("calls to the wrong node", both_have_called).await;
+    }
+
+    nodes.iter().for_each(|node| node.peer_proxy().divert(None));
+    cluster.ready().await;
+    assert!(value(&cluster.client(), "kept").await.is_some());
+    cluster.assert_replicas_agree().await;
+}
+
+#[tokio::test]
 async fn an_add_that_a_crash_interrupts_is_finished() {
     let cluster = Cluster::start(3).await;
     let traffic = Traffic::start(&cluster, Load::default());
@@ -181,6 +203,7 @@ async fn a_change_that_would_lose_the_quorum_is_refused() {
     assert_eq!(voters(&cluster).await, [1, 2, 3]);
 
     admin.remove(RemoveRequest { id: dead }).await.unwrap();
+    followers[1].let_leave();
     admin.remove(RemoveRequest { id: live }).await.unwrap();
     let last = leader.status().await.id;
     assert_refused(admin.remove(RemoveRequest { id: last }).await, Reason::Refused, "quorum");

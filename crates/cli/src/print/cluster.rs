@@ -145,6 +145,7 @@ fn fields(member: &Member, newest_index: u64) -> Value {
         "ready": status.ready,
         "role": role(status),
         "cluster_id": format!("{:016x}", status.cluster_id),
+        "generation": status.generation,
         "term": status.term,
         "applied_index": status.applied_index,
         "snapshot_index": status.snapshot_index,

@@ -15,12 +15,7 @@ use openraft::{
 use tokio::time::Instant;
 
 use super::inspect::greet;
-use crate::{
-    error::Error,
-    limits::WAIT,
-    node::Node,
-    peer::{Lane, cause},
-};
+use crate::{error::Error, limits::WAIT, node::Node, peer::cause};
 
 pub(super) fn new_cluster_id() -> u64 {
     rand::random_range(1..=u64::MAX)
@@ -81,7 +76,8 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
 
 /// Offers a node an identity, and returns the one that it has.
 pub async fn enroll(node: &Node, address: &str, offer: Enrollment) -> Result<Enrollment, Error> {
-    let taken = node.peers.call(address, Lane::Control, None)?.enroll(offer).await;
+    // The call names no node, so on an old connection it could reach one that has left the address.
+    let taken = node.peers.call_afresh(address)?.enroll(offer).await;
     let failed = |status| Error::refused(format!("cannot enroll {address}: {}", cause(&status)));
     taken.map(tonic::Response::into_inner).map_err(failed)
 }

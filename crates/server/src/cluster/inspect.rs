@@ -53,7 +53,10 @@ pub async fn status(node: &Node) -> StatusResponse {
         let status = match id {
             0 => greet(node, &peer_address).await.map(|it| it.status.unwrap_or_default()),
             _ if node.is_me(id) => Ok(node.status()),
-            _ => greet_member(node, id, &peer_address).await,
+            _ => match node.peers.why_unfit(id) {
+                Some(why) => Err(Error::refused(why)),
+                None => greet_member(node, id, &peer_address).await,
+            },
         };
         let error = status.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let voter = membership.voter_ids().any(|voter| voter == id);

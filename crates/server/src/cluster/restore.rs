@@ -12,7 +12,8 @@ use nxkv_store::Identity;
 
 use super::init::new_cluster_id;
 
-/// The new identity keeps the old cluster's nodes, should any come back, from talking to this one.
+/// The new identity keeps the old cluster's nodes, should any come back, from joining this one. If they
+/// find it at a member's address, its lineage makes them stop.
 pub fn restore(
     source: &Path,
     data_dir: &Path,

@@ -139,6 +139,7 @@ impl Node {
     async fn start_raft(&self, identity: &Identity, machine: StateMachine) -> Result<()> {
         let (cluster_id, id) = (identity.cluster_id, identity.node_id);
         let config = Arc::new(raft_config(self.election_timeout())?);
+        self.peers.call_as(id);
         let network = Network { peers: self.peers.clone(), cluster_id };
         let raft = Raft::new(id, config, network, self.log.clone(), machine).await?;
         // The first metrics are blank. A round trip through Raft's loop ends after the real ones are out.

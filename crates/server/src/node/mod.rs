@@ -72,7 +72,7 @@ pub struct Parts {
     listed_bytes: Arc<Semaphore>,
     /// Raft takes the state machine when the node gets its identity.
     machine: Mutex<Option<StateMachine>>,
-    member: SetOnce<Member>,
+    pub member: SetOnce<Member>,
     leader: tokio::sync::watch::Sender<Option<Leader>>,
     /// Notified when the connection to the leader closes.
     leader_lost: Notify,

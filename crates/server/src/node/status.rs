@@ -50,6 +50,7 @@ impl Node {
             data_bytes_max: progress.summary.data_bytes_max,
             level: progress.summary.level,
             level_max: if self.config.hold_level { progress.summary.level } else { LEVEL_MAX },
+            generation: self.dir.lineage().map_or(0, |lineage| lineage.generation),
             version: env!("CARGO_PKG_VERSION").into(),
             grpc_address: self.config.listen.to_string(),
             redis_address: self.config.redis_listen.to_string(),

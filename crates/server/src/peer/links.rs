@@ -3,39 +3,45 @@
 use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use nxkv_proto::peer::{Empty, Greeting, peer_client::PeerClient};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tonic::{
     Request, Status,
     codegen::http::uri::Authority,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, ClientTlsConfig, Endpoint},
+    transport::{ClientTlsConfig, Endpoint},
 };
 use tracing::{info, warn};
 
-use super::pacing::Demand;
+use super::{
+    acks::{Acks, LOST_ENTRIES},
+    link::Link,
+    pacing::Demand,
+};
 use crate::{clock::WallClocks, config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
 
 pub const CLUSTER_HEADER: &str = "nxkv-cluster";
 pub const TARGET_HEADER: &str = "nxkv-target";
+pub const CALLER_HEADER: &str = "nxkv-caller";
 pub const UPTIME_HEADER: &str = "nxkv-uptime-ms";
 /// How long after a snapshot's last byte its receiver counts as catching up.
 const CATCH_UP: Duration = Duration::from_secs(30);
 const CHANNELS_MAX: usize = 64;
 
-pub type Peer = PeerClient<InterceptedService<Channel, Headers>>;
+pub type Peer = PeerClient<InterceptedService<Link, Headers>>;
 
 /// Each lane is a connection of its own, so that bulk never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
     Control,
     Entries,
+    Inquiries,
     Requests,
     Snapshots,
 }
@@ -50,6 +56,7 @@ pub struct Addressee {
 #[derive(Clone)]
 pub struct Headers {
     to: Option<Addressee>,
+    caller: Option<u64>,
     authorization: Option<AsciiMetadataValue>,
 }
 
@@ -59,6 +66,9 @@ impl Interceptor for Headers {
         if let Some(to) = self.to {
             headers.insert(CLUSTER_HEADER, to.cluster_id.into());
             headers.insert(TARGET_HEADER, to.id.into());
+        }
+        if let Some(caller) = self.caller {
+            headers.insert(CALLER_HEADER, caller.into());
         }
         if let Some(authorization) = &self.authorization {
             headers.insert("authorization", authorization.clone());
@@ -77,7 +87,13 @@ struct Shared {
     /// Calls come from the address that this node is called at.
     source: Option<IpAddr>,
     patience: Duration,
-    channels: Mutex<HashMap<(String, Lane), Channel>>,
+    /// This node's id, once it has one.
+    caller: OnceLock<u64>,
+    channels: Mutex<HashMap<(String, Lane), Link>>,
+    wrong_node: Arc<Notify>,
+    acks: Acks,
+    /// Why members have stopped for good, in their own words.
+    retirements: Mutex<HashMap<u64, String>>,
     unreachable: Mutex<HashSet<u64>>,
     snapshot_sent: Mutex<Option<Instant>>,
     demand: Arc<Demand>,
@@ -114,7 +130,11 @@ impl Peers {
             authorization,
             source: Some(config.peer_listen.ip()).filter(|ip| !ip.is_unspecified()),
             patience: (config.election_timeout * 3).max(Duration::from_secs(1)),
+            caller: OnceLock::new(),
             channels: Mutex::default(),
+            wrong_node: Arc::default(),
+            acks: Acks::default(),
+            retirements: Mutex::default(),
             unreachable: Mutex::default(),
             snapshot_sent: Mutex::default(),
             demand: Arc::default(),
@@ -127,11 +147,17 @@ impl Peers {
         self.0.patience
     }
 
-    /// A client on a shared connection, which is made when first used and again whenever it breaks.
+    /// Names this node in all later calls.
+    pub fn call_as(&self, id: u64) {
+        self.0.caller.get_or_init(|| id);
+    }
+
+    /// A client on a shared connection, which is made when first used, and again whenever it breaks or
+    /// a call on it is refused.
     pub fn call(&self, address: &str, lane: Lane, to: Option<Addressee>) -> Result<Peer, Error> {
         let mut channels = self.0.channels.lock();
         let key = (address.to_owned(), lane);
-        if !channels.contains_key(&key) {
+        if channels.get(&key).is_none_or(Link::needs_replacing) {
             // Those in use live on; this forgets the addresses that members have left.
             if channels.len() >= CHANNELS_MAX {
                 channels.clear();
@@ -141,9 +167,25 @@ impl Peers {
         Ok(self.client(channels[&key].clone(), to))
     }
 
+    /// A client of whoever is at an address now, on a connection of its own.
+    pub fn call_afresh(&self, address: &str) -> Result<Peer, Error> {
+        Ok(self.client(self.connect(address)?, None))
+    }
+
+    /// Has later calls to an address make new connections, as the wrong node has answered there.
+    pub fn reconnect(&self, address: &str) {
+        let channels = self.0.channels.lock();
+        channels.iter().filter(|((to, _), _)| to == address).for_each(|(_, link)| link.doubt());
+    }
+
+    /// Completes when a call has been refused by a node that it was not meant for.
+    pub async fn wrong_node_answered(&self) {
+        self.0.wrong_node.notified().await;
+    }
+
     /// Asks whoever is at an address who it is, over a new connection.
     pub async fn hello(&self, address: &str) -> Result<Greeting, Error> {
-        let greeting = self.client(self.connect(address)?, None).hello(Empty {}).await;
+        let greeting = self.call_afresh(address)?.hello(Empty {}).await;
         greeting
             .map(tonic::Response::into_inner)
             .map_err(|status| Error::unavailable(cause(&status)))
@@ -169,6 +211,27 @@ impl Peers {
         self.0.snapshot_sent.lock().is_some_and(|sent| sent.elapsed() < CATCH_UP)
     }
 
+    /// Keeps the reason that a member gave for stopping, or with `None` forgets it.
+    pub fn note_retirement(&self, id: u64, reason: Option<String>) {
+        let mut retirements = self.0.retirements.lock();
+        match reason {
+            Some(reason) => retirements.insert(id, reason),
+            None => retirements.remove(&id),
+        };
+    }
+
+    /// Why a member is of no use to the cluster even if it answers, as far as this node knows.
+    pub fn why_unfit(&self, id: u64) -> Option<String> {
+        if let Some(reason) = self.0.retirements.lock().get(&id) {
+            return Some(format!("it has stopped for good: {reason}"));
+        }
+        self.0.acks.found_lost_within(id, self.0.patience).then(|| LOST_ENTRIES.to_owned())
+    }
+
+    pub(super) fn acks(&self) -> &Acks {
+        &self.0.acks
+    }
+
     pub fn wall_clocks(&self) -> &WallClocks {
         &self.0.wall_clocks
     }
@@ -177,13 +240,14 @@ impl Peers {
         &self.0.demand
     }
 
-    fn client(&self, channel: Channel, to: Option<Addressee>) -> Peer {
-        let headers = Headers { to, authorization: self.0.authorization.clone() };
-        PeerClient::with_interceptor(channel, headers)
+    fn client(&self, link: Link, to: Option<Addressee>) -> Peer {
+        let caller = self.0.caller.get().copied();
+        let headers = Headers { to, caller, authorization: self.0.authorization.clone() };
+        PeerClient::with_interceptor(link, headers)
             .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX)
     }
 
-    fn connect(&self, address: &str) -> Result<Channel, Error> {
+    fn connect(&self, address: &str) -> Result<Link, Error> {
         check_address(address)?;
         let unusable = |error| {
             Error::invalid(format!("cannot call {address}: {:#}", anyhow::Error::new(error)))
@@ -205,6 +269,6 @@ impl Peers {
                 .tls_config(tls.domain_name(host).timeout(self.0.patience))
                 .map_err(unusable)?;
         }
-        Ok(endpoint.connect_lazy())
+        Ok(Link::new(endpoint.connect_lazy(), self.0.wrong_node.clone()))
     }
 }

@@ -3,7 +3,11 @@
 //! openraft cancels no call, and its own time hints are too short to enforce: an answer includes the
 //! follower's fsync. So every wait here has a bound of ours, set well above what a healthy node needs.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{
     FutureExt, Stream, StreamExt, TryStreamExt,
@@ -104,7 +108,12 @@ impl Line {
                 Conversation::open(|requests| peer.append(requests)).await?
             }
         };
-        let result = hear(&self.peers, self.to.id, conversation.ask(request).await?)?;
+        let (id, vote) = (self.to.id, wire::vote(request.vote));
+        // A heartbeat names the last entry that Raft knows the follower to have, from a snapshot too.
+        if let Some(acknowledged) = request.previous {
+            self.peers.acks().note(id, vote, acknowledged.index);
+        }
+        let result = hear(&self.peers, id, vote, conversation.ask(request).await?)?;
         // The follower ends the stream after a refusal.
         self.heartbeats = result.is_ok().then_some(conversation);
         Ok(result)
@@ -118,6 +127,10 @@ impl Line {
         let unanswered = Arc::new(watch::Sender::new(0u64));
         let counter = unanswered.clone();
         let (matched, demand) = (watch::Sender::new(0), self.peers.demand().clone());
+        // Every request of a stream has the same vote.
+        let vote = Arc::new(OnceLock::new());
+        let first = vote.clone();
+        let requests = requests.inspect(move |request| _ = first.set(request.vote));
         let (requests, pump) = pumped(requests.map(wire::encode_append));
         let requests = paced(requests, matched.subscribe(), demand)
             .inspect(move |_| counter.send_modify(|count| *count += 1));
@@ -127,10 +140,11 @@ impl Line {
         let limit = self.peers.patience() * STALL_FACTOR;
         let (peers, id) = (self.peers.clone(), self.to.id);
         let results = stream::try_unfold((answers, pump), move |(mut answers, pump)| {
-            let (unanswered, peers) = (unanswered.clone(), peers.clone());
+            let (unanswered, peers, vote) = (unanswered.clone(), peers.clone(), vote.clone());
             async move {
                 let answer = next_answer(&mut answers, &unanswered, limit).await?;
-                let result = answer.map(|answer| hear(&peers, id, answer)).transpose()?;
+                let vote = vote.get().copied().unwrap_or(wire::vote(None));
+                let result = answer.map(|answer| hear(&peers, id, vote, answer)).transpose()?;
                 Ok(result.map(|result| (result, (answers, pump))))
             }
         });
@@ -151,6 +165,7 @@ impl Line {
             .status
             .is_none_or(|it| (it.cluster_id, it.id) != (self.to.cluster_id, self.to.id))
         {
+            self.peers.reconnect(&self.address);
             return Err(Status::failed_precondition("another node answers at its address"));
         }
         info!(bytes = file.size_bytes(), "sending a snapshot to node {}", self.to.id);
@@ -168,12 +183,17 @@ impl Line {
     }
 }
 
-/// Decodes a follower's answer, and notes the wall clock that comes with it.
-fn hear(peers: &Peers, id: u64, answer: AppendResponse) -> Result<AppendResult<Types>, Status> {
+/// Decodes and checks a follower's answer to the leader with `vote`, and notes the wall clock that comes with it.
+fn hear(
+    peers: &Peers,
+    id: u64,
+    vote: Vote,
+    answer: AppendResponse,
+) -> Result<AppendResult<Types>, Status> {
     if let Some(unix_us) = answer.unix_us {
         peers.wall_clocks().note(id, Duration::from_micros(unix_us), clock::steady());
     }
-    wire::decode_appended(answer)
+    peers.acks().check(id, vote, wire::decode_appended(answer)?)
 }
 
 /// Waits for ever while nothing is asked, and for `limit` once something is.

@@ -4,7 +4,10 @@ use std::{
     convert::Infallible,
     fmt::Display,
     future::ready,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Result;
@@ -23,6 +26,7 @@ use tonic::{
 use tracing::{info, warn};
 
 use super::{
+    caller::{Caller, number_in},
     links::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER},
     wire,
 };
@@ -32,12 +36,17 @@ use crate::{
     limits::PEER_MESSAGE_BYTES_MAX,
     listener::Connection,
     node::{Member, Node},
+    standing::Standing,
 };
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub async fn serve(node: Node, connections: impl Stream<Item = Connection>) -> Result<()> {
+pub async fn serve(
+    node: Node,
+    standing: Arc<Standing>,
+    connections: impl Stream<Item = Connection>,
+) -> Result<()> {
     // With TLS, a caller has shown a peer's certificate before it gets here.
     let access = Access(node.config.tokens.clone().filter(|_| node.config.tls.is_none()));
     let admit = move |request: Request<()>| match access.bearer(request.metadata().as_ref()) {
@@ -45,8 +54,9 @@ pub async fn serve(node: Node, connections: impl Stream<Item = Connection>) -> R
         _ => Err(Status::unauthenticated("the peer port needs the admin token")),
     };
     let patience = node.peers.patience();
-    let service = PeerServer::new(Service { node, has_explained: AtomicBool::new(false) })
-        .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
+    let service =
+        PeerServer::new(Service { node, standing, has_explained: AtomicBool::new(false) })
+            .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
     Server::builder()
         .http2_keepalive_interval(Some(patience))
         .http2_keepalive_timeout(Some(patience * 2))
@@ -62,6 +72,7 @@ pub async fn serve(node: Node, connections: impl Stream<Item = Connection>) -> R
 
 struct Service {
     node: Node,
+    standing: Arc<Standing>,
     has_explained: AtomicBool,
 }
 
@@ -77,7 +88,7 @@ fn messages<T>(request: Request<Streaming<T>>) -> impl Stream<Item = T> {
 impl Service {
     /// This node, if the call is meant for it. Answering for another could elect two leaders.
     fn addressed<T>(&self, request: &Request<T>) -> Result<&Member, Status> {
-        let number = |name| request.metadata().get(name)?.to_str().ok()?.parse::<u64>().ok();
+        let number = |header| number_in(request, header);
         let Some((cluster_id, id)) = number(CLUSTER_HEADER).zip(number(TARGET_HEADER)) else {
             return Err(Status::invalid_argument("the call names no cluster and node"));
         };
@@ -100,6 +111,13 @@ impl Service {
         }
         Ok(member)
     }
+
+    /// The caller, if the call is meant for this node and comes from a member.
+    fn member_calling<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
+        self.addressed(request)?;
+        let caller = Caller::of(request);
+        caller.check(&self.node).map(|()| caller)
+    }
 }
 
 #[tonic::async_trait]
@@ -120,6 +138,17 @@ impl peer_server::Peer for Service {
         // On a task of its own, so that a caller who hangs up cannot stop it half way.
         let enrolled = tokio::spawn(async move { node.enroll(offer).await }).await;
         Ok(Response::new(enrolled.map_err(failed)?.map_err(failed)?))
+    }
+
+    async fn inquire(&self, request: Request<Inquiry>) -> Answer<Testimony> {
+        let Ok(member) = self.node.member() else { return Ok(Response::new(Testimony::default())) };
+        let testimony = self.standing.testify(member, request.into_inner()).await;
+        Ok(Response::new(testimony.map_err(failed)?))
+    }
+
+    async fn retire(&self, request: Request<Retirement>) -> Answer<Empty> {
+        self.standing.hear_of(self.addressed(&request)?, request.into_inner());
+        Ok(Response::new(Empty {}))
     }
 
     async fn append(
@@ -177,9 +206,17 @@ impl peer_server::Peer for Service {
     }
 
     async fn forward(&self, request: Request<Streaming<Proposal>>) -> Answer<Self::ForwardStream> {
-        self.addressed(&request)?;
-        let peers = self.node.peers.clone();
-        let proposals = messages(request).inspect(move |_| peers.demand().note_write());
+        let caller = self.member_calling(&request)?;
+        let node = self.node.clone();
+        let proposals = messages(request).map(move |proposal| {
+            node.peers.demand().note_write();
+            match caller.check(&node) {
+                Ok(()) => proposal,
+                // A deadline in the past has it rejected, so that its sender can say "not applied".
+                // Ending the stream would leave the outcome unknown.
+                Err(_) => Proposal { until_uptime_ms: Some(0), ..proposal },
+            }
+        });
         let mut response = Response::new(self.node.clone().propose_all(proposals).map(Ok).boxed());
         response.metadata_mut().insert(UPTIME_HEADER, self.node.uptime_ms().into());
         Ok(response)
@@ -189,11 +226,12 @@ impl peer_server::Peer for Service {
         &self,
         request: Request<Streaming<Empty>>,
     ) -> Answer<Self::ReadIndexStream> {
-        self.addressed(&request)?;
+        let caller = self.member_calling(&request)?;
         let node = self.node.clone();
         let points = messages(request).then(move |Empty {}| {
             let node = node.clone();
             async move {
+                caller.check(&node)?;
                 let point = node.read_point().await;
                 node.peers.demand().note_read();
                 Ok(point.unwrap_or_default())
@@ -203,7 +241,7 @@ impl peer_server::Peer for Service {
     }
 
     async fn change(&self, request: Request<ChangeRequest>) -> Answer<ChangeResponse> {
-        self.addressed(&request)?;
+        self.member_calling(&request)?;
         let change =
             request.into_inner().change.ok_or_else(|| Status::invalid_argument("no change"))?;
         let result = match membership::lead_change(&self.node, change).await {

@@ -1,0 +1,221 @@
+//! Whether this node may go on as a member.
+//!
+//! Raft tells a node nothing when it has been removed, when its data directory is an old copy, or when
+//! its whole cluster has been replaced by a restore. So every node asks the other members: once before
+//! it opens its ports, and then twice a second. `witness` answers, and `verdict` weighs the answers.
+//!
+//! Say that nodes 2 and 3 are lost, and a new cluster is restored at node 1's address:
+//!
+//! 1. Node 2 boots after all, and sends an inquiry to the addresses of nodes 1 and 3.
+//! 2. The restored node answers with its lineage: a later generation, from the data of these members.
+//! 3. Node 2 stops Raft, and marks its directory as retired so that it never starts again.
+//! 4. It tells node 3, which checks the same facts against its own membership and stops too.
+//!
+//! A node never stops for want of an answer, and 0.1.0 neither asks nor answers.
+
+mod verdict;
+mod witness;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use futures::future::join_all;
+use nxkv_proto::{
+    peer::{self as pb, Inquiry, Retirement, Testimony},
+    raft::membership,
+};
+use nxkv_store::{DataDir, Lineage, LogId, codec::encode_log_id};
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::{
+    sync::SetOnce,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+use tracing::warn;
+
+pub use self::verdict::Verdict;
+use self::{
+    verdict::{Own, Roster},
+    witness::Witness,
+};
+use crate::{
+    config::Config,
+    node::Member,
+    peer::{Addressee, Lane, Peers},
+};
+
+const INQUIRY_INTERVAL: Duration = Duration::from_millis(500);
+/// An answer is awaited for an election timeout, within these. A silent member delays a start by as much.
+const ANSWER_WAIT_MIN: Duration = Duration::from_secs(1);
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(3);
+
+pub struct Standing {
+    dir: Arc<DataDir>,
+    peers: Peers,
+    answer_wait: Duration,
+    witness: Witness,
+    /// The newest membership that anyone has told of. A removed node finds later leaders by it.
+    heard: Mutex<Roster>,
+    /// Set when another member brings word of a successor.
+    told: SetOnce<Verdict>,
+}
+
+impl Standing {
+    pub fn new(config: &Config, dir: Arc<DataDir>, peers: Peers) -> Self {
+        Self {
+            dir,
+            peers,
+            answer_wait: config.election_timeout.clamp(ANSWER_WAIT_MIN, ANSWER_WAIT_MAX),
+            witness: Witness::new(config),
+            heard: Mutex::default(),
+            told: SetOnce::new(),
+        }
+    }
+
+    /// Goes on asking, until this node must stop.
+    pub async fn await_verdict(&self, me: &Member) -> Result<Verdict> {
+        let asking = async {
+            let mut changes = me.raft.server_metrics();
+            loop {
+                if let Some(verdict) = self.inquire(me).await? {
+                    return Ok(verdict);
+                }
+                tokio::select! {
+                    () = sleep(INQUIRY_INTERVAL) => {}
+                    () = self.peers.wrong_node_answered() => {}
+                    // So a new member learns its cluster's lineage as soon as it knows whom to ask.
+                    Ok(()) = changes.changed() => {}
+                }
+            }
+        };
+        tokio::select! {
+            verdict = self.told.wait() => Ok(verdict.clone()),
+            verdict = asking => verdict,
+        }
+    }
+
+    /// Asks every other member once.
+    pub async fn inquire(&self, me: &Member) -> Result<Option<Verdict>> {
+        let inquiry = Inquiry {
+            cluster_id: me.cluster_id,
+            id: me.id,
+            address: String::new(),
+            has_entries: me.raft.data_metrics().borrow_watched().last_log.is_some(),
+            stored: committed_and_synced(me).as_ref().map(encode_log_id),
+        };
+        let asked = self.others(me).into_iter().map(|other| self.ask(other, &inquiry));
+        let answers: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
+        for (called, testimony) in &answers {
+            if (testimony.cluster_id, testimony.id) != (me.cluster_id, called.id) {
+                self.peers.reconnect(&called.peer_address);
+            }
+            if testimony.cluster_id == me.cluster_id {
+                self.learn_from(testimony).await?;
+            }
+        }
+        // Not from Raft's metrics, which can be behind what this node has acknowledged. If Raft has
+        // failed, that is reported where its cause is known.
+        let last_entry = me.raft.with_raft_state(|state| state.log_ids.last().copied()).await;
+        Ok(last_entry.ok().and_then(|last_entry| self.own(me, last_entry).judge(&answers)))
+    }
+
+    pub async fn testify(&self, me: &Member, inquiry: Inquiry) -> Result<Testimony> {
+        if inquiry.cluster_id == me.cluster_id {
+            self.peers.note_retirement(inquiry.id, None);
+        }
+        let lineage = self.dir.lineage().map(|lineage| pb::Lineage {
+            generation: lineage.generation,
+            former_addresses: lineage.former_addresses.into_iter().collect(),
+        });
+        self.witness.testify(me, lineage, &inquiry).await
+    }
+
+    /// Takes another node's word that it is stopping.
+    pub fn hear_of(&self, me: &Member, Retirement { id, reason, successor }: Retirement) {
+        let own = self.own(me, None);
+        if own.roster.addresses.contains_key(&id) {
+            warn!("node {id} has stopped for good: {reason}");
+            self.peers.note_retirement(id, Some(reason));
+        }
+        // The sender's membership may be old, and the address one that this cluster has given up.
+        if let Some(successor) = successor.filter(|it| own.is_superseded_by(it)) {
+            self.told.set(Verdict::Superseded(successor)).ok();
+        }
+    }
+
+    /// Stops Raft, keeps this node from starting again, and tells the others. Returns what to tell the
+    /// operator.
+    pub async fn retire(&self, me: &Member, verdict: Verdict) -> anyhow::Error {
+        let reason = verdict.reason(me.id);
+        me.raft.shutdown().await.ok();
+        let (dir, recorded) = (self.dir.clone(), reason.clone());
+        if let Ok(Err(error)) = spawn_blocking(move || dir.retire(&recorded)).await {
+            warn!("cannot record that this node has stopped for good: {error}");
+        }
+
+        let successor = match verdict {
+            Verdict::Superseded(successor) => Some(successor),
+            Verdict::Removed | Verdict::Reverted => None,
+        };
+        let retirement = Retirement { id: me.id, reason: reason.clone(), successor };
+        let tell = async |other: membership::Member| {
+            let to = Addressee { cluster_id: me.cluster_id, id: other.id };
+            let mut peer = self.peers.call(&other.peer_address, Lane::Inquiries, Some(to)).ok()?;
+            timeout(self.answer_wait, peer.retire(retirement.clone())).await.ok()
+        };
+        join_all(self.others(me).into_iter().map(tell)).await;
+        anyhow!(reason)
+    }
+
+    async fn ask(
+        &self,
+        other: membership::Member,
+        inquiry: &Inquiry,
+    ) -> Option<(membership::Member, Testimony)> {
+        let mut peer = self.peers.call(&other.peer_address, Lane::Inquiries, None).ok()?;
+        let asked = peer.inquire(Inquiry { address: other.peer_address.clone(), ..*inquiry });
+        let testimony = timeout(self.answer_wait, asked).await.ok()?.ok()?.into_inner();
+        Some((other, testimony))
+    }
+
+    /// Takes from a node of the same cluster a newer membership, and the lineage that only the first
+    /// node of a restored cluster has from the start.
+    async fn learn_from(&self, testimony: &Testimony) -> Result<()> {
+        {
+            let mut heard = self.heard.lock();
+            *heard = std::mem::take(&mut *heard).newer(Roster::told(testimony));
+        }
+        if let Some(pb::Lineage { generation, former_addresses }) = testimony.lineage.clone()
+            && self.dir.lineage().is_none()
+        {
+            let former_addresses = former_addresses.into_iter().collect();
+            let dir = self.dir.clone();
+            spawn_blocking(move || dir.set_lineage(Lineage { generation, former_addresses }))
+                .await??;
+        }
+        Ok(())
+    }
+
+    fn roster(&self, me: &Member) -> Roster {
+        let logged = Roster::of(&me.raft.server_metrics().borrow_watched().membership_config);
+        logged.newer(self.heard.lock().clone())
+    }
+
+    fn others(&self, me: &Member) -> Vec<membership::Member> {
+        self.roster(me).members().filter(|other| other.id != me.id).collect()
+    }
+
+    fn own(&self, me: &Member, last_entry: Option<LogId>) -> Own {
+        let generation = self.dir.lineage().map_or(0, |lineage| lineage.generation);
+        Own { cluster_id: me.cluster_id, generation, last_entry, roster: self.roster(me) }
+    }
+}
+
+/// An entry that this node can never rightly lose. Applying can be ahead of its own sync, and what is
+/// synced can be uncommitted. Of two entries from one leader, the later one's log holds the earlier.
+fn committed_and_synced(me: &Member) -> Option<LogId> {
+    let applied = me.raft.data_metrics().borrow_watched().last_applied?;
+    let synced = me.raft.watch_log_progress().get()?.last_log_id?;
+    (applied.leader_id == synced.leader_id).then(|| applied.min(synced))
+}

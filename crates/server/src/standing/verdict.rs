@@ -1,0 +1,165 @@
+//! What the answers to one round of inquiries mean for the node that asked.
+
+use std::collections::BTreeMap;
+
+use nxkv_proto::{
+    peer::{Successor, Testimony},
+    raft::membership::Member,
+};
+use nxkv_store::{LogId, StoredMembership, codec::decode_log_id};
+
+use crate::peer::LOST_ENTRIES;
+
+/// Why a node must stop for good.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Superseded(Successor),
+    Removed,
+    Reverted,
+}
+
+/// The members' ids and peer addresses, as of one log entry.
+#[derive(Clone, Default)]
+pub struct Roster {
+    pub as_of: Option<LogId>,
+    pub addresses: BTreeMap<u64, String>,
+}
+
+/// What a node knows of itself once the answers are in.
+pub struct Own {
+    pub cluster_id: u64,
+    pub generation: u64,
+    pub last_entry: Option<LogId>,
+    /// The newest that it has heard of, which may be ahead of its log.
+    pub roster: Roster,
+}
+
+impl Roster {
+    pub fn of(membership: &StoredMembership) -> Self {
+        let addresses = membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect();
+        Self { as_of: *membership.log_id(), addresses }
+    }
+
+    pub fn told(testimony: &Testimony) -> Self {
+        let members = testimony.members.iter().map(|it| (it.id, it.peer_address.clone()));
+        Self { as_of: testimony.membership_id.map(decode_log_id), addresses: members.collect() }
+    }
+
+    pub fn newer(self, other: Self) -> Self {
+        if other.as_of > self.as_of { other } else { self }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = Member> {
+        self.addresses.iter().map(|(&id, address)| Member { id, peer_address: address.clone() })
+    }
+}
+
+impl Own {
+    /// `answers` pairs each member that was called with what came back from its address.
+    pub fn judge(&self, answers: &[(Member, Testimony)]) -> Option<Verdict> {
+        let ours =
+            || answers.iter().map(|(_, it)| it).filter(|it| it.cluster_id == self.cluster_id);
+        // A node that does not know the address as its own got the call through a stale name.
+        let at_home = answers.iter().filter(|(_, testimony)| testimony.knows_address);
+        let mut others = at_home.map(|(called, testimony)| Successor {
+            cluster_id: testimony.cluster_id,
+            lineage: testimony.lineage.clone(),
+            replaced: Some(called.clone()),
+        });
+        if let Some(successor) = others.find(|other| self.is_superseded_by(other)) {
+            Some(Verdict::Superseded(successor))
+        } else if ours().any(|testimony| testimony.removed) {
+            Some(Verdict::Removed)
+        } else if ours().any(|testimony| testimony.stored.map(decode_log_id) > self.last_entry) {
+            Some(Verdict::Reverted)
+        } else {
+            None
+        }
+    }
+
+    /// Whether a cluster was restored after this one began, from its data, and has taken the place of
+    /// one of its present members. A restore anywhere else is a trial, or none of its business.
+    pub fn is_superseded_by(&self, other: &Successor) -> bool {
+        let (Some(lineage), Some(replaced)) = (&other.lineage, &other.replaced) else {
+            return false;
+        };
+        let addresses = &self.roster.addresses;
+        let is_later = other.cluster_id != self.cluster_id && lineage.generation > self.generation;
+        let has_our_data = addresses.values().any(|ours| lineage.former_addresses.contains(ours));
+        let is_in_our_place = addresses.get(&replaced.id) == Some(&replaced.peer_address);
+        is_later && has_our_data && is_in_our_place
+    }
+}
+
+impl Verdict {
+    /// The cause and the remedy, for the operator of node `id`.
+    pub fn reason(&self, id: u64) -> String {
+        const REUSE: &str = "empty its data directory, start it, and run `nxkv cluster add`";
+        match self {
+            Self::Superseded(Successor { cluster_id, replaced, .. }) => format!(
+                "its cluster is superseded by cluster {cluster_id:016x}, which was restored from its \
+                 data and answers at {}. To have it join that one, {REUSE}",
+                replaced.as_ref().map_or("a member's address", |member| &member.peer_address)
+            ),
+            Self::Removed => {
+                format!("it was removed from its cluster. To bring it back, {REUSE}")
+            }
+            Self::Reverted => {
+                format!("{LOST_ENTRIES}. To replace it, run `nxkv cluster remove {id}`, {REUSE}")
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nxkv_proto::{peer::Lineage, raft};
+
+    use super::*;
+
+    fn entry(term: u64, index: u64) -> Option<raft::LogId> {
+        Some(raft::LogId { term, node: 1, index })
+    }
+
+    fn own() -> Own {
+        let addresses = [(1, "a:1".into()), (2, "b:1".into()), (3, "c:1".into())].into();
+        let roster = Roster { as_of: None, addresses };
+        Own { cluster_id: 7, generation: 100, last_entry: entry(2, 50).map(decode_log_id), roster }
+    }
+
+    fn restored(generation: u64, former_address: &str) -> Testimony {
+        let lineage = Some(Lineage { generation, former_addresses: vec![former_address.into()] });
+        Testimony { cluster_id: 8, id: 1, lineage, knows_address: true, ..Default::default() }
+    }
+
+    fn judge(address: &str, testimony: Testimony) -> Option<Verdict> {
+        own().judge(&[(Member { id: 1, peer_address: address.into() }, testimony)])
+    }
+
+    #[test]
+    fn only_a_later_restore_of_our_data_in_a_members_place_supersedes() {
+        assert!(matches!(judge("a:1", restored(101, "c:1")), Some(Verdict::Superseded(_))));
+        for (why, address, testimony) in [
+            ("no later", "a:1", restored(100, "c:1")),
+            ("other data", "a:1", restored(101, "x:1")),
+            ("where a member once was", "d:1", restored(101, "c:1")),
+            ("a stale name", "a:1", Testimony { knows_address: false, ..restored(101, "c:1") }),
+            ("not restored", "a:1", Testimony { lineage: None, ..restored(101, "c:1") }),
+            ("our own", "a:1", Testimony { cluster_id: 7, ..restored(101, "c:1") }),
+        ] {
+            assert_eq!(judge(address, testimony), None, "{why}");
+        }
+    }
+
+    #[test]
+    fn only_our_own_cluster_can_say_that_we_were_removed_or_have_lost_entries() {
+        let says = |cluster_id, removed, stored| {
+            judge("a:1", Testimony { cluster_id, removed, stored, ..Default::default() })
+        };
+        assert_eq!(says(7, true, None), Some(Verdict::Removed));
+        assert_eq!(says(7, false, entry(2, 51)), Some(Verdict::Reverted));
+        assert_eq!(says(7, false, entry(3, 40)), Some(Verdict::Reverted));
+        assert_eq!(says(7, false, entry(2, 50)), None);
+        assert_eq!(says(8, true, entry(2, 51)), None);
+    }
+}
