@@ -17,7 +17,7 @@ use crate::{input, print::Printer};
 pub const TOKEN_VARIABLE: &str = "NXKV_TOKEN";
 pub const ADMIN_TOKEN_VARIABLE: &str = "NXKV_ADMIN_TOKEN";
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Some admin calls read the whole state.
+/// For a change of membership, or for a backup or check to show progress.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
 const FILE_BYTES_MAX: usize = 4 << 20;
 
@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(long, env = "NXKV_ENDPOINTS", global = true, value_name = "HOST:PORT,...")]
     #[arg(default_value = LOCAL_ENDPOINTS)]
     pub endpoints: String,
-    /// How long a request may take, retries included [default: 5s; 1m for backup and cluster changes]
+    /// How long a request may take, retries included [default: 5s; 1m for cluster changes, and for a backup or check that makes no progress]
     #[arg(long, env = "NXKV_TIMEOUT", global = true, value_name = "DURATION")]
     #[arg(value_parser = input::duration)]
     timeout: Option<Duration>,

@@ -3,14 +3,18 @@
 //! They carry no request id. One that would mean something else the second time is repeated only
 //! while it has certainly had no effect.
 
-use std::sync::Arc;
+mod stall;
 
-use tokio::time::Instant;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout};
 use tonic::Streaming;
 
+use self::stall::{Counts, stalled, unless_stalled};
 use crate::{
     Client, Error, Outcome, Result,
     connection::Connection,
+    limits::DURATION_MAX,
     proto::{
         AddProgress, AddRequest, BackupChunk, BackupRequest, CheckRequest, CheckResponse,
         DescribeRequest, InitRequest, InitResponse, MoveRequest, NodeStatus, RemoveRequest,
@@ -24,12 +28,14 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Cluster(Client);
 
-/// The messages of a long call. The client's timeout covers only its start.
+/// The messages of a long call. The client's timeout does not limit its length.
 pub struct Progress<T> {
     connection: Arc<Connection>,
     messages: Streaming<T>,
     /// Of a failure part of the way through.
     outcome: Outcome,
+    /// How long to wait for each message.
+    patience: Duration,
 }
 
 /// Calls a unary method of the Cluster service.
@@ -71,7 +77,8 @@ impl Cluster {
         self.run(Effect::Idempotent, |attempt| async move {
             let request = attempt.request(AddRequest { peer_address: peer_address.to_owned() });
             let messages = attempt.reply(attempt.cluster().add(request).await)?;
-            Ok(Progress { connection: attempt.connection, messages, outcome: Outcome::Unknown })
+            let (outcome, patience) = (Outcome::Unknown, DURATION_MAX);
+            Ok(Progress { connection: attempt.connection, messages, outcome, patience })
         })
         .await
     }
@@ -92,9 +99,22 @@ impl Cluster {
         call!(self, Idempotent, r#move, request.clone()).await.map(drop)
     }
 
-    /// Has every member take a digest of its state at one log index.
+    /// Has every member take a digest of its state at one log index. It may outlast the client's
+    /// timeout, and fails once a member has made no progress for that long.
     pub async fn check(&self) -> Result<CheckResponse> {
-        call!(self, Read, check, CheckRequest {}).await
+        let patience = self.0.timeout;
+        self.run_long(|attempt| async move {
+            let check = async {
+                attempt.reply(attempt.cluster().check(attempt.request(CheckRequest {})).await)
+            };
+            let poll = || async {
+                let status = attempt.cluster().status(attempt.request(StatusRequest {})).await;
+                let members = status.into_iter().flat_map(|status| status.into_inner().members);
+                members.filter_map(|it| Some((it.id, it.status?.digest_records?))).collect()
+            };
+            unless_stalled(&attempt.target.address, patience, check, poll).await
+        })
+        .await
     }
 
     /// Sets how much data the store may hold.
@@ -102,14 +122,32 @@ impl Cluster {
         call!(self, Idempotent, set_limit, SetLimitRequest { data_bytes_max }).await.map(drop)
     }
 
-    /// Streams a backup file. It is whole once the chunks add up to their `total_bytes`.
+    /// Streams a backup file. It is whole once the chunks add up to their `total_bytes`. It may
+    /// outlast the client's timeout, and fails once the node has made no progress for that long.
     pub async fn backup(&self) -> Result<Progress<BackupChunk>> {
-        self.run(Effect::Read, |attempt| async move {
-            let request = attempt.request(BackupRequest {});
-            let messages = attempt.reply(attempt.cluster().backup(request).await)?;
-            Ok(Progress { connection: attempt.connection, messages, outcome: Outcome::NotApplied })
+        let patience = self.0.timeout;
+        self.run_long(|attempt| async move {
+            let backup = async {
+                attempt.reply(attempt.cluster().backup(attempt.request(BackupRequest {})).await)
+            };
+            let poll = || async {
+                let status = attempt.cluster().describe(attempt.request(DescribeRequest {})).await;
+                let status = status.iter().map(|status| status.get_ref());
+                status.map(|it| (it.id, it.snapshot_records)).collect::<Counts>()
+            };
+            let messages = unless_stalled(&attempt.target.address, patience, backup, poll).await?;
+            let outcome = Outcome::NotApplied;
+            Ok(Progress { connection: attempt.connection, messages, outcome, patience })
         })
         .await
+    }
+
+    /// For a call that reads the whole state.
+    async fn run_long<T, F>(&self, send: impl FnMut(Attempt) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        Retry::new(&self.0, Effect::Read).without_attempt_timeout().run(send).await
     }
 
     /// These calls can be slow on a healthy node, so one attempt may take the whole timeout.
@@ -125,8 +163,11 @@ impl Cluster {
 impl<T> Progress<T> {
     /// The next message, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<T>> {
-        self.messages.message().await.map_err(|status| {
-            Error::from_status(&self.connection.target.address, &status).with_outcome(self.outcome)
-        })
+        let address = &self.connection.target.address;
+        let message = match timeout(self.patience, self.messages.message()).await {
+            Ok(message) => message.map_err(|status| Error::from_status(address, &status)),
+            Err(_) => Err(stalled(address, self.patience)),
+        };
+        message.map_err(|error| error.with_outcome(self.outcome))
     }
 }

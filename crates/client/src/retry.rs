@@ -17,7 +17,10 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Request;
 
-use crate::{Client, Error, ErrorKind, Outcome, Result, connection::Connection, proto::RequestId};
+use crate::{
+    Client, Error, ErrorKind, Outcome, Result, connection::Connection, limits::DURATION_MAX,
+    proto::RequestId,
+};
 
 /// A backstop: pings notice a frozen node sooner, and a node that is cut off says so.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -48,6 +51,8 @@ pub struct Retry<'a> {
     deadline: Instant,
     /// No attempt times out before this.
     patient_until: Option<Instant>,
+    /// The deadline only stops further attempts.
+    attempts_end_themselves: bool,
     in_doubt: bool,
     pause: Duration,
 }
@@ -72,6 +77,7 @@ impl<'a> Retry<'a> {
             effect,
             deadline,
             patient_until: None,
+            attempts_end_themselves: false,
             in_doubt: false,
             pause: Duration::ZERO,
         }
@@ -80,6 +86,11 @@ impl<'a> Retry<'a> {
     /// For a call that a healthy node may hold until `until`.
     pub fn patient_until(self, until: Instant) -> Self {
         Self { patient_until: Some(until), ..self }
+    }
+
+    /// For a call that has its own way to tell when an attempt is stuck.
+    pub fn without_attempt_timeout(self) -> Self {
+        Self { attempts_end_themselves: true, patient_until: Some(self.deadline), ..self }
     }
 
     pub async fn run<T, F>(&mut self, mut send: impl FnMut(Attempt) -> F) -> Result<T>
@@ -131,6 +142,7 @@ impl<'a> Retry<'a> {
         let end = (self.patient_until.unwrap_or(now).max(now) + ATTEMPT_TIMEOUT).min(self.deadline);
         let attempt =
             Attempt { connection: connection.clone(), timeout: end - now, in_doubt: self.in_doubt };
+        let end = if self.attempts_end_themselves { now + DURATION_MAX } else { end };
         let router = &self.client.router;
         let in_doubt = |error: Error| error.with_outcome(Outcome::Unknown);
         let sent = async {

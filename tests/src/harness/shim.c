@@ -26,6 +26,8 @@ struct control {
     _Atomic int64_t snapshot_writes_left;
     // The same for reads.
     _Atomic int64_t snapshot_reads_left;
+    // Each copy of a key of SLOW_KEY_BYTES takes this much longer.
+    _Atomic int64_t key_delay_ms;
     // Counts the calls that were stalled, failed or died in.
     _Atomic int64_t hits;
 };
@@ -131,6 +133,16 @@ ssize_t read(int fd, void *bytes, size_t length) {
 ssize_t pread64(int fd, void *bytes, size_t length, off64_t offset) {
     before_read(fd);
     return NEXT(pread64)(fd, bytes, length, offset);
+}
+
+// As in shim.rs. A stored key has a few bytes more.
+#define SLOW_KEY_BYTES 3000
+
+// A state that fits in sled's cache is read without a system call, but each key is copied.
+void *memcpy(void *to, const void *from, size_t length) {
+    if (length >= SLOW_KEY_BYTES && length < SLOW_KEY_BYTES + 16)
+        for (int64_t ms = 0; ms < control->key_delay_ms; ms += 10) usleep(10000);
+    return memmove(to, from, length);
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {

@@ -8,6 +8,8 @@ use std::{fs::File, os::unix::fs::FileExt, process::Command};
 use super::node::Node;
 
 const SOURCE: &str = include_str!("shim.c");
+/// The size of the keys that [`Shim::delay_keys`] slows.
+pub const SLOW_KEY_BYTES: usize = 3_000;
 
 /// The 64-bit fields of `struct control`, in order.
 #[derive(Clone, Copy)]
@@ -18,6 +20,7 @@ enum Field {
     DiskFull,
     SnapshotWritesLeft,
     SnapshotReadsLeft,
+    KeyDelayMs,
     Hits,
 }
 
@@ -63,6 +66,12 @@ impl Shim {
         self.set(Field::SyncsStall, 1);
     }
 
+    /// Slows each copy of a key of [`SLOW_KEY_BYTES`], so that a small state takes as long to
+    /// read as a large one. A shorter delay also frees the copies that wait.
+    pub fn delay_keys(&self, delay_ms: i64) {
+        self.set(Field::KeyDelayMs, delay_ms);
+    }
+
     pub fn fail_syncs(&self) {
         self.doom(Field::SyncsFail, 1);
     }
@@ -88,7 +97,7 @@ impl Shim {
         hits != [0; 8]
     }
 
-    /// Takes back every fault but the wall clock's.
+    /// Takes back every fault of the disk.
     pub fn mend_disk(&self) {
         use Field::*;
         for field in [SyncsStall, SyncsFail, DiskFull, SnapshotWritesLeft, SnapshotReadsLeft, Hits]

@@ -1,7 +1,13 @@
 //! Digests of the whole state at a checkpoint, for comparing replicas. They are taken by reading every
 //! record, so they cover what sled really holds.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use nxkv_proto::peer::DigestResponse;
 use nxkv_store::Frozen;
@@ -17,19 +23,25 @@ const KEPT: usize = 2;
 type Digest = watch::Receiver<Option<DigestResponse>>;
 
 #[derive(Default)]
-pub struct Digests(watch::Sender<VecDeque<(u64, Digest)>>);
+pub struct Digests {
+    kept: watch::Sender<VecDeque<(u64, Digest)>>,
+    /// Each digest under way holds a clone.
+    records_read: Arc<AtomicU64>,
+}
 
 impl Digests {
     pub fn start(&self, name: u64, index: u64, records: Frozen) {
         let (finished, digest) = watch::channel(None);
-        self.0.send_modify(|kept| {
+        self.kept.send_modify(|kept| {
             kept.push_front((name, digest));
             kept.truncate(KEPT);
         });
+        let records_read = self.records_read.clone();
         spawn_blocking(move || {
             let mut hash = Xxh3::new();
             for record in records {
                 let (key, value) = record.ok().filter(|_| !finished.is_closed())?;
+                records_read.fetch_add(1, Relaxed);
                 for part in [key, value] {
                     hash.update(&(part.len() as u64).to_be_bytes());
                     hash.update(&part);
@@ -38,6 +50,11 @@ impl Digests {
             finished.send(Some(DigestResponse { index, digest: hash.digest() })).ok()
         });
     }
+
+    /// The records read for all digests so far, if any is under way.
+    pub fn progress(&self) -> Option<u64> {
+        (Arc::strong_count(&self.records_read) > 1).then(|| self.records_read.load(Relaxed))
+    }
 }
 
 impl Node {
@@ -45,7 +62,7 @@ impl Node {
         let find = |kept: &VecDeque<(u64, Digest)>| {
             kept.iter().find(|(kept, _)| *kept == name).map(|(_, digest)| digest.clone())
         };
-        let mut kept = self.applied.digests.0.subscribe();
+        let mut kept = self.applied.digests.kept.subscribe();
         let reached = timeout(WAIT * 3, kept.wait_for(|kept| find(kept).is_some())).await;
         let digest = reached.ok().and_then(|kept| find(&*kept.ok()?));
         let mut digest = digest.ok_or_else(|| {

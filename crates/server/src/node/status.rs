@@ -44,6 +44,8 @@ impl Node {
             leader_id: self.leader().map_or(0, |leader| leader.id),
             applied_index: progress.index,
             snapshot_index: self.snapshot_index(),
+            snapshot_records: self.snapshots.records_written(),
+            digest_records: self.applied.digests.progress(),
             revision: progress.summary.revision,
             keys: progress.summary.keys,
             data_bytes: progress.summary.data_bytes,

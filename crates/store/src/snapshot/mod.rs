@@ -37,6 +37,7 @@ struct Directory {
     /// Held across the syncs of a replacement, which readers of `current` need not wait for.
     replacing: Mutex<()>,
     staged_count: AtomicU64,
+    records_written: AtomicU64,
 }
 
 impl Snapshots {
@@ -54,11 +55,17 @@ impl Snapshots {
             current: Mutex::new(current),
             replacing: Mutex::new(()),
             staged_count: AtomicU64::new(0),
+            records_written: AtomicU64::new(0),
         })))
     }
 
     pub fn current(&self) -> Option<SnapshotFile> {
         self.0.current.lock().clone()
+    }
+
+    /// Into all the snapshots built so far. It shows that a slow build is moving.
+    pub fn records_written(&self) -> u64 {
+        self.0.records_written.load(Ordering::Relaxed)
     }
 
     /// Begins to take in a snapshot from another node.
@@ -73,6 +80,7 @@ impl Snapshots {
         for record in state {
             let (key, value) = record?;
             writer.push(&key, &value)?;
+            self.0.records_written.fetch_add(1, Ordering::Relaxed);
         }
         let staged = writer.finish()?;
         let snapshot = SnapshotFile::new(staged.file.clone(), meta, Some(staged))?;
