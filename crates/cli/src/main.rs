@@ -5,6 +5,7 @@ mod connect;
 mod exit;
 mod input;
 mod print;
+mod signals;
 
 use std::{env, ffi::OsString, process::ExitCode};
 

@@ -27,5 +27,7 @@ mod tls;
 pub use access::Tokens;
 pub use cluster::restore::restore;
 pub use config::{Config, TlsFiles};
+pub use metrics::LOG_LINES_DROPPED;
 pub use nxkv_machine::level::LEVEL_MAX;
+pub use nxkv_store::FATAL;
 pub use server::{Fault, serve};

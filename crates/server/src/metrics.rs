@@ -1,17 +1,23 @@
 //! What a node counts. Every label is one of a fixed set, never a user's text.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use prometheus_client::{
     encoding::{EncodeLabelSet, text},
     metrics::{
-        counter::Counter,
+        counter::{ConstCounter, Counter},
         family::Family,
         gauge::ConstGauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::{Registry, Unit},
 };
+
+/// Counted by whatever writes the log, which belongs to the process and starts before the node.
+pub static LOG_LINES_DROPPED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
 struct Command {
@@ -91,6 +97,9 @@ impl Metrics {
         ] {
             registry.register(name, help, counter.clone());
         }
+        let help = "Log lines that standard error did not take";
+        let dropped = ConstCounter::new(LOG_LINES_DROPPED.load(Relaxed));
+        registry.register("log_lines_dropped", help, dropped);
         for (name, help, histogram) in [
             ("batch_transactions", "Transactions in each batch sent", &self.batch_transactions),
             ("fsync_seconds", "Time to write and sync the log", &self.fsync_seconds),

@@ -7,6 +7,7 @@
 //! leaves is recognisably ours, and an identity without a log can only mean that the log was lost.
 
 use std::{
+    ffi::OsString,
     fs::{self, Permissions, TryLockError},
     io,
     os::unix::fs::PermissionsExt,
@@ -53,7 +54,7 @@ impl DataDir {
     pub(crate) fn open_on(disk: Disk, limits: Limits, path: &Path) -> Result<Self> {
         disk.create_dir(path)?;
         let lock = lock(path)?;
-        if is_vacant(path)? {
+        if occupant(path)?.is_none() {
             make_private(path)?;
             disk.settle(path)?;
             write_format(&disk, path, LEVEL_1)?;
@@ -163,10 +164,12 @@ pub(crate) fn lock(path: &Path) -> Result<fs::File> {
     }
 }
 
-/// Whether a directory holds no more than a new file system, or a first start cut short, leaves.
-pub(crate) fn is_vacant(path: &Path) -> Result<bool> {
-    let harmless = |path: &PathBuf| path.ends_with("lost+found") || path.ends_with("format.tmp");
-    Ok(disk::list(path)?.iter().all(harmless))
+/// The name of something in a directory, beyond what a new file system or a first start cut short
+/// leaves there.
+pub(crate) fn occupant(path: &Path) -> Result<Option<OsString>> {
+    let entries = disk::list(path)?;
+    let mut names = entries.iter().filter_map(|entry| entry.file_name());
+    Ok(names.find(|&name| name != "lost+found" && name != "format.tmp").map(ToOwned::to_owned))
 }
 
 pub(crate) fn make_private(path: &Path) -> Result<()> {
@@ -186,7 +189,7 @@ pub(crate) fn check_format(dir: &Path) -> Result<u32> {
     let path = dir.join(FORMAT);
     let bytes = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Err(Error::Foreign { path: dir.to_owned() });
+            return Err(Error::Foreign { path: dir.to_owned(), entry: occupant(dir)? });
         }
         read => read.cannot("read", &path)?,
     };

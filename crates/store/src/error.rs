@@ -1,11 +1,16 @@
 //! What can go wrong with stored data. Every message names the cause and the path.
 
 use std::{
+    ffi::OsString,
     fmt::Display,
     io,
     path::{Path, PathBuf},
     process,
 };
+
+/// The `tracing` target of a line that says why the process is about to end. Only such a line is
+/// waited for: others that have not been written by then are lost.
+pub const FATAL: &str = "nxkv::fatal";
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -15,11 +20,8 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{path:?} is in use by another nxkv process")]
     Locked { path: PathBuf },
-    #[error(
-        "{path:?} is not an nxkv data directory: it has no `format` file \
-         (if a restore into it was interrupted, empty it and restore again)"
-    )]
-    Foreign { path: PathBuf },
+    #[error("{path:?} is not an nxkv data directory: it has no `format` file{}", advice(.entry))]
+    Foreign { path: PathBuf, entry: Option<OsString> },
     #[error("{path:?} is not an nxkv backup or snapshot")]
     NotSnapshot { path: PathBuf },
     #[error("{path:?} has format version {found}, but this nxkv knows only up to {known}: upgrade")]
@@ -28,8 +30,8 @@ pub enum Error {
     Damaged { path: PathBuf, detail: String },
     #[error("this node has stopped for good, as {path:?} records: {reason}")]
     Retired { path: PathBuf, reason: String },
-    #[error("{path:?} is not empty, and a restore never overwrites data")]
-    NotEmpty { path: PathBuf },
+    #[error("{path:?} is not empty, as it holds {entry:?}, and a restore never overwrites data")]
+    NotEmpty { path: PathBuf, entry: OsString },
     #[error("cannot restore from {path:?}: {detail}")]
     Unrestorable { path: PathBuf, detail: String },
 }
@@ -38,6 +40,15 @@ impl Error {
     pub(crate) fn damaged(path: &Path, detail: impl Display) -> Self {
         Self::Damaged { path: path.to_owned(), detail: detail.to_string() }
     }
+}
+
+fn advice(entry: &Option<OsString>) -> String {
+    entry.as_ref().map_or(String::new(), |entry| {
+        format!(
+            ", and is not empty, as it holds {entry:?}. If that has to stay, use a subdirectory; if \
+             a restore into it was interrupted, empty it and restore again"
+        )
+    })
 }
 
 impl From<Error> for io::Error {
@@ -64,6 +75,6 @@ impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
 /// Ends the process over a failure of sled. Reads of the state cannot return an error, and
 /// unwinding is no way out, since sled's `Drop` can hang on a full disk.
 pub(crate) fn stop(error: Error) -> ! {
-    tracing::error!("stopping: {error}");
+    tracing::error!(target: FATAL, "stopping: {error}");
     process::exit(1)
 }

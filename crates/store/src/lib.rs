@@ -23,7 +23,7 @@ mod types;
 use std::{io, sync::Arc, time::Duration};
 
 pub use data_dir::DataDir;
-pub use error::Error;
+pub use error::{Error, FATAL};
 pub use identity::Identity;
 pub use lineage::Lineage;
 pub use log::Log;

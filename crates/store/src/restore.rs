@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    fs, io,
     path::Path,
 };
 
@@ -26,11 +26,14 @@ use crate::{
     },
 };
 
+const STANDARD_INPUT: &str = "-";
+
 /// Restores `source` into `target`, which must be absent or empty. It blocks.
 ///
-/// `source` is a backup file, or the data directory of a stopped node, and is left as it is. All of
-/// that node's log is applied, committed or not. `unix_us` is the present time, which the revision
-/// is lifted to. `progress` hears how many bytes are done, and of how many.
+/// `source` is a backup (a file, a pipe, or `-` for standard input) or the data directory of a
+/// stopped node, and is left as it is. All of that node's log is applied, committed or not. `unix_us`
+/// is the present time, which the revision is lifted to. `progress` hears how many bytes are done,
+/// and of how many, or 0 if that is not known.
 pub fn restore(
     source: &Path,
     target: &Path,
@@ -55,12 +58,13 @@ type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
 impl Restore<'_> {
     pub fn run(&self, progress: Progress) -> Result<Summary> {
-        let survivor = fs::metadata(self.source).cannot("open", self.source)?.is_dir();
+        let survivor = self.source != STANDARD_INPUT
+            && fs::metadata(self.source).cannot("open", self.source)?.is_dir();
         let existed = self.target.exists();
         self.disk.create_dir(self.target)?;
         let _lock = data_dir::lock(self.target)?;
-        if !data_dir::is_vacant(self.target)? {
-            return Err(Error::NotEmpty { path: self.target.to_owned() });
+        if let Some(entry) = data_dir::occupant(self.target)? {
+            return Err(Error::NotEmpty { path: self.target.to_owned(), entry });
         }
 
         let restored = self.fill(survivor, progress);
@@ -83,13 +87,22 @@ impl Restore<'_> {
     }
 
     fn unpack(&self, progress: Progress) -> Result<(LogId, Summary)> {
-        let mut backup = Reader::open(self.source)?;
+        let mut backup = self.open_backup()?;
         let mut report = throttled(progress, backup.size_bytes);
         self.write_snapshot(backup.meta.clone(), backup.level, || {
             let record = backup.next();
             report(backup.read_bytes);
             record
         })
+    }
+
+    fn open_backup(&self) -> Result<Reader> {
+        if self.source == STANDARD_INPUT {
+            return Reader::over(io::stdin(), Path::new("standard input"), 0);
+        }
+        let file = fs::File::open(self.source).cannot("open", self.source)?;
+        let found = file.metadata().cannot("read", self.source)?;
+        Reader::over(file, self.source, if found.is_file() { found.len() } else { 0 })
     }
 
     /// Replays the survivor's snapshot and log into a scratch state, and writes that out.

@@ -187,8 +187,11 @@ impl Node {
         let log = File::options().create(true).append(true).open(self.log_path());
         let log = log.expect("the log can be opened");
         let mut command = self.serve_command();
-        command.stdout(log.try_clone().expect("the log can be shared")).stderr(log);
+        self.spawn_as(command.stdout(log.try_clone().expect("the log can be shared")).stderr(log));
+    }
 
+    /// As [`Self::spawn`], with a [`Self::serve_command`] whose output the test has directed.
+    pub fn spawn_as(&self, command: &mut Command) {
         let mut state = self.state.lock();
         assert!(state.process.is_none(), "{self} is running");
         state.process = Some(command.spawn().expect("setpriv, of util-linux, is installed"));

@@ -85,7 +85,8 @@ async fn a_node_far_behind_catches_up_by_snapshot_under_load() {
     cluster.heal();
     traffic.finish().await;
 
-    assert!(laggard.log()[logged_bytes..].contains("installing a snapshot"));
+    let is_logged = async || laggard.log()[logged_bytes..].contains("installing a snapshot");
+    eventually("the snapshot to be logged", is_logged).await;
     for number in 0..6 {
         let item = laggard.client().get([number]).await.unwrap().unwrap();
         assert!(item.value == large(number));

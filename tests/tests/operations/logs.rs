@@ -1,9 +1,22 @@
-//! What a node's log and files give away.
+//! What a node's log and files give away, and what happens when nobody reads the log.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs,
+    io::{self, PipeReader, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{OpenOptionsExt, PermissionsExt},
+    },
+    path::Path,
+};
 
-use nxkv_tests::{Cluster, nxkv, run};
+use nix::{libc::O_NONBLOCK, sys::signal::Signal};
+use nxkv_tests::{Cluster, Node, command, eventually, nxkv, run, within};
 use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::unix::pipe::Receiver,
+};
 
 use crate::{
     assert_says, await_log, read,
@@ -109,4 +122,77 @@ async fn data_backups_and_restored_data_are_private_to_their_owner() {
     run(nxkv().arg("restore").arg(&backup).arg("--data-dir").arg(&restored)).await.success();
     node.stop().await;
     [node.data_dir(), backup, restored].iter().for_each(|path| assert_private(path));
+}
+
+/// Starts a node whose standard error is a pipe, and returns the end that is read.
+async fn start_piped(node: &Node) -> PipeReader {
+    let (reader, writer) = io::pipe().unwrap();
+    node.spawn_as(node.serve_command().stderr(writer));
+    node.status().await;
+    reader
+}
+
+/// Leaves no room in a pipe. It is opened anew, so that the node's end still blocks.
+fn fill(pipe: &PipeReader) {
+    let path = format!("/proc/self/fd/{}", pipe.as_raw_fd());
+    let mut writer = fs::File::options().write(true).custom_flags(O_NONBLOCK).open(path).unwrap();
+    while writer.write(b"\n").is_ok() {}
+}
+
+#[tokio::test]
+async fn nodes_whose_logs_nobody_reads_fail_over_and_stop() {
+    let cluster = Cluster::plan(3, &[]).await;
+    let mut pipes = Vec::new();
+    for node in cluster.nodes() {
+        pipes.push(start_piped(&node).await);
+    }
+    cluster.init().await;
+    let leader = cluster.leader().await;
+    pipes.iter().for_each(fill);
+
+    leader.kill();
+    cluster.client().set("k", "v").await.unwrap();
+    for node in cluster.running() {
+        assert_eq!(node.http_get("/livez").await.0, 200);
+        node.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn lines_that_are_dropped_are_counted_and_the_last_gets_out() {
+    let cluster = Cluster::plan(1, &["--log-level", "debug"]).await;
+    let node = cluster.node(1);
+    let pipe = start_piped(&node).await;
+    cluster.init().await;
+    assert_eq!(node.metric("nxkv_log_lines_dropped_total").await, 0.0);
+
+    let chatter = "local word = string.rep('x', 128)
+                   for i = 1, 3000 do redis.log(redis.LOG_WARNING, word, word, word, word) end";
+    let (script, mut redis) = (redis::Script::new(chatter), node.redis().await);
+    within("the script", script.invoke_async::<_, ()>(&mut redis)).await.unwrap();
+    assert!(node.metric("nxkv_log_lines_dropped_total").await > 0.0);
+
+    let mut lines = BufReader::new(Receiver::from_owned_fd(pipe.into()).unwrap()).lines();
+    let mut read_until = async |wanted| {
+        let find = async { while !lines.next_line().await.unwrap().unwrap().contains(wanted) {} };
+        within(wanted, find).await;
+    };
+    read_until("log lines that standard error did not take").await;
+    // The signal would leave a core file.
+    let limit = ["--core=0", "--pid", &node.pid().to_string()];
+    run(command("prlimit").args(limit)).await.success();
+    node.signal(Signal::SIGXCPU);
+    read_until("got SIGXCPU").await;
+    assert!(!node.exited().await.success());
+}
+
+#[tokio::test]
+async fn a_node_whose_log_reader_has_gone_goes_on() {
+    let cluster = Cluster::plan(1, &[]).await;
+    let node = cluster.node(1);
+    drop(start_piped(&node).await);
+    cluster.init().await;
+    let has_dropped = async || node.metric("nxkv_log_lines_dropped_total").await > 0.0;
+    eventually("a line to be dropped", has_dropped).await;
+    node.stop().await;
 }

@@ -1,10 +1,10 @@
-//! Stopping a node on purpose.
+//! Stopping a node on purpose, and the signals that must not stop it.
 
 use nix::sys::signal::Signal;
 use nxkv_tests::{Cluster, eventually};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
-use crate::{assert_says, wire};
+use crate::{assert_says, await_log, wire};
 
 const REUSED: &str = "reusing the state of a clean shutdown";
 
@@ -28,15 +28,21 @@ async fn the_state_is_reused_after_a_stop_and_not_after_a_kill() {
     let cluster = Cluster::solo().await;
     let node = cluster.node(1);
     let reuses = || node.log().matches(REUSED).count();
+    let started = async |times| {
+        let is_logged = async || node.log().matches("is listening").count() == times;
+        eventually("the start to be logged", is_logged).await;
+    };
     for (stops, signal) in [(1, Signal::SIGTERM), (2, Signal::SIGINT)] {
         node.client().incr("n", 1).await.unwrap();
         node.signal(signal);
         assert!(node.exited().await.success());
         node.start().await;
+        started(stops + 1).await;
         assert_eq!(reuses(), stops);
     }
     node.kill();
     node.start().await;
+    started(4).await;
     assert_eq!(reuses(), 2);
     assert_eq!(node.client().incr("n", 1).await.unwrap(), 3);
 }
@@ -69,9 +75,27 @@ async fn a_node_stops_cleanly_with_no_quorum_and_with_no_cluster() {
     cluster.others(&leader).iter().for_each(|node| node.kill());
     leader.stop().await;
     leader.start().await;
-    assert_says(&leader.log(), REUSED);
+    await_log(&leader, REUSED).await;
 
     let empty = cluster.new_node();
     empty.start().await;
     empty.stop().await;
+}
+
+#[tokio::test]
+async fn a_hangup_or_a_stray_signal_is_logged_and_the_node_goes_on() {
+    use Signal::*;
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    for signal in [SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGIO, SIGXFSZ] {
+        node.signal(signal);
+        eventually(&format!("{signal} to be logged"), async || {
+            node.assert_alive();
+            node.log().contains(&format!("got {signal}, and goes on"))
+        })
+        .await;
+        node.client().incr("n", 1).await.unwrap();
+    }
+    node.stop().await;
+    assert_says(&node.log(), "got SIGTERM");
 }

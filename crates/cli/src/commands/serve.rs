@@ -1,24 +1,21 @@
 //! `nxkv serve`
 
+mod log_queue;
+mod logging;
+mod signals;
+
 use std::{
-    io::{self, IsTerminal},
-    net::SocketAddr,
-    num::NonZeroUsize,
-    panic,
-    path::PathBuf,
-    process, thread,
-    time::Duration,
+    net::SocketAddr, num::NonZeroUsize, panic, path::PathBuf, process, thread, time::Duration,
 };
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::sys::stat::{Mode, umask};
-use nxkv_server::{Config, Fault, TlsFiles, Tokens};
-use tokio::signal::unix::{SignalKind, signal};
+use nxkv_server::{Config, FATAL, Fault, TlsFiles, Tokens};
 use tracing::{error, level_filters::LevelFilter};
-use tracing_subscriber::{filter::Targets, prelude::*};
 
+use self::logging::LogFormat;
 use crate::{
     connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, secret},
     exit::Exit,
@@ -113,46 +110,37 @@ pub struct Args {
 
 pub const PEER_LISTEN: &str = "127.0.0.1:7601";
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 pub fn run(args: Args) -> Result<Exit> {
-    start_logging(args.log_format, args.log_level);
+    logging::start(args.log_format, args.log_level)?;
     // A node with a broken invariant must not go on, whichever thread found it.
     panic::set_hook(Box::new(|panic| {
-        error!("{panic}");
+        error!(target: FATAL, "{panic}");
         process::abort();
     }));
-    keep_files_private();
+    match serve(args) {
+        Ok(()) => {
+            logging::flush();
+            Ok(Exit::DONE)
+        }
+        Err(failure) => {
+            error!(target: FATAL, "{failure:#}");
+            Ok(if failure.is::<Fault>() { Exit::FAULT } else { Exit::BAD_INPUT })
+        }
+    }
+}
 
+fn serve(args: Args) -> Result<()> {
+    let stop = signals::listen()?;
+    keep_files_private();
     let half_the_cores = (thread::available_parallelism()?.get() / 2).clamp(1, 8);
     let runtime = match args.threads.map_or(half_the_cores, usize::from) {
         1 => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         n => tokio::runtime::Builder::new_multi_thread().worker_threads(n).enable_all().build()?,
     };
-    let served = runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
-        nxkv_server::serve(config(args)?, stop).await
-    });
+    let served = runtime.block_on(nxkv_server::serve(config(args)?, stop));
     // After a storage fault, dropping sled can hang.
     std::mem::forget(runtime);
-    Ok(served.map_or_else(
-        |failure| {
-            error!("{failure:#}");
-            if failure.is::<Fault>() { Exit::FAULT } else { Exit::BAD_INPUT }
-        },
-        |()| Exit::DONE,
-    ))
+    served
 }
 
 /// sled gives its files the default mode.
@@ -204,16 +192,4 @@ fn connections_allowed(wanted: usize) -> Result<usize> {
         );
     }
     Ok(allowed)
-}
-
-/// Libraries stay silent: the node reports what matters of theirs, and theirs may quote requests.
-fn start_logging(format: LogFormat, level: LevelFilter) {
-    let raft = if level > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::OFF };
-    let targets = Targets::new().with_target("nxkv", level).with_target("openraft", raft);
-    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    let layer = match format {
-        LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry().with(layer).with(targets).init();
 }

@@ -29,7 +29,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
     SnapshotMeta, codec,
-    disk::{File, Staged, Stream},
+    disk::{File, Staged},
     error::{Context, Error, Result},
 };
 
@@ -100,10 +100,11 @@ impl Writer {
 pub(crate) struct Reader {
     pub meta: SnapshotMeta,
     pub level: u32,
+    /// Only for showing progress, and 0 for a pipe.
     pub size_bytes: u64,
     pub read_bytes: u64,
     path: PathBuf,
-    input: BufReader<Stream>,
+    input: BufReader<Box<dyn Read + Send>>,
     records: Bytes,
     last_key: Option<Bytes>,
     count: u64,
@@ -112,19 +113,24 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(file: Arc<File>) -> Result<Self> {
+        Self::over(file.clone().stream(), &file.path, file.size_bytes()?)
+    }
+
+    /// Reads `input` once, in order, so it may be a pipe. `path` names it in errors.
+    pub fn over(input: impl Read + Send + 'static, path: &Path, size_bytes: u64) -> Result<Self> {
         let mut reader = Self {
             meta: SnapshotMeta::default(),
             level: 0,
-            size_bytes: file.size_bytes()?,
+            size_bytes,
             read_bytes: 0,
-            path: file.path.clone(),
-            input: BufReader::new(file.stream()),
+            path: path.to_owned(),
+            input: BufReader::new(Box::new(input)),
             records: Bytes::new(),
             last_key: None,
             count: 0,
             digest: Xxh3Default::new(),
         };
-        if !MAGIC.starts_with(&reader.take(MAGIC.len().min(reader.size_bytes as usize))?) {
+        if !MAGIC.starts_with(&reader.take_up_to(MAGIC.len())?) {
             return Err(Error::NotSnapshot { path: reader.path });
         }
         match reader.take(4)?.get_u32_le() {
@@ -162,14 +168,14 @@ impl Reader {
         Ok(Some((key, value)))
     }
 
-    fn check_end(&self, body: &[u8]) -> Result<()> {
+    fn check_end(&mut self, body: &[u8]) -> Result<()> {
         if body != [self.count.to_le_bytes(), self.digest.digest().to_le_bytes()].concat() {
             return Err(self.damaged("its records do not match the digest at its end"));
         }
-        match self.size_bytes - self.read_bytes {
-            0 => Ok(()),
-            extra => Err(self.damaged(&format!("{extra} bytes follow its end"))),
+        if !self.take_up_to(1)?.is_empty() {
+            return Err(self.damaged("more bytes follow its end"));
         }
+        Ok(())
     }
 
     fn block(&mut self) -> Result<(u8, Bytes)> {
@@ -194,12 +200,19 @@ impl Reader {
     }
 
     fn take(&mut self, length: usize) -> Result<Bytes> {
-        if length as u64 > self.size_bytes - self.read_bytes {
-            return Err(self.damaged(&format!("it is truncated, at {} bytes", self.size_bytes)));
+        let bytes = self.take_up_to(length)?;
+        if bytes.len() < length {
+            return Err(self.damaged(&format!("it is truncated, at {} bytes", self.read_bytes)));
         }
-        let mut bytes = vec![0; length];
-        self.input.read_exact(&mut bytes).cannot("read", &self.path)?;
-        self.read_bytes += length as u64;
+        Ok(bytes)
+    }
+
+    /// Gives fewer bytes only at the end of the input.
+    fn take_up_to(&mut self, length: usize) -> Result<Bytes> {
+        // The length is the file's own claim, so a large one gets memory only as its bytes arrive.
+        let mut bytes = Vec::with_capacity(length.min(8 * BLOCK_BYTES));
+        let mut part = self.input.by_ref().take(length as u64);
+        self.read_bytes += part.read_to_end(&mut bytes).cannot("read", &self.path)? as u64;
         Ok(bytes.into())
     }
 

@@ -26,7 +26,7 @@ async fn every_changed_missing_or_added_byte_is_refused() {
         assert_refused(node.install(&altered).await, cause);
         assert_refused(node.install(&good[..at]).await, "truncated");
     }
-    assert_refused(node.install(&[&good[..], b"\r\n"].concat()).await, "2 bytes follow its end");
+    assert_refused(node.install(&[&good[..], b"\r\n"].concat()).await, "more bytes follow its end");
     assert_eq!((snapshot_count(dir.path()), node.records().0.len()), (0, 0));
 
     node.install(&good).await.unwrap();

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    pin::pin,
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -9,10 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 use futures::future::join_all;
 use hdrhistogram::Histogram;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    task::spawn_local,
-};
+use tokio::task::spawn_local;
 
 use super::{
     Args, Load,
@@ -22,7 +20,7 @@ use super::{
 };
 use crate::{
     exit::{Exit, Failure},
-    print,
+    print, signals,
 };
 
 const DURATION: Duration = Duration::from_secs(10);
@@ -106,8 +104,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<Report> 
 impl Stage {
     /// Runs until the stage is over, a caller fails, or a signal asks to stop.
     async fn drive<C: Caller>(self: &Rc<Self>, name: &str, callers: &mut Vec<C>) -> Result<()> {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interruption = pin!(signals::interruption()?);
         let bar = print::progress(&format!("{name} [{{bar:30}}] {{percent}}% {{msg}}"), 1000)?;
         let mut tasks =
             join_all(callers.drain(..).map(|caller| spawn_local(self.clone().call(caller))));
@@ -115,8 +112,7 @@ impl Stage {
         let ended = loop {
             tokio::select! {
                 ended = &mut tasks => break ended,
-                _ = interrupt.recv() => self.stopped.set(true),
-                _ = terminate.recv() => self.stopped.set(true),
+                _ = &mut interruption, if !self.stopped.get() => self.stopped.set(true),
                 _ = redraw.tick() => {
                     let (done, elapsed) = (self.latencies_us.borrow().len() as f64, self.started.elapsed());
                     let part = (done / self.count as f64).max(elapsed.div_duration_f64(self.duration));
