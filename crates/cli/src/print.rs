@@ -24,7 +24,7 @@ pub struct Printer {
 /// Standard output could not be written.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the result: {0}")]
-pub struct OutputError(io::Error);
+pub struct OutputError(pub io::Error);
 
 impl Printer {
     pub fn new(json: bool) -> Self {
@@ -63,6 +63,13 @@ pub fn note_to_terminal(remark: impl fmt::Display) {
     if io::stderr().is_terminal() {
         note(remark);
     }
+}
+
+/// For a prefix that found nothing: it may have been meant as a pattern, like that of Redis's KEYS.
+pub fn hint_if_pattern(prefix: &[u8]) {
+    let Some(wildcard) = prefix.iter().position(|byte| b"*?[".contains(byte)) else { return };
+    let (given, meant) = (text::escaped(prefix), text::escaped(&prefix[..wildcard]));
+    note(format_args!("'{given}' is taken as a prefix, not as a pattern; did you mean '{meant}'?"));
 }
 
 /// A bar on standard error, drawn only on a terminal and cleared when dropped.

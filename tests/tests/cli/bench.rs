@@ -2,10 +2,10 @@
 
 use nix::sys::signal::Signal;
 use nxkv_client::Scan;
-use nxkv_tests::{Cluster, eventually, run};
+use nxkv_tests::{Cluster, eventually, harness::program::binary, run};
 use serde_json::Value;
 
-use crate::running::{Running, client_of};
+use crate::running::{Running, client_of, inheriting};
 
 async fn bench(cluster: &Cluster, line: &str) -> Value {
     let mut command = cluster.cli_command();
@@ -56,7 +56,8 @@ async fn kept_keys_match_the_report() {
 #[tokio::test]
 async fn an_interrupted_run_reports_and_cleans_up() {
     let cluster = Cluster::solo().await;
-    let mut bench = Running::start(cluster.cli_command().args(["bench", "--duration=1h"]));
+    let mut nxkv = inheriting(&cluster, "");
+    let mut bench = Running::start(nxkv.arg(binary()).args(["bench", "--duration=1h"]));
     let keys = async || cluster.cli(&["scan", "--limit=1"]).await.success();
     eventually("the first key", async || !keys().await.is_empty()).await;
     bench.signal(Signal::SIGINT);

@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -53,6 +54,25 @@ async fn a_cron_job_succeeds_once_a_period() {
         let hosts = join_all((0..4).map(|_| once(period, "echo ran"))).await;
         assert_eq!(hosts.into_iter().map(|host| host.success()).collect::<String>(), "ran\n");
     }
+}
+
+#[tokio::test]
+async fn the_crontab_of_the_recipes_page_works_in_crons_environment() {
+    let cluster = Cluster::solo().await;
+    let bin = cluster.dir().join("bin");
+    fs::create_dir(&bin).unwrap();
+    symlink(binary(), bin.join("nxkv")).unwrap();
+    symlink(in_repository("examples/recipes/once.sh"), bin.join("once.sh")).unwrap();
+    symlink("/bin/pwd", bin.join("make-report")).unwrap();
+
+    let page = fs::read_to_string(in_repository("docs/recipes.md")).unwrap();
+    let crontab = page.split("\n\n").find(|block| block.contains("0 3 * * *")).unwrap();
+    let crontab = crontab.replace("/usr/local/bin", bin.to_str().unwrap()).replace("\\%", "%");
+    let (variables, job) = crontab.split_once("0 3 * * *").unwrap();
+    let mut cron = command("env");
+    cron.args(["-i", "PATH=/usr/bin:/bin"]).args(variables.split_whitespace());
+    cron.arg(format!("NXKV_ENDPOINTS={}", cluster.endpoints().join(",")));
+    assert_eq!(run(cron.args(["/bin/sh", "-c", job]).current_dir("/")).await.success(), "/\n");
 }
 
 #[tokio::test]

@@ -194,3 +194,20 @@ async fn variables_saved_with_crlf_mean_the_same_but_a_value_to_compare_is_exact
     assert_eq!(set("old").await.code, Some(1));
     assert!(set(" old").await.success().starts_with('{'));
 }
+
+#[tokio::test]
+async fn a_pattern_that_finds_nothing_gets_a_hint() {
+    let cluster = Cluster::solo().await;
+    cluster.cli(&["set", "idem:1", "v"]).await.success();
+    for command in ["scan", "locks"] {
+        let finished = cluster.cli(&[command, "idem:*"]).await;
+        assert!(finished.stderr.contains("did you mean 'idem:'?"), "{finished:?}");
+        assert_eq!(finished.success(), "");
+        assert_eq!(cluster.cli(&[command, "other:"]).await.stderr, "");
+    }
+    assert!(cluster.cli(&["del", "idem:*"]).await.stderr.contains("not patterns"));
+
+    cluster.cli(&["set", "idem:*1", "v"]).await.success();
+    let finished = cluster.cli(&["scan", "idem:*"]).await;
+    assert_eq!((&*finished.stdout, &*finished.stderr), ("idem:*1\n", ""));
+}

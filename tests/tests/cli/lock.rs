@@ -9,15 +9,16 @@ use nxkv_tests::{
 };
 use tokio::process::Command;
 
-use crate::running::{Running, client_of, in_line, is_alive};
+use crate::running::{Running, client_of, in_line, inheriting, is_alive};
 
 /// Prints its pid and those of a child and of an orphan in another session. All ignore SIGTERM.
 const STUBBORN: &str =
     "trap '' TERM; sleep 200 & echo $$ $! $(setsid sleep 200 >/dev/null & echo $!); wait";
 
 fn lock(cluster: &Cluster, flags: &str, script: &str) -> Command {
-    let mut command = cluster.cli_command();
-    command.args(["lock", "name"]).args(flags.split(' ')).args(["--", "sh", "-c", script]);
+    let mut command = inheriting(cluster, "");
+    command.arg(binary()).args(["lock", "name"]).args(flags.split(' '));
+    command.args(["--", "sh", "-c", script]);
     command
 }
 
@@ -72,6 +73,12 @@ async fn a_busy_lock_is_waited_for_or_reported() {
         assert_eq!((busy.code, &*busy.stdout), (Some(1), ""), "{busy:?}");
         assert!(busy.stderr.contains("name is held by ann#"), "{busy:?}");
     }
+
+    for (flags, code) in [("--wait 0 -E 75", 75), ("--wait 0 --conflict-exit-code 0", 0)] {
+        let busy = run(&mut lock(&cluster, flags, "echo ran")).await;
+        assert_eq!((busy.code, &*busy.stdout), (Some(code), ""), "{busy:?}");
+    }
+    assert_eq!(run(&mut lock(&cluster, "-E 256", "true")).await.code, Some(2));
 
     let mut quitter = Running::start(&mut lock(&cluster, "--ttl 10m", "echo ran"));
     in_line(&client, "name", 1).await;
@@ -156,6 +163,54 @@ async fn under_nohup_a_hangup_stays_ignored() {
 }
 
 #[tokio::test]
+async fn the_command_inherits_the_signal_settings_that_it_would_under_flock() {
+    // Rust's runtime overwrites SIGPIPE's setting before `main`, and 32 and 33 are glibc's own.
+    const NOT_COMPARED: u64 = 1 << (Signal::SIGPIPE as u64 - 1) | 1 << 31 | 1 << 32;
+    let cluster = Cluster::solo().await;
+    let masks_under = async |locker: &mut Command| {
+        let output = run(locker.args(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])).await;
+        let mask = |line: &str| u64::from_str_radix(line.split_once('\t').unwrap().1, 16).unwrap();
+        output.success().lines().map(|line| mask(line) & !NOT_COMPARED).collect::<Vec<_>>()
+    };
+    for settings in [
+        "",
+        "--ignore-signal=CHLD",
+        "--block-signal=CHLD",
+        "--ignore-signal=INT,QUIT",
+        "--ignore-signal=ALRM --block-signal=VTALRM,TERM",
+        "--ignore-signal",
+        "--block-signal",
+        "--ignore-signal --block-signal",
+    ] {
+        let (mut flock, mut nxkv) =
+            (inheriting(&cluster, settings), inheriting(&cluster, settings));
+        let wanted = masks_under(flock.arg("flock").arg(cluster.dir().join("flock"))).await;
+        let found = masks_under(nxkv.arg(binary()).args(["lock", "name", "--"])).await;
+        assert_eq!(found, wanted, "{settings}");
+        assert_free(&cluster).await;
+    }
+}
+
+#[tokio::test]
+async fn no_inherited_signal_setting_lets_a_command_outlive_its_lock() {
+    let cluster = Cluster::solo().await;
+    for settings in ["--ignore-signal", "--block-signal", "--ignore-signal --block-signal"] {
+        for is_killed in [false, true] {
+            let mut nxkv = inheriting(&cluster, settings);
+            nxkv.arg(binary()).args(["lock", "name", "--ttl=5s", "--", "sh", "-c"]);
+            let mut holder = Running::start(nxkv.arg("sleep 200 & echo $$ $!; exec sleep 200"));
+            let pids = holder.line().await;
+            if is_killed {
+                holder.signal(Signal::SIGKILL);
+            }
+            cluster.cli(&["del", "name"]).await.success();
+            assert_eq!(holder.finish().await.code, (!is_killed).then_some(4), "{settings}");
+            eventually("the command to die", async || !pids.split(' ').any(is_alive)).await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn without_renewals_everything_is_stopped_before_the_next_holder_starts() {
     let cluster = Cluster::solo().await;
     let proxy = cluster.proxy_to(cluster.node(1).grpc_address());
@@ -201,11 +256,11 @@ async fn on_a_terminal_the_command_reads_it_and_gets_ctrl_c_once() {
     let script = "trap 'echo INT' INT; trap 'echo USR1; exit 9' USR1
                   read line </dev/tty; echo \"read $line\"; read line; read line
                   kill -USR1 $HOLDER; while true; do sleep 0.05; done";
-    let mut terminal = command("script");
+    let mut terminal = inheriting(&cluster, "script");
     terminal.args(["--quiet", "--return", "--echo=never", "/dev/null", "--command"]);
     terminal.arg(r#"HOLDER=$$ exec "$NXKV" lock name -- sh -c "$SCRIPT""#);
     terminal.env("SHELL", "/bin/sh").env("NXKV", binary()).env("SCRIPT", script);
-    let mut holder = Running::start(terminal.env("NXKV_ENDPOINTS", cluster.endpoints().join(",")));
+    let mut holder = Running::start(&mut terminal);
     holder.type_in("typed\n").await;
     while holder.line().await != "read typed" {}
     holder.type_in("\x03").await;

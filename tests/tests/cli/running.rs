@@ -7,7 +7,7 @@ use nix::{
     unistd::Pid,
 };
 use nxkv_client::Client;
-use nxkv_tests::{Cluster, Finished, PATIENCE, within};
+use nxkv_tests::{Cluster, Finished, PATIENCE, command, within};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStdout, Command},
@@ -52,6 +52,14 @@ impl Running {
         assert!(!stderr.contains("panicked at"), "{stderr}");
         Finished { code: status.unwrap().code(), stdout, stderr }
     }
+}
+
+/// `env`, to run a program with these signal settings and none of the test runner's.
+pub fn inheriting(cluster: &Cluster, settings: &str) -> Command {
+    let mut env = command("env");
+    env.arg("--default-signal").args(settings.split_whitespace());
+    env.env("NXKV_ENDPOINTS", cluster.endpoints().join(","));
+    env
 }
 
 /// Whether a process runs. A zombie does not.

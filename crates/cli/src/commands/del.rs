@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::{connect::Options, exit::Exit, input::Word};
+use crate::{connect::Options, exit::Exit, input::Word, print};
 
 /// Delete keys in one step, and print how many went; exits 1 if none did
 #[derive(clap::Args)]
@@ -21,10 +21,14 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let client = args.options.client()?;
+    let has_wildcard = args.keys.iter().any(|key| key.as_ref().contains(&b'*'));
     let deleted = match args.if_eq {
         Some(old) => client.del_if_equal(args.keys, old).await?,
         None => client.del(args.keys).await?,
     };
     args.options.printer().result(deleted, json!({"deleted": deleted}))?;
+    if deleted == 0 && has_wildcard {
+        print::note("del takes whole keys, not patterns; `nxkv scan PREFIX` lists keys");
+    }
     Ok(Exit::answer(deleted > 0))
 }

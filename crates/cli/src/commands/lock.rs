@@ -48,9 +48,13 @@ pub struct Args {
     #[arg(long, env = "NXKV_LOCK_TTL", value_name = "DURATION", value_parser = input::duration)]
     #[arg(default_value = "10s")]
     ttl: Duration,
-    /// Exit with 1 if the lock is still busy after this long; 0 tries once [default: no limit]
+    /// Give up if the lock is still busy after this long; 0 tries once [default: no limit]
     #[arg(long, env = "NXKV_LOCK_WAIT", value_name = "DURATION", value_parser = input::duration)]
     wait: Option<Duration>,
+    /// The exit code for giving up, to tell that from a command that exits with 1
+    #[arg(short = 'E', long, env = "NXKV_LOCK_CONFLICT_EXIT_CODE", value_name = "N")]
+    #[arg(default_value_t = Exit::NO.0)]
+    conflict_exit_code: u8,
     /// What others see as the holder [default: HOST:PID]
     #[arg(long, env = "NXKV_LOCK_LABEL", value_name = "TEXT")]
     label: Option<String>,
@@ -75,7 +79,7 @@ pub async fn run(args: Args) -> Result<Exit> {
             let remark = format!("{name} is held by {}", escaped(&holder.owner));
             let json = json!({"acquired": false, "holder": print::json::lock(&holder)});
             args.options.printer().refusal(remark, json)?;
-            return Ok(Exit::NO);
+            return Ok(Exit(args.conflict_exit_code));
         }
     };
 

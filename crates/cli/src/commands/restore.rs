@@ -1,8 +1,12 @@
 //! `nxkv restore`
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    path::PathBuf,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::serve::{PEER_LISTEN, keep_files_private};
 use crate::{exit::Exit, input, print};
@@ -10,7 +14,7 @@ use crate::{exit::Exit, input, print};
 /// Make a new cluster of one from a backup, or from the data directory of a stopped node
 #[derive(clap::Args)]
 pub struct Args {
-    /// The backup file or data directory, which is left as it is
+    /// The backup file or data directory, which is left as it is; - for standard input
     source: PathBuf,
     /// The new node's data directory, which must be absent or empty
     #[arg(long, env = "NXKV_DATA_DIR", value_name = "DIR")]
@@ -23,7 +27,15 @@ pub struct Args {
 
 pub fn run(Args { source, data_dir, peer_listen }: Args) -> Result<Exit> {
     keep_files_private();
-    let bar = print::progress("restore [{bar:30}] {percent}%, {eta} left", 0)?;
+    // Opening it by name fails if it is a socket or another user's pipe, as under ssh or sudo.
+    let source = if source == *"/dev/stdin" { "-".into() } else { source };
+    let is_stdin = source == *"-";
+    ensure!(!(is_stdin && io::stdin().is_terminal()), "a backup cannot be read from a terminal");
+    let template = match !is_stdin && (source.is_file() || source.is_dir()) {
+        true => "restore [{bar:30}] {percent}%, {eta} left",
+        false => "restore: {bytes} read",
+    };
+    let bar = print::progress(template, 0)?;
     let restored = nxkv_server::restore(&source, &data_dir, peer_listen, |done, total| {
         bar.set_length(total);
         bar.set_position(done);

@@ -24,6 +24,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let (client, printer) = (args.options.client()?, args.options.printer());
+    // A watch cannot wait to see that nothing matches, so it hints only at the commonest slip.
+    if !args.exact && args.prefix.as_ref().ends_with(b"*") {
+        print::hint_if_pattern(args.prefix.as_ref());
+    }
     let watch =
         if args.exact { client.watch(args.prefix) } else { client.watch_prefix(args.prefix) };
     let mut watcher = if args.initial {

@@ -1,13 +1,12 @@
 //! The signals that `nxkv lock` passes on, and who sent each.
 
-use std::{io, mem::MaybeUninit, ptr, thread};
+use std::{io, thread};
 
-use nix::{
-    libc,
-    sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
-};
+use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
 use tokio::sync::mpsc;
+
+use crate::signals::is_ignored;
 
 const PASSED_ON: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
@@ -17,9 +16,10 @@ pub struct Caught {
     pub from_keyboard: bool,
 }
 
-/// Catches the signals that are passed on, and `more`. Under nohup SIGHUP stays ignored.
+/// Catches the signals that are passed on, and `more`. One that the caller ignores or blocks stays
+/// so, for this process and for the command.
 pub fn catch(more: &[Signal]) -> io::Result<SignalsInfo<WithOrigin>> {
-    let wanted = PASSED_ON.iter().filter(|&&signal| signal != SIGHUP || !is_ignored(signal));
+    let wanted = PASSED_ON.iter().filter(|&&signal| !is_ignored(signal));
     SignalsInfo::new(wanted.chain(more).map(|&signal| signal as i32))
 }
 
@@ -36,14 +36,4 @@ pub fn listen() -> io::Result<mpsc::Receiver<Caught>> {
         }
     });
     Ok(receiver)
-}
-
-#[expect(unsafe_code, reason = "no safe wrapper reads a disposition without changing it")]
-fn is_ignored(signal: Signal) -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with a null new action the call only writes `action`, for which zeroes are valid too.
-    unsafe {
-        libc::sigaction(signal as i32, ptr::null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
 }

@@ -4,21 +4,28 @@
 //! and its children can leave the group. So everything stays in the caller's group, and on Linux the
 //! warden adopts orphans: whatever the command starts remains its descendant. Being a second process,
 //! it can also clean up after an `nxkv lock` that was killed. It takes its orders as signals.
+//!
+//! As under `flock`, the command inherits the caller's blocked and ignored signals, except that SIGCHLD
+//! is never ignored. The warden needs its orders whatever the caller did with those signals, and
+//! catching one would undo its being ignored. So the warden starts with its orders blocked, starts the
+//! command with the caller's mask, and only then catches them.
 
 use std::{
     env,
     ffi::OsString,
-    os::unix::process::ExitStatusExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{self, Command, ExitStatus},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::{
+    errno::Errno,
     libc,
-    sys::signal::{Signal, kill},
-    unistd::{Pid, getppid},
+    sys::signal::{SigSet, SigmaskHow, Signal, kill},
+    unistd::{Pid, getpid, getppid},
 };
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
 
@@ -32,6 +39,7 @@ use crate::{
 pub const NAME: &str = "__warden";
 const TERMINATE_ALL: Signal = Signal::SIGVTALRM;
 const KILL_ALL: Signal = Signal::SIGALRM;
+const ORDERS: [Signal; 2] = [TERMINATE_ALL, KILL_ALL];
 /// For the children of a command that a signal ended. The lock is still held meanwhile.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -46,10 +54,18 @@ impl Warden {
         let nxkv = if linux { "/proc/self/exe".into() } else { env::current_exe()? };
         let mut warden = tokio::process::Command::new(&nxkv);
         warden.arg0("nxkv");
-        warden.args([NAME, &process::id().to_string(), "--"]).args(command);
         warden.env("NXKV_FENCING_TOKEN", fencing_token.to_string());
         warden.env_remove(TOKEN_VARIABLE).env_remove(ADMIN_TOKEN_VARIABLE);
-        Ok(Self(warden.spawn().with_context(|| format!("cannot run {}", nxkv.display()))?))
+
+        // While SIGCHLD is ignored, the kernel throws away the exit status of children.
+        signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default())?;
+        let mut mask = SigSet::from_iter(ORDERS).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let added = ORDERS.iter().filter(|&&order| !mask.contains(order));
+        warden.args([NAME, &process::id().to_string()]).args(added.map(|order| order.as_str()));
+        let spawned = warden.arg("--").args(command).spawn();
+        mask.remove(Signal::SIGCHLD);
+        mask.thread_set_mask()?;
+        Ok(Self(spawned.with_context(|| format!("cannot run {}", nxkv.display()))?))
     }
 
     /// The command's exit code, once the warden has finished.
@@ -77,19 +93,22 @@ impl Warden {
 #[derive(clap::Args)]
 pub struct Args {
     holder: i32,
+    /// The signals that are blocked for the warden, and not by the caller of `nxkv lock`.
+    added_to_mask: Vec<Signal>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
 
-pub fn run(Args { holder, command }: Args) -> Result<Exit> {
-    let mut signals = signals::catch(&[Signal::SIGCHLD, TERMINATE_ALL, KILL_ALL])?;
+pub fn run(Args { holder, added_to_mask, command }: Args) -> Result<Exit> {
+    let mut signals = signals::catch(&[Signal::SIGCHLD])?;
     let mut child = Command::new(&command[0]);
     child.args(&command[1..]);
-    #[cfg(target_os = "linux")]
-    tie_lives(&mut child)?;
+    prepare(&mut child, SigSet::from_iter(added_to_mask))?;
     ensure!(getppid().as_raw() == holder, "nxkv lock ended before its command began");
     let child = child.spawn().with_context(|| format!("cannot run {}", command[0].display()))?;
     let child = Pid::from_raw(child.id().cast_signed());
+    ORDERS.iter().try_for_each(|&order| signals.add_signal(order as i32))?;
+    (SigSet::from_iter(ORDERS) | Signal::SIGCHLD).thread_unblock()?;
 
     let (mut disturbed, mut terminated) = (false, false);
     loop {
@@ -127,23 +146,24 @@ fn exit_of(status: ExitStatus) -> Exit {
     status.signal().map_or(Exit(status.code().unwrap_or(0) as u8), Exit::signalled)
 }
 
-/// Has the holder's death order the warden to kill all, and the warden's death kill the command.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "the command's death signal can only be set between fork and exec")]
-fn tie_lives(command: &mut Command) -> Result<()> {
-    use std::os::unix::process::CommandExt;
-
-    use nix::{errno::Errno, sys::prctl, unistd::getpid};
-
-    prctl::set_child_subreaper(true)?;
-    prctl::set_pdeathsig(KILL_ALL)?;
+/// Has the command start with the signals in `unblock` unblocked. On Linux it also has the holder's
+/// death order the warden to kill all, and the warden's death kill the command.
+#[expect(unsafe_code, reason = "a command's mask and death signal are set between fork and exec")]
+fn prepare(command: &mut Command, unblock: SigSet) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        nix::sys::prctl::set_child_subreaper(true)?;
+        nix::sys::prctl::set_pdeathsig(KILL_ALL)?;
+    }
     let warden = getpid();
-    let tie = move || {
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
+    let in_child = move || {
+        unblock.thread_unblock()?;
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         if getppid() == warden { Ok(()) } else { Err(Errno::ESRCH.into()) }
     };
-    // SAFETY: `tie` makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(tie) };
+    // SAFETY: `in_child` makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(in_child) };
     Ok(())
 }
 
