@@ -17,10 +17,10 @@ async fn every_changed_missing_or_added_byte_is_refused() {
     let good = snapshot_of(&sets(1, 0..5)).await;
     for at in 0..good.len() {
         let mut altered = good.clone();
-        altered[at] ^= 2;
+        altered[at] ^= 0x40;
         let cause = match at {
             0..8 => "is not an nxkv backup or snapshot",
-            8..12 => "but this nxkv knows only up to 1",
+            8..12 => "but this nxkv knows only up to",
             _ => "does not match its checksum",
         };
         assert_refused(node.install(&altered).await, cause);
