@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     Host, Value,
-    commands::{Call, Settings, connection, expiry, keys, locks, scripting, server, strings},
+    commands::{Call, Settings, connection, expiry, help, keys, locks, scripting, server, strings},
     limits::COSTLY_WEIGHT,
     step::Step,
     value::excerpt,
@@ -136,8 +136,10 @@ pub(crate) static COMMANDS: &[Command] = &[
     step("script|load", 3, NO_SCRIPT, NONE, scripting::load),
     step("script|exists", -3, NO_SCRIPT, NONE, scripting::exists),
     step("script|flush", -2, NO_SCRIPT, NONE, scripting::flush),
+    step("script|help", 2, 0, NONE, help::help),
     group("function", -2),
     step("function|flush", -2, NO_SCRIPT, NONE, scripting::flush_functions),
+    step("function|help", 2, 0, NONE, help::help),
     // The connection.
     step("hello", -1, NO_AUTH | NO_SCRIPT, NONE, connection::hello),
     step("auth", -2, NO_AUTH | NO_SCRIPT, NONE, connection::auth),
@@ -151,6 +153,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     step("client|getname", 2, NO_SCRIPT, NONE, connection::getname),
     step("client|setname", 3, NO_SCRIPT, NONE, connection::setname),
     step("client|setinfo", 4, NO_SCRIPT, NONE, connection::setinfo),
+    step("client|help", 2, 0, NONE, help::help),
     // The server.
     step("info", -1, COSTLY, NONE, server::info),
     step("time", 1, 0, NONE, server::time),
@@ -158,11 +161,13 @@ pub(crate) static COMMANDS: &[Command] = &[
     step("cluster", -2, 0, NONE, server::cluster),
     group("config", -2),
     step("config|get", -3, NO_SCRIPT | COSTLY, NONE, server::config_get),
+    step("config|help", 2, 0, NONE, help::help),
     group("command", -1),
     step("command|info", -2, COSTLY, NONE, server::command_info),
     step("command|docs", -2, COSTLY, NONE, server::command_docs),
     step("command|list", 2, COSTLY, NONE, server::command_list),
     step("command|count", 2, 0, NONE, server::command_count),
+    step("command|help", 2, 0, NONE, help::help),
 ];
 
 /// The names of all commands, in lower case. A subcommand is `group|name`.

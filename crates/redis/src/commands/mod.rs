@@ -4,6 +4,7 @@
 
 pub(crate) mod connection;
 pub(crate) mod expiry;
+pub(crate) mod help;
 pub(crate) mod keys;
 pub(crate) mod locks;
 mod options;
