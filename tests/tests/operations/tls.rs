@@ -3,7 +3,8 @@
 use std::fs;
 
 use futures::future::join_all;
-use nxkv_tests::{Cluster, harness::grpc::Access, nxkv, run};
+use nxkv_tests::{Cluster, harness::grpc::Access, nxkv, run, within};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     assert_says, await_log, read,
@@ -118,4 +119,24 @@ async fn files_work_as_editors_save_them() {
         assert_says(&status.stdout, "waiting");
         node.kill();
     }
+}
+
+#[tokio::test]
+async fn a_redis_client_may_send_a_long_pipeline_before_it_reads() {
+    // The requests and the replies each come to more than the sockets' buffers hold.
+    const GETS: usize = 3_500;
+    let (key, value) = ("k".repeat(4_000), "v".repeat(8_000));
+    let (cluster, secrets) = secure_cluster(1, &[]).await;
+    let (address, authority) = (cluster.node(1).redis_address(), secrets.path("ca.pem"));
+    let mut stream = wire::connect(address, &authority, None).await.unwrap();
+
+    let gets = format!("GET {key}\r\n").repeat(GETS);
+    let requests =
+        format!("AUTH {}\r\nSET {key} {value}\r\n{gets}QUIT\r\n", secrets.client_token());
+    within("the node to take the pipeline", stream.write_all(requests.as_bytes())).await.unwrap();
+    stream.flush().await.unwrap();
+    let mut replies = String::new();
+    within("the replies", stream.read_to_string(&mut replies)).await.unwrap();
+    let values = format!("$8000\r\n{value}\r\n").repeat(GETS);
+    assert!(replies == format!("+OK\r\n+OK\r\n{values}+OK\r\n"));
 }

@@ -10,6 +10,7 @@ use tokio::{
 };
 use tokio_rustls::{
     TlsConnector,
+    client::TlsStream,
     rustls::{ClientConfig, RootCertStore, crypto::ring},
 };
 use tonic::{Request, Status, client::Grpc};
@@ -29,6 +30,14 @@ pub async fn secure(
     identity: Option<(&Path, &Path)>,
     request: &str,
 ) -> io::Result<String> {
+    exchange(connect(address, authority, identity).await?, request).await
+}
+
+pub async fn connect(
+    address: SocketAddr,
+    authority: &Path,
+    identity: Option<(&Path, &Path)>,
+) -> io::Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority).unwrap()).unwrap();
     #[expect(deprecated, reason = "ring is the provider that the nodes use")]
@@ -44,7 +53,7 @@ pub async fn secure(
     };
     let socket = TcpStream::connect(address).await?;
     let handshake = TlsConnector::from(Arc::new(config)).connect(address.ip().into(), socket);
-    exchange(within("a handshake", handshake).await?, request).await
+    within("a handshake", handshake).await
 }
 
 async fn exchange(

@@ -13,8 +13,8 @@ use std::{
 
 use bytes::BytesMut;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    time::{Instant, timeout, timeout_at},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    time::{Instant, timeout},
 };
 
 use crate::{
@@ -85,32 +85,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         if self.output.is_empty() {
             return Ok(());
         }
-        let has_room = self.share.hold_spare(self.held_bytes());
-        let deadline = (!has_room).then(|| Instant::now() + WAIT);
         let mut sent = 0;
-        while sent < self.output.len() {
-            let write = poll_fn(|cx| {
-                let written = Pin::new(&mut self.stream).poll_write(cx, &self.output[sent..]);
-                if written.is_pending() {
-                    if !has_room && !self.share.try_hold(self.held_bytes()) {
-                        return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
-                    }
-                    self.read_ahead(cx)?;
+        self.send(|mut stream, output, cx| {
+            while sent < output.len() {
+                match ready!(stream.as_mut().poll_write(cx, &output[sent..]))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    written => sent += written,
                 }
-                written
-            });
-            let written = match deadline {
-                None => write.await?,
-                Some(deadline) => timeout_at(deadline, write).await??,
-            };
-            match written {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => sent += written,
             }
-        }
+            // TLS takes bytes into a buffer of its own, so this can be where they are stuck.
+            stream.poll_flush(cx)
+        })
+        .await?;
         self.output.clear();
         self.output.shrink_to(READ_BYTES);
-        self.stream.flush().await
+        Ok(())
     }
 
     /// Completes when the client has gone.
@@ -125,13 +114,33 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     /// Closing with input unread would reset the connection, and the client could lose its last replies.
     pub async fn close(mut self) -> io::Result<()> {
         self.flush().await?;
-        self.stream.shutdown().await?;
+        // TLS has a last record to write.
+        self.send(|stream, _, cx| stream.poll_shutdown(cx)).await?;
         let Self { mut stream, .. } = self;
         let drain = async {
             let mut ignored = vec![0; SMALL_BYTES];
             while let Ok(Ok(1..)) = timeout(LINGER, stream.read(&mut ignored)).await {}
         };
         Ok(timeout(10 * LINGER, drain).await?)
+    }
+
+    /// Polls `write`, which is given the stream and `output`, and reads ahead whenever it is stuck.
+    async fn send(
+        &mut self,
+        mut write: impl FnMut(Pin<&mut S>, &[u8], &mut Context) -> Poll<io::Result<()>>,
+    ) -> io::Result<()> {
+        let has_room = self.share.hold_spare(self.held_bytes());
+        let sending = poll_fn(|cx| {
+            let written = write(Pin::new(&mut self.stream), &self.output, cx);
+            if written.is_pending() {
+                if !has_room && !self.share.try_hold(self.held_bytes()) {
+                    return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+                }
+                self.read_ahead(cx)?;
+            }
+            written
+        });
+        if has_room { sending.await } else { timeout(WAIT, sending).await? }
     }
 
     fn held_bytes(&self) -> usize {
