@@ -31,7 +31,7 @@ pub(crate) const STATE: &str = "state";
 pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const LINEAGE: &str = "lineage";
 const RETIRED: &str = "retired";
-const FORMAT: &str = "format";
+pub(crate) const FORMAT: &str = "format";
 
 const FORMAT_PREFIX: &str = "nxkv data format ";
 

@@ -142,7 +142,11 @@ impl File {
     }
 
     pub fn size_bytes(&self) -> Result<u64> {
-        Ok(self.inner().metadata().cannot("read", &self.path)?.len())
+        Ok(self.metadata()?.len())
+    }
+
+    pub fn metadata(&self) -> Result<fs::Metadata> {
+        self.inner().metadata().cannot("read", &self.path)
     }
 
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {

@@ -30,6 +30,11 @@ pub enum Error {
     Damaged { path: PathBuf, detail: String },
     #[error("this node has stopped for good, as {path:?} records: {reason}")]
     Retired { path: PathBuf, reason: String },
+    #[error(
+        "{path:?} was {how} while the node was running, so what it acknowledges would not survive \
+         a restart; if the file was only moved, put it back, and otherwise replace the node"
+    )]
+    Lost { path: PathBuf, how: &'static str },
     #[error("{path:?} is not empty, as it holds {entry:?}, and a restore never overwrites data")]
     NotEmpty { path: PathBuf, entry: OsString },
     #[error("cannot restore from {path:?}: {detail}")]
@@ -37,6 +42,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn lost(path: &Path, how: &'static str) -> Self {
+        Self::Lost { path: path.to_owned(), how }
+    }
+
     pub(crate) fn damaged(path: &Path, detail: impl Display) -> Self {
         Self::Damaged { path: path.to_owned(), detail: detail.to_string() }
     }

@@ -13,6 +13,8 @@ mod limits;
 mod lineage;
 mod log;
 mod machine;
+mod presence;
+mod progress;
 mod restore;
 mod snapshot;
 mod state;
@@ -29,6 +31,8 @@ pub use lineage::Lineage;
 pub use log::Log;
 pub use machine::{SnapshotBuilder, StateMachine};
 use nxkv_machine::Report;
+pub use presence::watch_files;
+use progress::Replaying;
 pub use restore::restore;
 pub use snapshot::{Incoming, SnapshotFile, Snapshots};
 pub use state::{Frozen, State, StateGuard};
@@ -77,8 +81,14 @@ impl Store {
         };
         let state = State::open(&path.join(data_dir::STATE), dir.limits, snapshot, fits)?;
         let format = data_dir::Format::of(dir)?;
-        let machine =
-            StateMachine { state: state.clone(), snapshots: snapshots.clone(), format, observer };
+        let replaying = Replaying::begin(state.read().applied_index(), log.committed_index());
+        let machine = StateMachine {
+            state: state.clone(),
+            snapshots: snapshots.clone(),
+            format,
+            observer,
+            replaying,
+        };
         Ok(Self { log, machine, state, snapshots })
     }
 }

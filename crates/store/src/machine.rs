@@ -19,7 +19,7 @@ use openraft::{
 
 use crate::{
     Frozen, LogId, Observer, SnapshotFile, SnapshotMeta, Snapshots, State, StoredMembership, Types,
-    blocking, data_dir::Format,
+    blocking, data_dir::Format, progress::Replaying,
 };
 
 /// A follower's word that it has stored later entries waits this long, and with it their commit.
@@ -30,6 +30,7 @@ pub struct StateMachine {
     pub(crate) snapshots: Snapshots,
     pub(crate) format: Format,
     pub(crate) observer: Arc<dyn Observer>,
+    pub(crate) replaying: Option<Replaying>,
 }
 
 impl RaftStateMachine<Types> for StateMachine {
@@ -58,6 +59,8 @@ impl RaftStateMachine<Types> for StateMachine {
                 self.format.rise_to(report.summary.level).await?;
             }
             self.observer.applied(id.index, (id.leader_id.term, id.leader_id.node_id), report);
+            self.replaying =
+                self.replaying.take().and_then(|replaying| replaying.advance(id.index));
             if let Some(responder) = responder {
                 responder.send(());
             }

@@ -196,3 +196,17 @@ async fn a_node_whose_log_reader_has_gone_goes_on() {
     eventually("a line to be dropped", has_dropped).await;
     node.stop().await;
 }
+
+#[tokio::test]
+async fn a_start_after_a_crash_tells_of_the_logs_replay() {
+    let cluster = Cluster::solo().await;
+    let (node, client) = (cluster.node(1), cluster.client());
+    for _ in 0..10 {
+        client.incr("n", 1).await.unwrap();
+    }
+    node.kill();
+    let before = node.log().len();
+    node.start().await;
+    await_log(&node, "replayed the log").await;
+    assert_says(&node.log()[before..], "replaying the log");
+}

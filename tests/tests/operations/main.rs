@@ -5,6 +5,7 @@ mod certificates;
 mod connections;
 mod data_dirs;
 mod logs;
+mod lost_files;
 mod monitoring;
 mod peers;
 mod secrets;

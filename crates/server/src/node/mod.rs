@@ -31,7 +31,7 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 use anyhow::Result;
 pub use execute::{Order, accepted};
 pub use member::{Leader, Member};
-use nxkv_store::{DataDir, Log, Snapshots, State, StateGuard, StateMachine, Store};
+use nxkv_store::{DataDir, Log, Snapshots, State, StateGuard, StateMachine, Store, watch_files};
 use tokio::{
     sync::{Mutex, Notify, Semaphore, SetOnce},
     task::{JoinSet, spawn_blocking},
@@ -123,6 +123,8 @@ impl Node {
             leader_lost: Notify::new(),
             stopping: CancellationToken::new(),
         }));
+        let files = watch_files(node.dir.clone(), node.log.clone(), node.snapshots.clone());
+        tasks.spawn(async { Ok(files.await?) });
         tasks.spawn(write::run(node.clone(), jobs));
         tasks.spawn(node.clone().run_read_rounds());
         tasks.spawn(node.clone().keep_in_touch());

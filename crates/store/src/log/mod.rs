@@ -93,10 +93,32 @@ impl Log {
         self.0.shared.index.lock().index_keeping(bytes)
     }
 
+    /// The size of the entries that the log holds in a range.
+    pub fn entry_bytes(&self, range: Range<u64>) -> u64 {
+        let index = self.0.shared.index.lock();
+        index.bytes_from(range.start).saturating_sub(index.bytes_from(range.end))
+    }
+
     /// The size of the segments in use, zeros included.
     pub fn disk_bytes(&self) -> u64 {
         let index = self.0.shared.index.lock();
         index.segments.values().map(|segment| segment.size_bytes as u64).sum()
+    }
+
+    /// The last stored commit point; 0 if there is none.
+    pub(crate) fn committed_index(&self) -> u64 {
+        self.0.shared.index.lock().committed.map_or(0, |id| id.index)
+    }
+
+    /// Checks that no segment in use has been deleted or replaced. It blocks.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        let index = &self.0.shared.index;
+        let segments: Vec<_> = index.lock().segments.values().cloned().collect();
+        segments.iter().try_for_each(|segment| match segment.check_file() {
+            // It was purged meanwhile. A segment leaves the index before its file is removed.
+            Err(_) if !index.lock().segments.contains_key(&segment.number) => Ok(()),
+            checked => checked,
+        })
     }
 
     /// Whether this very entry is in the log. It may read the disk.

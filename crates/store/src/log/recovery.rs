@@ -16,6 +16,7 @@ use super::{
 use crate::{
     disk::Disk,
     error::{Error, Result},
+    progress::Progress,
 };
 
 pub(super) struct Recovered {
@@ -38,10 +39,12 @@ pub(super) fn read(dir: &Path, writable: bool) -> Result<Recovered> {
     let mut index = Index::default();
     let mut last_frame = None;
     let mut number = first;
+    let mut progress = Progress::new("reading the log");
     let (active, end, torn_bytes) = loop {
         if numbers.binary_search(&number).is_err() {
             return Err(missing(number));
         }
+        progress.report((number - first).into(), numbers.len() as u64);
         let segment = Arc::new(Segment::open(dir, number, writable)?);
         index.segments.insert(number, segment.clone());
         let contents = contents(&segment)?;
@@ -49,6 +52,7 @@ pub(super) fn read(dir: &Path, writable: bool) -> Result<Recovered> {
         while !sealed && let Some((records, frame_end)) = frame(&segment, &contents, end) {
             sealed = matches!(records.last(), Some((Record::Seal, _)));
             replay(&mut index, &segment, records)?;
+            segment.note_frame(end, &contents[end..]);
             last_frame = Some((segment.clone(), end..frame_end));
             end = frame_end;
         }

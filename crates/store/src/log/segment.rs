@@ -17,12 +17,14 @@ use std::{
 };
 
 use bytes::{Buf, BufMut};
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
     disk::{self, Disk, File},
     error::{Error, Result},
     limits::Limits,
+    presence::{Sample, check_named},
 };
 
 pub(super) const FIRST: u32 = 1;
@@ -39,6 +41,8 @@ pub(super) struct Segment {
     /// How much was filled with zeros.
     pub size_bytes: usize,
     salt: u64,
+    /// The header of the last frame, or of the segment while it has none.
+    latest: Mutex<Sample>,
 }
 
 impl Segment {
@@ -87,7 +91,23 @@ impl Segment {
             let detail = format!("it is cut short, to {file_bytes} of {size_bytes} bytes");
             return Err(Error::damaged(&path, detail));
         }
-        Ok(Self { number, file, size_bytes, salt: fields.get_u64_le() })
+        let salt = fields.get_u64_le();
+        let latest = Mutex::new(Sample { offset: 0, bytes: header });
+        Ok(Self { number, file, size_bytes, salt, latest })
+    }
+
+    /// Takes note of a frame that is in the file.
+    pub fn note_frame(&self, offset: usize, frame: &[u8]) {
+        let mut latest = self.latest.lock();
+        latest.offset = offset as u64;
+        frame[..FRAME_HEADER_BYTES].clone_into(&mut latest.bytes);
+    }
+
+    /// Checks that the segment's name leads to this file, and that its last frame is still there.
+    pub fn check_file(&self) -> Result<()> {
+        check_named(&self.file, &self.file.path)?;
+        let latest = self.latest.lock().clone();
+        latest.check(&self.file, &self.file.path)
     }
 
     /// Fills in the header of a frame that will be written at `offset`.

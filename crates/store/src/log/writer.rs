@@ -132,6 +132,7 @@ impl Writer {
         self.active.finish_frame(self.end, &mut self.frame);
         self.disk.write(&self.active.file, self.end as u64, &self.frame)?;
         self.disk.sync(&self.active.file)?;
+        self.active.note_frame(self.end, &self.frame);
         self.end += self.frame.len();
 
         let mut index = self.shared.index.lock();

@@ -23,9 +23,13 @@ use crate::{
     Frozen, SnapshotMeta,
     disk::{Disk, File, Staged},
     error::{Context, Result},
+    presence::{self, Sample},
+    progress::Progress,
 };
 
 pub(crate) const CURRENT: &str = "current.snap";
+/// A snapshot ends with a count and a hash of all that it holds.
+const ENDING_BYTES: u64 = 16;
 
 #[derive(Clone)]
 pub struct Snapshots(Arc<Directory>);
@@ -110,6 +114,17 @@ impl Snapshots {
         Ok(())
     }
 
+    /// Checks that neither the directory nor the snapshot has been deleted or replaced. It blocks.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        presence::find(&self.0.path)?;
+        // While the node itself replaces the snapshot, the name and `current` differ.
+        let Some(_replacing) = self.0.replacing.try_lock() else { return Ok(()) };
+        let Some(SnapshotFile(current)) = self.current() else { return Ok(()) };
+        let path = self.0.path.join(CURRENT);
+        presence::check_named(&current.file, &path)?;
+        current.ending.check(&current.file, &path)
+    }
+
     fn stage(&self) -> Result<Staged> {
         let number = self.0.staged_count.fetch_add(1, Ordering::Relaxed);
         self.0.disk.stage(&self.0.path.join(format!("new-{number}")))
@@ -138,6 +153,7 @@ struct Contents {
     file: Arc<File>,
     meta: SnapshotMeta,
     size_bytes: u64,
+    ending: Sample,
     /// Set until it is published.
     staged: Mutex<Option<Staged>>,
 }
@@ -145,12 +161,17 @@ struct Contents {
 impl SnapshotFile {
     fn new(file: Arc<File>, meta: SnapshotMeta, staged: Option<Staged>) -> Result<Self> {
         let size_bytes = file.size_bytes()?;
-        Ok(Self(Arc::new(Contents { file, meta, size_bytes, staged: Mutex::new(staged) })))
+        let offset = size_bytes.saturating_sub(ENDING_BYTES);
+        let ending = Sample { offset, bytes: file.read(offset, ENDING_BYTES as usize)? };
+        Ok(Self(Arc::new(Contents { file, meta, size_bytes, ending, staged: Mutex::new(staged) })))
     }
 
     fn verify(file: Arc<File>, staged: Option<Staged>) -> Result<Self> {
         let mut reader = Reader::new(file.clone())?;
-        while reader.next()?.is_some() {}
+        let mut progress = Progress::new("verifying a snapshot");
+        while reader.next()?.is_some() {
+            progress.report(reader.read_bytes, reader.size_bytes);
+        }
         Self::new(file, reader.meta, staged)
     }
 

@@ -1,20 +1,15 @@
 //! The three places a record can be, and the one map that they make together.
 
-use std::{
-    collections::BTreeMap,
-    iter,
-    ops::Bound,
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, iter, ops::Bound, path::Path, sync::Arc};
 
 use bytes::Bytes;
 use nxkv_machine::{Key, Records, View, Writes, is_resident, merge};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{buffer::Buffer, filter::Filter, frozen::Settled, tree::Tree};
-use crate::{SnapshotMeta, error::Result, limits::Limits, snapshot::format::Reader};
+use crate::{
+    SnapshotMeta, error::Result, limits::Limits, progress::Progress, snapshot::format::Reader,
+};
 
 pub(super) struct Layers {
     pub position: SnapshotMeta,
@@ -141,11 +136,6 @@ pub(super) fn as_change((key, value): (Key, Option<Bytes>)) -> (Bytes, Option<By
 
 /// Logs how far a long load has come, every few seconds.
 pub(super) fn log_progress(task: &'static str) -> impl FnMut(&Reader) {
-    let mut logged = Instant::now();
-    move |snapshot| {
-        if logged.elapsed() >= Duration::from_secs(2) {
-            logged = Instant::now();
-            tracing::info!("{task}: {}%", snapshot.read_bytes * 100 / snapshot.size_bytes);
-        }
-    }
+    let mut progress = Progress::new(task);
+    move |snapshot| progress.report(snapshot.read_bytes, snapshot.size_bytes)
 }

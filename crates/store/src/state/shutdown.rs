@@ -22,6 +22,7 @@ use crate::{
     disk::{self, Disk},
     error::{Context, Error, Result},
     limits::Limits,
+    progress::Progress,
     snapshot::format::{Reader, Writer},
 };
 
@@ -79,9 +80,11 @@ pub(super) fn reuse(
 
     let mut layers = Layers::over(Tree::open(sled_dir, limits)?);
     layers.load(resident, |_| {})?;
+    let mut progress = Progress::new("verifying the stored state");
     for record in layers.settled.clone().tree.try_range(&[], None) {
         let (key, value) = record?;
         layers.account(&key, None, Some(&value));
+        progress.report_bytes(layers.live_bytes);
     }
     if digest != Ok(layers.digest) {
         return Err(Error::damaged(dir, "its records have changed since the shutdown"));
@@ -94,6 +97,7 @@ pub(super) fn reuse(
 /// A hash of the names and contents of all that is under a directory.
 fn checksum(dir: &Path) -> Result<u64> {
     let mut hasher = Xxh3Default::new();
+    let (mut progress, mut read_bytes) = (Progress::new("checksumming the state's files"), 0);
     for path in walk(dir)?.iter().filter(|path| path.is_file()) {
         hasher.update(path.strip_prefix(dir).unwrap_or(path).as_os_str().as_bytes());
         let mut file =
@@ -102,6 +106,8 @@ fn checksum(dir: &Path) -> Result<u64> {
             let length = chunk.len();
             hasher.update(chunk);
             file.consume(length);
+            read_bytes += length as u64;
+            progress.report_bytes(read_bytes);
         }
     }
     Ok(hasher.digest())

@@ -1,0 +1,65 @@
+//! Telling the log how far slow work has come, so that a long start does not look like a hang.
+
+use std::time::{Duration, Instant};
+
+const PERIOD: Duration = Duration::from_secs(2);
+
+/// It says nothing of work that ends within the first period.
+pub(crate) struct Progress {
+    task: &'static str,
+    logged: Instant,
+}
+
+impl Progress {
+    pub fn new(task: &'static str) -> Self {
+        Self { task, logged: Instant::now() }
+    }
+
+    pub fn report(&mut self, done: u64, total: u64) {
+        if self.is_due() {
+            tracing::info!("{}: {}%", self.task, done * 100 / total.max(1));
+        }
+    }
+
+    /// For work whose size is not known beforehand.
+    pub fn report_bytes(&mut self, done_bytes: u64) {
+        if self.is_due() {
+            tracing::info!("{}: {} MiB so far", self.task, done_bytes >> 20);
+        }
+    }
+
+    fn is_due(&mut self) -> bool {
+        let is_due = self.logged.elapsed() >= PERIOD;
+        if is_due {
+            self.logged = Instant::now();
+        }
+        is_due
+    }
+}
+
+/// The committed entries that Raft applies again at a start, before the node opens its ports.
+pub(crate) struct Replaying {
+    applied: u64,
+    committed: u64,
+    progress: Progress,
+}
+
+impl Replaying {
+    /// `None` if the state lacks no entry.
+    pub fn begin(applied: u64, committed: u64) -> Option<Self> {
+        (applied < committed).then(|| {
+            tracing::info!(entries = committed - applied, "replaying the log");
+            Self { applied, committed, progress: Progress::new("replaying the log") }
+        })
+    }
+
+    /// `None` once the last entry is applied.
+    pub fn advance(mut self, index: u64) -> Option<Self> {
+        if index >= self.committed {
+            tracing::info!("replayed the log");
+            return None;
+        }
+        self.progress.report(index.saturating_sub(self.applied), self.committed - self.applied);
+        Some(self)
+    }
+}
