@@ -29,7 +29,8 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_millis(400);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 /// HTTP/2's largest. Each stream's own window bounds memory, and a small shared one would let a few
-/// unread watches stall every other call.
+/// unread watches stall every other call. h2 also closes a connection whose unread small messages
+/// come to half of this, counting each as 256 bytes.
 const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
 
 /// A node's address, and what is needed to talk to it.
@@ -65,6 +66,8 @@ impl Target {
             .connect_timeout(GREETING_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
+            // Late answers to cancelled calls count as errors, and by default 1,024 end the connection.
+            .http2_max_local_error_reset_streams(None)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         if let Some(pem) = tls_ca {
             if !String::from_utf8_lossy(pem).contains("-----BEGIN CERTIFICATE-----") {

@@ -12,6 +12,7 @@ mod config;
 mod error;
 mod grpc;
 mod http;
+mod http2;
 mod limits;
 mod listener;
 mod metrics;

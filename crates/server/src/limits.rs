@@ -31,6 +31,11 @@ pub const REQUEST_BYTES_MAX: usize = 4 * MIB + 64 * 1024;
 /// The largest message between nodes, which is well above the largest append.
 pub const PEER_MESSAGE_BYTES_MAX: usize = 32 * MIB;
 pub const STREAMS_PER_CONNECTION_MAX: u32 = 16_384;
+/// The calls of one connection that were cancelled before the node could read them.
+pub const CANCELLED_CALLS_MAX: usize = 4 * STREAMS_PER_CONNECTION_MAX as usize;
+/// What may have arrived unread on one HTTP/2 stream, and on one connection.
+pub const STREAM_WINDOW_BYTES: u32 = MIB as u32;
+pub const CONNECTION_WINDOW_BYTES: u32 = 256 * MIB as u32;
 /// Snapshots, backups, watch events and pipeline answers are sent in pieces of about this size.
 pub const CHUNK_BYTES: usize = MIB;
 /// The connections to the peer port, and to the HTTP port.

@@ -13,5 +13,6 @@ mod locks;
 mod membership;
 mod memory;
 mod retirement;
+mod stalls;
 mod succession;
 mod watch;

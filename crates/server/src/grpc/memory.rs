@@ -82,8 +82,8 @@ impl Memory {
     }
 }
 
-/// A body fails rather than wait for room: unread, it would use up its connection's window, and keep
-/// the calls that have room from ending.
+/// A body fails rather than wait for room: unread, many would use up their connection's window, and
+/// keep the calls that have room from ending.
 fn counted(body: Body, share: Arc<Mutex<Share>>) -> Body {
     let mut bytes = 0;
     Body::from_stream(body.into_data_stream().map(move |chunk| {

@@ -22,12 +22,13 @@ use nxkv_proto::v1::{
 };
 use prost::Message;
 use tokio::time::Instant;
-use tonic::{Request, Response, Status, service::Routes, transport::Server};
+use tonic::{Request, Response, Status, service::Routes};
 
 use self::memory::{Memory, no_room, respond};
 use crate::{
     access::Access,
     error::Error,
+    http2,
     limits::{CHUNK_BYTES, CLIENT_PING, REQUEST_BYTES_MAX, STREAMS_PER_CONNECTION_MAX, WAIT},
     listener::Connection,
     node::Node,
@@ -66,7 +67,7 @@ pub async fn serve(
             .add_service(reflection().build_v1alpha()?);
     let gate = axum::middleware::from_fn_with_state((service, access), gate::admit);
 
-    Server::builder()
+    http2::server()
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
         .http2_keepalive_interval(Some(CLIENT_PING))
         .http2_keepalive_timeout(Some(CLIENT_PING))

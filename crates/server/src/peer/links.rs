@@ -255,6 +255,7 @@ impl Peers {
         let scheme = if self.0.tls.is_some() { "https" } else { "http" };
         // Pings find a connection that has gone silent, which no call's own timeout would close.
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+            .map(crate::http2::caller)
             .map_err(unusable)?
             .local_address(self.0.source)
             .connect_timeout(self.0.patience)

@@ -19,10 +19,7 @@ use nxkv_proto::{
 use nxkv_store::codec;
 use openraft::Snapshot;
 use tokio::task::spawn_blocking;
-use tonic::{
-    Request, Response, Status, Streaming, service::interceptor::InterceptedService,
-    transport::Server,
-};
+use tonic::{Request, Response, Status, Streaming, service::interceptor::InterceptedService};
 use tracing::{info, warn};
 
 use super::{
@@ -57,11 +54,9 @@ pub async fn serve(
     let service =
         PeerServer::new(Service { node, standing, has_explained: AtomicBool::new(false) })
             .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
-    Server::builder()
+    crate::http2::server()
         .http2_keepalive_interval(Some(patience))
         .http2_keepalive_timeout(Some(patience * 2))
-        // A node that wakes from a pause finds many calls that were given up meanwhile.
-        .http2_max_pending_accept_reset_streams(Some(1024))
         .serve_with_incoming(
             InterceptedService::new(service, admit),
             connections.map(Ok::<_, Infallible>),
