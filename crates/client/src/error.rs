@@ -7,6 +7,9 @@ use tonic_types::StatusExt;
 
 use crate::proto::{Failure, Reason};
 
+/// What an error calls the authorities that the client trusts.
+const AUTHORITIES: &str = "the TLS CA file";
+
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -107,6 +110,9 @@ impl Error {
         if let Some(cause) = causes().find(|cause| cause.is::<tonic::ConnectError>()) {
             return Self::from_connect(address, cause);
         }
+        if let Some(advice) = nxkv_tls::explain(status, AUTHORITIES) {
+            return Self::unavailable(Outcome::Unknown, format!("{address}: {advice}"));
+        }
         let cause = match causes().last() {
             Some(cause) => cause.to_string(),
             None if status.message().is_empty() => status.code().to_string(),
@@ -117,7 +123,8 @@ impl Error {
 
     pub(crate) fn from_connect(address: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error);
-        let cause = explained(cause.to_string());
+        let cause =
+            nxkv_tls::explain(error, AUTHORITIES).unwrap_or_else(|| explained(cause.to_string()));
         Self::unavailable(Outcome::NotApplied, format!("cannot connect to {address}: {cause}"))
     }
 }
@@ -130,9 +137,7 @@ fn explained(cause: String) -> String {
         "grpc-status header missing",
         "not implemented or not supported",
     ];
-    if cause.ends_with("InvalidContentType") {
-        "the port does not use TLS".to_owned()
-    } else if OTHER_PORT.iter().any(|sign| cause.contains(sign)) {
+    if OTHER_PORT.iter().any(|sign| cause.contains(sign)) {
         format!("it does not answer as a node's gRPC port would: {cause}")
     } else {
         cause

@@ -71,7 +71,10 @@ impl Listener {
             async move {
                 let (socket, from) = accepted?;
                 let admitted = door.admit(socket, permit).await;
-                admitted.map_err(|error| io::Error::new(error.kind(), format!("{from}: {error}")))
+                admitted.map_err(|error| {
+                    let why = nxkv_tls::explain(&error, "--peer-ca").unwrap_or(error.to_string());
+                    io::Error::new(error.kind(), format!("{from}: {why}"))
+                })
             }
         });
 

@@ -1,23 +1,24 @@
 //! A node's certificate, ready for each of its ports and for calling its peers.
 
-use std::{
-    fs,
-    path::Path,
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{fs, path::Path, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nxkv_tls::{KEY_KINDS, certificate_fault};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         CertificateError, Error, RootCertStore, ServerConfig,
-        crypto::ring,
+        crypto::{CryptoProvider, ring},
         server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+        sign::{CertifiedKey, SingleCertAndKey},
     },
 };
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use x509_cert::{
+    certificate::{CertificateInner, Raw},
+    der::Decode,
+};
 
 use crate::config::TlsFiles;
 
@@ -37,15 +38,9 @@ impl Tls {
             (read(&files.cert)?, read(&files.key)?, read(&files.peer_ca)?);
 
         let chain = certificates(&cert_pem, &files.cert)?;
-        // The parser's own message may quote the file, which is a secret.
-        let key = PrivateKeyDer::from_pem_slice(&key_pem).ok().with_context(|| {
-            format!("{:?} holds no unencrypted private key in PEM form", files.key)
-        })?;
         let mut authorities = RootCertStore::empty();
         for authority in certificates(&ca_pem, &files.peer_ca)? {
-            authorities
-                .add(authority)
-                .with_context(|| format!("cannot use {:?}", files.peer_ca))?;
+            authorities.add(authority).map_err(|error| unusable(&error, &files.peer_ca, files))?;
         }
 
         #[expect(
@@ -55,26 +50,17 @@ impl Tls {
         let crypto = Arc::new(ring::default_provider());
         let peers = WebPkiClientVerifier::builder_with_provider(authorities.into(), crypto.clone())
             .build()?;
-        let verify_own = |at| peers.verify_client_cert(&chain[0], &chain[1..], at);
-        if let Err(error) = verify_own(UnixTime::now()) {
-            check_usable(error, files, has_peers)?;
+        if let Err(error) = peers.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
+            check_usable(&error, files, has_peers)?;
         }
-        // rustls gives out the date only in this error.
-        let expiry_unix_s = match verify_own(UnixTime::since_unix_epoch(Duration::MAX)) {
-            Err(Error::InvalidCertificate(CertificateError::ExpiredContext {
-                not_after, ..
-            })) => Some(not_after.as_secs()),
-            _ => None,
-        };
+        let expiry_unix_s = expiry_unix_s(&chain[0]);
+        let identity = Arc::new(SingleCertAndKey::from(with_key(chain, &key_pem, files, &crypto)?));
 
         let acceptor = |callers: Arc<dyn ClientCertVerifier>, http2: bool| -> Result<TlsAcceptor> {
             let mut config = ServerConfig::builder_with_provider(crypto.clone())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(callers)
-                .with_single_cert(chain.clone(), key.clone_key())
-                .with_context(|| {
-                    format!("cannot use {:?} with the key {:?}", files.cert, files.key)
-                })?;
+                .with_cert_resolver(identity.clone());
             config.alpn_protocols.extend(http2.then(|| b"h2".to_vec()));
             Ok(Arc::new(config).into())
         };
@@ -92,26 +78,62 @@ impl Tls {
 
 /// Judges what the peers would say against this node's certificate. A node that has none may use a
 /// certificate from any authority, such as a public one that must not be its `--peer-ca`.
-fn check_usable(objection: Error, files: &TlsFiles, has_peers: bool) -> Result<()> {
-    let TlsFiles { cert, peer_ca, .. } = files;
-    let date = |time: UnixTime| {
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(time.as_secs()))
+fn check_usable(objection: &Error, files: &TlsFiles, has_peers: bool) -> Result<()> {
+    use CertificateError::{ExpiredContext, NotValidYetContext};
+    let is_out_of_date = matches!(
+        objection,
+        Error::InvalidCertificate(ExpiredContext { .. } | NotValidYetContext { .. })
+    );
+    if has_peers || is_out_of_date { Err(unusable(objection, &files.cert, files)) } else { Ok(()) }
+}
+
+/// Says what is wrong with a certificate in the file at `path`.
+fn unusable(error: &Error, path: &Path, files: &TlsFiles) -> anyhow::Error {
+    let Error::InvalidCertificate(fault) = error else {
+        return anyhow!("cannot use {path:?}: {error}");
     };
-    match objection {
-        Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. }) => {
-            bail!("a certificate in {cert:?} expired at {}", date(not_after))
-        }
-        Error::InvalidCertificate(CertificateError::NotValidYetContext { not_before, .. }) => {
-            bail!("a certificate in {cert:?} is not valid until {}", date(not_before))
-        }
-        _ if !has_peers => Ok(()),
-        Error::InvalidCertificate(
-            CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        ) => bail!(
-            "{cert:?} is not signed by the authority in {peer_ca:?}, so no peer would take it"
+    let fault = certificate_fault(fault, &format!("{:?}", files.peer_ca));
+    anyhow!("a certificate in {path:?} {fault}")
+}
+
+/// Pairs a chain with its private key. No error quotes a parser, which may quote the secret.
+fn with_key(
+    chain: Vec<CertificateDer<'static>>,
+    key_pem: &[u8],
+    files: &TlsFiles,
+    crypto: &CryptoProvider,
+) -> Result<CertifiedKey> {
+    let TlsFiles { cert, key: path, .. } = files;
+    // Both of PEM's ways to encrypt a key have this word in their first lines.
+    let is_encrypted = String::from_utf8_lossy(key_pem).contains("ENCRYPTED");
+    let Ok(key) = PrivateKeyDer::from_pem_slice(key_pem) else {
+        let advice = match is_encrypted {
+            true => "remove its passphrase with `openssl pkey`",
+            false => "give --tls-key the whole of a file with a BEGIN PRIVATE KEY line",
+        };
+        bail!("{path:?} holds no unencrypted private key in PEM form; {advice}");
+    };
+    let Ok(key) = crypto.key_provider.load_private_key(key) else {
+        bail!(
+            "the key in {path:?} is damaged, or of a kind that is not supported; make one that is \
+             {KEY_KINDS}, and a certificate for it"
+        );
+    };
+    let certified = CertifiedKey::new(chain, key);
+    match certified.keys_match() {
+        Ok(()) => Ok(certified),
+        Err(Error::InconsistentKeys(_)) => bail!(
+            "the key in {path:?} does not belong to the first certificate in {cert:?}; give the key \
+             that it was issued for, and put the node's own certificate before its authorities'"
         ),
-        other => bail!("no peer would take {cert:?} as a client's certificate: {other}"),
+        Err(error) => Err(unusable(&error, cert, files)),
     }
+}
+
+/// `None` if the parser cannot read the certificate, which is no reason to refuse one that TLS takes.
+fn expiry_unix_s(certificate: &CertificateDer) -> Option<u64> {
+    let parsed = CertificateInner::<Raw>::from_der(certificate);
+    Some(parsed.ok()?.tbs_certificate().validity().not_after.to_unix_duration().as_secs())
 }
 
 /// Less the byte order mark with which some editors begin a file.
@@ -122,7 +144,12 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    let certificates = parsed.ok().with_context(|| format!("{path:?} is not in PEM form"))?;
-    ensure!(!certificates.is_empty(), "{path:?} holds no certificate in PEM form");
+    let certificates =
+        parsed.ok().with_context(|| format!("{path:?} is damaged or cut short; copy it again"))?;
+    ensure!(
+        !certificates.is_empty(),
+        "{path:?} holds no certificate in PEM form; give a file with a BEGIN CERTIFICATE line, which \
+         `openssl x509 -inform der` makes from a binary one"
+    );
     Ok(certificates)
 }

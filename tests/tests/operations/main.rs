@@ -1,6 +1,7 @@
 //! What an operator relies on: who is let in, what is refused at a start, and what a node shows.
 
 mod backups;
+mod bad_certificates;
 mod certificates;
 mod connections;
 mod data_dirs;

@@ -18,7 +18,7 @@ async fn the_peer_port_needs_a_current_certificate_from_its_authority() {
 
     let error = wire::secure(address, &authority, None, "").await.unwrap_err();
     assert_says(&error.to_string(), "CertificateRequired");
-    await_log(&node, "peer sent no certificates").await;
+    await_log(&node, "it showed no certificate").await;
     for (secrets, alert) in [(&theirs, "UnknownCA"), (&ours, "CertificateExpired")] {
         let (cert, key) = (secrets.cert(&node), secrets.key(&node));
         let error = wire::secure(address, &authority, Some((&cert, &key)), "").await.unwrap_err();
@@ -48,7 +48,7 @@ async fn add_names_what_is_wrong_with_a_node_and_changes_nothing() {
     let peer = |node: &Node| node.peer_listen_address().to_string();
     for (address, code, why) in [
         (peer(&plain), 3, "it does not use TLS, and this node does"),
-        (peer(&foreign), 3, "invalid peer certificate: UnknownIssuer"),
+        (peer(&foreign), 3, "its certificate is not signed by the authority in --peer-ca"),
         (peer(&stranger), 3, "it belongs to another cluster"),
         (stranger.grpc_address().to_string(), 3, "no nxkv peer port answers"),
         (stranger.redis_address().to_string(), 3, "no nxkv peer port answers"),

@@ -93,7 +93,7 @@ async fn unusable_certificates_are_named() {
         ("--tls-cert", ours.key(&node), "holds no certificate"),
         ("--tls-key", ours.cert(&node), "holds no unencrypted private key"),
         ("--tls-key", cut, "holds no unencrypted private key"),
-        ("--tls-key", theirs.key(&node), "KeyMismatch"),
+        ("--tls-key", theirs.key(&node), "does not belong to the first certificate"),
         ("--peer-ca", ours.path("client.token"), "holds no certificate"),
         ("--peer-ca", theirs.path("ca.pem"), "is not signed by the authority"),
     ] {

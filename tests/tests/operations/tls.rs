@@ -62,8 +62,8 @@ async fn the_cli_names_a_port_without_tls_and_a_certificate_that_it_cannot_trust
 
     let cases = [
         (plain, "the port does not use TLS"),
-        (foreign, "invalid peer certificate: UnknownIssuer"),
-        (misnamed, "certificate not valid for name"),
+        (foreign, "its certificate is not signed by the authority in the TLS CA file"),
+        (misnamed, "call a name that it lists"),
     ];
     join_all(cases.map(async |(node, why)| {
         await_log(&node, "is listening").await;

@@ -19,8 +19,7 @@ pub async fn greet(node: &Node, address: &str) -> Result<Greeting, Error> {
     crate::peer::check_address(address)?;
     let why = match timeout(node.peers.patience(), node.peers.hello(address)).await {
         Ok(Ok(greeting)) => return Ok(greeting),
-        // What rustls makes of an answer in plain text.
-        Ok(Err(error)) if error.message.ends_with("InvalidContentType") => {
+        Ok(Err(error)) if error.message.ends_with(nxkv_tls::PLAIN_TEXT) => {
             "it does not use TLS, and this node does".into()
         }
         Ok(Err(error)) => error.message,

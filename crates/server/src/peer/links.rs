@@ -112,6 +112,9 @@ pub fn check_address(address: &str) -> Result<(), Error> {
 
 /// Why a call failed, down to the root: "transport error" alone tells nobody anything.
 pub fn cause(status: &Status) -> String {
+    if let Some(advice) = nxkv_tls::explain(status, "--peer-ca") {
+        return advice;
+    }
     let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
