@@ -52,7 +52,6 @@ impl Cluster {
     }
 
     /// Cuts a follower off until the others, who must be kept busy, have dropped the log that it needs.
-    /// That takes much longer if one of them has lately sent a snapshot.
     pub async fn leave_behind(&self, laggard: &Node) {
         // A stalled link would deliver the missing entries when it is healed.
         self.nodes().iter().for_each(|other| self.reset(laggard, other));

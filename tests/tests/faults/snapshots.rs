@@ -1,5 +1,7 @@
 //! Kills and stalls in the middle of building, sending and installing snapshots.
 
+use std::time::Duration;
+
 use nxkv_client::Client;
 use nxkv_tests::{Cluster, Node, eventually, faults::FLAGS};
 
@@ -97,4 +99,30 @@ async fn the_log_after_a_snapshot_is_kept_while_a_follower_installs_it() {
         cluster.assert_replicas_agree().await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_slow_follower_does_not_keep_the_leaders_log_past_its_bound() {
+    const MIB: usize = 1 << 20;
+    // The entries that may be kept, and a segment that is partly used at each end.
+    const LOG_BYTES_MAX: usize = (256 + 2 * 16) * MIB;
+    let flags = ["--election-timeout", "6s", "--snapshot-log-bytes", "8MiB"];
+    let cluster = Cluster::start_with(3, &flags).await;
+    let (leader, laggard) = (cluster.leader().await, cluster.follower().await);
+    // It goes on answering, and takes in at most one window of 1 MiB a second.
+    cluster.delay(&leader, &laggard, Duration::from_millis(500));
+    let client = leader.client();
+    let write = async |mib| {
+        for _ in 0..mib {
+            client.set("large", vec![7; MIB]).await.unwrap();
+        }
+    };
+
+    write(100).await;
+    assert!(!leader.log().contains("needs a snapshot"), "it is within the bound");
+    write(300).await;
+    let is_bounded = async || leader.metric("nxkv_log_bytes").await <= LOG_BYTES_MAX as f64;
+    eventually("the leader to purge its log", is_bounded).await;
+    cluster.heal();
+    cluster.assert_replicas_agree().await;
 }

@@ -2,6 +2,7 @@
 //!
 //! A snapshot is taken once the log has grown by as much as the last one's size. So snapshots at most
 //! double what is written, whatever the size of the state, and a restart has a bounded log to replay.
+//! Half as much is kept behind the snapshot, and more, up to a bound, for a follower that needs it.
 
 use std::time::Duration;
 
@@ -14,40 +15,53 @@ use super::Node;
 use crate::error::Error;
 
 const LOOK: Duration = Duration::from_millis(50);
-/// How much more log than usual may be kept for a follower that is catching up.
+/// The most log that is kept for a follower, as a multiple of the log between two snapshots.
 const CATCH_UP_FACTOR: u64 = 4;
 const CATCH_UP_BYTES_MIN: u64 = 256 << 20;
 
 impl Node {
     pub(super) async fn compact(self) -> Result<()> {
         let raft = &self.member.wait().await.raft;
-        let mut covered_bytes = 0;
-        loop {
-            sleep(LOOK).await;
+        let period_bytes = || {
             let snapshot_bytes = self.snapshots.current().map_or(0, |file| file.size_bytes());
-            let period_bytes = self.config.snapshot_log_bytes.max(snapshot_bytes);
-            let appended_bytes = self.log.appended_bytes();
-            let index = self.applied.now().index;
-            let is_due =
-                appended_bytes - covered_bytes >= period_bytes && index > self.snapshot_index();
-            if is_due {
-                self.snapshot_through(index).await?;
-                self.metrics().snapshots.inc();
-                covered_bytes = appended_bytes;
+            self.config.snapshot_log_bytes.max(snapshot_bytes)
+        };
+        let snapshot = async {
+            let mut covered_bytes = 0;
+            loop {
+                sleep(LOOK).await;
+                let (appended_bytes, index) = (self.log.appended_bytes(), self.applied.now().index);
+                if appended_bytes - covered_bytes >= period_bytes() && index > self.snapshot_index()
+                {
+                    self.snapshot_through(index).await?;
+                    self.metrics().snapshots.inc();
+                    covered_bytes = appended_bytes;
+                }
             }
-
-            // Raft would purge under a snapshot in transit, and its receiver would then need another.
-            let keep_bytes = match self.peers.is_catching_up() {
-                true => (period_bytes * CATCH_UP_FACTOR).max(CATCH_UP_BYTES_MIN),
-                false => period_bytes / 2,
-            };
-            let purged = raft.data_metrics().borrow_watched().purged.map_or(0, |id| id.index);
-            let covered = self.snapshot_index();
-            let spare = self.log.index_keeping(keep_bytes).unwrap_or(0).min(covered);
-            // Each purge is a write, so there are at most two for a snapshot.
-            if spare > purged && (is_due || spare == covered) {
-                raft.trigger().purge_log(spare).await?;
+        };
+        // It goes on during a snapshot, which can take minutes.
+        let purge = async {
+            let retention = self.peers.retention();
+            loop {
+                sleep(LOOK).await;
+                let (period_bytes, covered) = (period_bytes(), self.snapshot_index());
+                let keeping = |bytes| self.log.index_keeping(bytes).unwrap_or(0).min(covered);
+                let bound_bytes =
+                    period_bytes.saturating_mul(CATCH_UP_FACTOR).max(CATCH_UP_BYTES_MIN);
+                let bound = keeping(bound_bytes);
+                let through = keeping(period_bytes / 2).min(retention.limit(bound));
+                let purged = raft.data_metrics().borrow_watched().purged.map_or(0, |id| id.index);
+                // Each purge is a write, so it waits until it frees much, or all that it ever can.
+                let frees_much = self.log.entry_bytes(purged + 1..through + 1) >= period_bytes / 4;
+                if through > purged && (frees_much || through == covered || bound > purged) {
+                    retention.give_up(through);
+                    raft.trigger().purge_log(through).await?;
+                }
             }
+        };
+        tokio::select! {
+            failed = snapshot => failed,
+            failed = purge => failed,
         }
     }
 

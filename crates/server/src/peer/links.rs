@@ -9,7 +9,7 @@ use std::{
 
 use nxkv_proto::peer::{Empty, Greeting, peer_client::PeerClient};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
 use tonic::{
     Request, Status,
     codegen::http::uri::Authority,
@@ -23,6 +23,7 @@ use super::{
     acks::{Acks, LOST_ENTRIES},
     link::Link,
     pacing::Demand,
+    retention::Retention,
 };
 use crate::{clock::WallClocks, config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
 
@@ -30,8 +31,6 @@ pub const CLUSTER_HEADER: &str = "nxkv-cluster";
 pub const TARGET_HEADER: &str = "nxkv-target";
 pub const CALLER_HEADER: &str = "nxkv-caller";
 pub const UPTIME_HEADER: &str = "nxkv-uptime-ms";
-/// How long after a snapshot's last byte its receiver counts as catching up.
-const CATCH_UP: Duration = Duration::from_secs(30);
 const CHANNELS_MAX: usize = 64;
 
 pub type Peer = PeerClient<InterceptedService<Link, Headers>>;
@@ -95,7 +94,7 @@ struct Shared {
     /// Why members have stopped for good, in their own words.
     retirements: Mutex<HashMap<u64, String>>,
     unreachable: Mutex<HashSet<u64>>,
-    snapshot_sent: Mutex<Option<Instant>>,
+    retention: Arc<Retention>,
     demand: Arc<Demand>,
     wall_clocks: WallClocks,
 }
@@ -139,7 +138,7 @@ impl Peers {
             acks: Acks::default(),
             retirements: Mutex::default(),
             unreachable: Mutex::default(),
-            snapshot_sent: Mutex::default(),
+            retention: Arc::default(),
             demand: Arc::default(),
             wall_clocks: WallClocks::default(),
         }))
@@ -206,12 +205,8 @@ impl Peers {
         }
     }
 
-    pub fn note_snapshot_progress(&self) {
-        *self.0.snapshot_sent.lock() = Some(Instant::now());
-    }
-
-    pub fn is_catching_up(&self) -> bool {
-        self.0.snapshot_sent.lock().is_some_and(|sent| sent.elapsed() < CATCH_UP)
+    pub fn retention(&self) -> &Arc<Retention> {
+        &self.0.retention
     }
 
     /// Keeps the reason that a member gave for stopping, or with `None` forgets it.

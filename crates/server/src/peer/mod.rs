@@ -1,5 +1,5 @@
 //! The protocol between nodes: `links` holds the connections, `network` is Raft's sending side, with
-//! its `pacing`, and `service` is the receiving side of everything.
+//! its `pacing` and `retention`, and `service` is the receiving side of everything.
 
 mod acks;
 mod caller;
@@ -8,6 +8,7 @@ mod link;
 mod links;
 mod network;
 mod pacing;
+mod retention;
 mod service;
 pub mod wire;
 

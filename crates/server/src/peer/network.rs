@@ -153,6 +153,8 @@ impl Line {
                 matched.send_replace(stored.index);
             }
         });
+        let hold = self.peers.retention().hold(self.to.id);
+        let results = hold.follow(results.boxed(), |result| Some((*result.as_ref().ok()?)?.index));
         Ok(results.map_err(|status| unreachable(status).into()).boxed())
     }
 
@@ -169,16 +171,15 @@ impl Line {
             return Err(Status::failed_precondition("another node answers at its address"));
         }
         info!(bytes = file.size_bytes(), "sending a snapshot to node {}", self.to.id);
-        let (mut vote, peers) = (Some(codec::encode_vote(&vote)), self.peers.clone());
+        // The call ends only once the snapshot is installed, and the entries after it are needed next.
+        let hold = self.peers.retention().hold(self.to.id);
+        hold.keep_after(file.meta().last_log_id.map_or(0, |id| id.index));
+        let mut vote = Some(codec::encode_vote(&vote));
         // A read that fails cuts the file short, which its receiver notices.
         let data = chunks(file).filter_map(|chunk| std::future::ready(chunk.ok()));
-        let (data, _pump) = pumped(data.map(move |data| {
-            peers.note_snapshot_progress();
-            SnapshotChunk { vote: vote.take(), data }
-        }));
+        let (data, _pump) = pumped(data.map(move |data| SnapshotChunk { vote: vote.take(), data }));
         // There is no limit on the whole, which may be long. Pings end it if the receiver goes silent.
         let vote = peer.snapshot(data).await?.into_inner();
-        self.peers.note_snapshot_progress();
         Ok(codec::decode_vote(vote))
     }
 }
