@@ -16,7 +16,7 @@ use std::{
 
 use crate::{
     DataDir, Identity, Log, Snapshots, blocking,
-    data_dir::{FORMAT, IDENTITY},
+    data_dir::{FORMAT, IDENTITY, LINEAGE},
     disk::File,
     error::{Context, Error, Result},
 };
@@ -53,6 +53,9 @@ impl Files {
         self.log.check_files()?;
         self.snapshots.check_files()?;
         find(&self.dir.path().join(FORMAT))?;
+        if self.dir.lineage().is_some() {
+            find(&self.dir.path().join(LINEAGE))?;
+        }
         self.check_identity()
     }
 
