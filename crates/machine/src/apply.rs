@@ -69,6 +69,7 @@ impl Draft<'_> {
     fn rise_to(&mut self, level: u32) {
         if level > self.work.meta.level.max(LEVEL_1) {
             self.work.meta.level = level;
+            self.index_all_holders();
         }
     }
 
@@ -78,6 +79,7 @@ impl Draft<'_> {
         }
         // Before the sweep, so that an expired lock does not pass to a dead waiter.
         self.drop_dead_waiters();
+        self.expire_awaited();
         self.sweep();
         self.collect_garbage();
         self.end_reservations();

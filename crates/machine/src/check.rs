@@ -29,6 +29,8 @@ pub enum Invalid {
     Owner(usize),
     #[error("a scan's limit must be 1 to 10,000, not {0}")]
     ScanLimit(u32),
+    #[error("pattern is longer than the limit of {GLOB_BYTES_MAX} bytes from its first wildcard")]
+    Pattern,
     #[error("an operation or guard is empty")]
     Empty,
 }

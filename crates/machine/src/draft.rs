@@ -9,6 +9,7 @@ use prost::Message;
 
 use crate::{
     command::{Clock, Refusal},
+    deadlines::Now,
     layout::{self, META},
     limits::TXN_RECORD_BYTES_MAX,
     report::Report,
@@ -66,6 +67,14 @@ pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> M {
 impl Draft<'_> {
     pub fn now_ms(&self) -> u64 {
         self.work.meta.now_ms
+    }
+
+    pub fn now(&self) -> Now {
+        Now::of(&self.work.meta)
+    }
+
+    pub fn has_level(&self, level: u32) -> bool {
+        self.work.meta.level >= level
     }
 
     /// Call before each step of a transaction that may load or store a record.

@@ -12,8 +12,10 @@ use prost::Message;
 
 use crate::{
     command::{Item, Refusal},
+    deadlines::Now,
     draft::{Draft, Work, decode},
     layout,
+    level::LEVEL_2,
     limits::{DATA_BYTES_DEFAULT, DATABASES, KEY_OVERHEAD_BYTES},
     op,
     report::{Change, Event},
@@ -51,17 +53,12 @@ pub(crate) fn value(record: &Record) -> &Bytes {
     value
 }
 
-pub(crate) fn is_overdue(record: &Record, now_ms: u64) -> bool {
-    // Strictly: stamps are rounded down, so equality may be up to a millisecond early.
-    record.deadline.is_some_and(|deadline| now_ms > deadline.at_ms)
-}
-
 /// A live record as replies show it, without its key or waiters.
-pub(crate) fn item(record: &Record, now_ms: u64, with_value: bool) -> Item {
+pub(crate) fn item(record: &Record, now: Now, with_value: bool) -> Item {
     Item {
         value: if with_value { value(record).clone() } else { Bytes::new() },
         value_bytes: value(record).len() as u32,
-        ttl_ms: record.deadline.map(|deadline| deadline.at_ms - now_ms),
+        ttl_ms: record.deadline.map(|deadline| now.ms_until(deadline).expect("the key is live")),
         expires_unix_ms: record.deadline.map_or(0, |deadline| deadline.unix_ms),
         revision: record.revision,
         token: record.token,
@@ -86,24 +83,41 @@ impl Draft<'_> {
     /// Looks a key up. If it is overdue it expires first, and so may pass to a waiter.
     pub fn load(&mut self, db: u32, key: &Bytes) -> Slot {
         let stored = layout::record(database(&self.work.meta, db).space, key);
-        let now_ms = self.now_ms();
+        let now = self.now();
         let Work { writes, journal, record_bytes, .. } = &mut *self.work;
         let mut fetch = || self.view.get(&stored).inspect(|record| *record_bytes += record.len());
         let raw = match (writes.get(&stored), journal) {
             (Some(written), _) => written.clone(),
-            (None, Some(journal)) => journal.read(db, key, &stored, now_ms, fetch),
+            (None, Some(journal)) => journal.read(db, key, &stored, now, fetch),
             (None, None) => fetch(),
         };
         let slot = Slot { db, key: key.clone(), stored, record: raw.map(decode) };
-        if slot.record.as_ref().is_some_and(|record| is_overdue(record, now_ms)) {
+        if slot.record.as_ref().is_some_and(|record| now.is_past(record)) {
             self.remove(slot, Change::Expire);
             return self.load(db, key);
         }
         slot
     }
 
+    /// [`Self::load`] for a caller who will learn the value. If that is the owner of a lock, the caller
+    /// may be that owner, and go on to use it: from now on no cancel may take the grant back.
+    pub fn load_to_show(&mut self, db: u32, key: &Bytes) -> Slot {
+        let mut slot = self.load(db, key);
+        if let Some(record) = slot.record.as_mut().filter(|record| self.is_revocable(record)) {
+            record.tickets.clear();
+            self.store(&slot.stored, record);
+        }
+        slot
+    }
+
+    /// A script's commit guards what it read, and that is when it settles a grant.
+    fn is_revocable(&self, record: &Record) -> bool {
+        let has_call = record.tickets.iter().any(|&ticket| ticket != 0);
+        has_call && self.has_level(LEVEL_2) && self.work.journal.is_none()
+    }
+
     pub fn item(&self, slot: &Slot, with_value: bool) -> Option<Item> {
-        let item = item(slot.record.as_ref()?, self.now_ms(), with_value);
+        let item = item(slot.record.as_ref()?, self.now(), with_value);
         Some(Item { waiters: self.queue(slot.db, &slot.key).waiters, ..item })
     }
 
@@ -119,9 +133,9 @@ impl Draft<'_> {
         if growth > 0 && data_bytes(&self.work.meta) + growth > data_bytes_max(&self.work.meta) {
             return Err(Refusal::Full);
         }
-        let now_ms = self.now_ms();
+        let now = self.now();
         if let Some(journal) = &mut self.work.journal {
-            journal.put(&slot, &value, deadline, now_ms);
+            journal.put(&slot, &value, deadline, now);
         }
         Ok(self.place(slot, value, deadline, tickets))
     }
@@ -142,6 +156,7 @@ impl Draft<'_> {
         database.keys += u64::from(slot.record.is_none());
         database.bytes = database.bytes.saturating_sub(slot.size()) + slot.size_with(&value);
         self.move_deadline(&slot.stored, slot.deadline(), deadline);
+        self.index_holder(slot.db, &slot.key, deadline);
 
         let value = Some(Value::String(value));
         let record =

@@ -25,10 +25,14 @@ pub const SCRIPTS: u8 = 0x07;
 pub const CURSORS: u8 = 0x08;
 /// hash bucket → revision of the last delete
 pub const DELETES: u8 = 0x09;
+/// deadline, database, key → nothing, for the locks that somebody waits for
+pub const AWAITED: u8 = 0x0a;
 /// space (a varint), key → `Record`
 pub const RECORDS: u8 = 0x20;
 /// deadline, the record's storage key → nothing
 pub const DEADLINES: u8 = 0x21;
+/// Unix time, the record's storage key → nothing, for absolute deadlines
+pub const UNIX_DEADLINES: u8 = 0x22;
 
 /// Whether a record belongs to the bounded, busy tables that a store should keep in memory. They sort
 /// before all others.
@@ -65,14 +69,29 @@ pub fn record(space: u64, key: &[u8]) -> Key {
     join(&[&[RECORDS], &varint[..encoded_len_varint(space)], key])
 }
 
+/// The storage keys, from and up to, of the keys with a prefix that lie after one and through another.
+pub fn records_in(
+    space: u64,
+    prefix: &[u8],
+    after: Option<&[u8]>,
+    through: Option<&[u8]>,
+) -> (Key, Key) {
+    let next = |key: &[u8]| join(&[&record(space, key), &[0]]);
+    let first = record(space, prefix);
+    let end = through.map_or_else(|| end_of(&first).into(), next);
+    let from = after.map(next).filter(|from| *from > first).unwrap_or(first);
+    (from.min(end.clone()), end)
+}
+
 /// The space and key of a record's storage key.
 pub fn split_record(stored: &Bytes) -> (u64, Bytes) {
     let mut rest = stored.slice(1..);
     (decode_varint(&mut rest).expect("a record's key starts with its space"), rest)
 }
 
-pub fn deadline(at_ms: u64, record: &[u8]) -> Key {
-    join(&[&[DEADLINES], &at_ms.to_be_bytes(), record])
+/// A key in [`DEADLINES`], [`UNIX_DEADLINES`] or [`AWAITED`].
+pub fn deadline(table: u8, at_ms: u64, record: &[u8]) -> Key {
+    join(&[&[table], &at_ms.to_be_bytes(), record])
 }
 
 /// The deadline and the record's storage key.

@@ -11,10 +11,12 @@ mod apply;
 mod check;
 mod deadlines;
 mod draft;
+mod glob;
 mod keys;
 mod layout;
 pub mod level;
 pub mod limits;
+mod listed;
 mod locks;
 pub mod op;
 mod operations;
@@ -31,12 +33,14 @@ mod view;
 
 pub use apply::{Applied, Unknown, apply, encode_entry};
 pub use check::{Invalid, check, check_op, explain, is_read};
+pub use glob::Glob;
 pub use layout::is_resident;
 /// The command form and its replies.
 pub use nxkv_proto::command;
 pub use operations::integer;
 pub use read::{Listing, Reader};
 pub use report::{Answer, Change, Event, Report, Summary, Wake, summary};
+pub use reservations::held_back_ms;
 pub use restore::restored;
 pub use speculation::{Conclusion, Speculation};
 pub use view::{Key, Memory, Records, View, Writes, merge};

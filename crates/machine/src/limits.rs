@@ -24,6 +24,11 @@ pub(crate) const BATCH_RECORD_BYTES: usize = 16 * MIB;
 pub(crate) const PAGE_BYTES: usize = 2 * MIB;
 pub(crate) const PAGE_READ_BYTES: usize = 16 * MIB;
 
+/// A pattern of KEYS or SCAN, from its first wildcard on.
+pub const GLOB_BYTES_MAX: usize = 512;
+/// The keys that one script's scans may guard by their ranges. Past this it guards the whole store.
+pub(crate) const LISTED_KEYS_MAX: usize = 50_000;
+
 /// The longest TTL of a lock or over gRPC: 100 years. The Redis commands take what Redis takes, which
 /// is any TTL that ends at a Unix time that fits in 63 bits.
 pub const TTL_MS_MAX: u64 = 36_525 * 24 * 3600 * 1000;
@@ -50,8 +55,13 @@ pub const SCRIPT_BYTES_MAX: u64 = 32 << 20;
 pub const CURSORS_MAX: u32 = 4_096;
 
 pub(crate) const RESERVATIONS_MAX: usize = 64;
-/// A reservation of more keys than this covers every key.
-pub(crate) const RESERVED_KEYS_MAX: usize = 64;
+/// At level 1, a reservation of more keys than this covers every key.
+pub(crate) const LEVEL_1_RESERVED_KEYS_MAX: usize = 64;
+/// The keys of all reservations together, and the patterns of one.
+pub(crate) const RESERVED_KEYS_MAX: usize = 2 * TXN_OPS_MAX;
+pub(crate) const RESERVED_PATTERNS_MAX: usize = 8;
+/// How long a reservation of every key lasts, since it holds up the locks of all.
+pub(crate) const RESERVE_ALL_MS_MAX: u32 = 100;
 pub const RESERVE_MS_MAX: u32 = 1_500;
 
 /// The work that one entry spends on overdue keys, and again on flushed ones, in small records.

@@ -9,13 +9,17 @@
 //! node cancels it, or stops renewing the one lease that covers all of that node's calls.
 
 use bytes::Bytes;
-use nxkv_proto::state::{Host, Queue, Waiter, waiter::Call};
+use nxkv_proto::state::{Deadline, Host, Queue, Waiter, waiter::Call};
 
 use crate::{
     command::{Acquire, Cancel, Refusal, Reply},
+    deadlines::weight,
     draft::{Draft, decode},
-    layout::{self, POSITIONS, QUEUES, WAITERS},
-    limits::{CALLS_PER_WAITER_MAX, WAITER_LEASE_MS, WAITERS_MAX, WAITERS_PER_LOCK_MAX},
+    layout::{self, AWAITED, POSITIONS, QUEUES, WAITERS},
+    level::LEVEL_2,
+    limits::{
+        CALLS_PER_WAITER_MAX, SWEEP_RECORDS, WAITER_LEASE_MS, WAITERS_MAX, WAITERS_PER_LOCK_MAX,
+    },
     operations::{done, token},
     report::Wake,
     view::Key,
@@ -59,12 +63,13 @@ impl Draft<'_> {
         }
         if ask.wait {
             self.join_line(db, &slot.key, ask)?;
+            self.index_holder(db, key, slot.deadline());
         }
         Ok(Reply { item: self.item(&slot, true), ..done(false) })
     }
 
-    /// Withdraws a call, and tells whether that released a grant that no call is left to hear of.
-    pub fn cancel(&mut self, db: u32, key: &Bytes, cancel: &Cancel) -> bool {
+    /// Withdraws a call. It is done if that released a grant that no call is left to hear of.
+    pub fn cancel(&mut self, db: u32, key: &Bytes, cancel: &Cancel) -> Reply {
         if let Some(mut place) = self.place_of(db, key, &cancel.owner) {
             place.waiter.calls.retain(|call| call.ticket != cancel.ticket);
             self.update(place);
@@ -72,15 +77,17 @@ impl Draft<'_> {
         let slot = self.load(db, key);
         let mut tickets = slot.record.as_ref().map_or(Vec::new(), |record| record.tickets.clone());
         if !tickets.contains(&cancel.ticket) {
-            return false;
+            let is_settled = tickets.is_empty() && slot.value() == Some(&cancel.owner);
+            let held = slot.record.filter(|_| is_settled && self.has_level(LEVEL_2));
+            return Reply { token: held.map_or(0, |record| record.token), ..done(false) };
         }
         tickets.retain(|&ticket| ticket != cancel.ticket);
         if tickets.is_empty() {
-            return self.delete(slot);
+            return done(self.delete(slot));
         }
         let deadline = slot.deadline();
         self.place(slot, cancel.owner.clone(), deadline, tickets);
-        false
+        done(false)
     }
 
     pub fn queue(&self, db: u32, key: &[u8]) -> Queue {
@@ -114,6 +121,46 @@ impl Draft<'_> {
     pub fn hand_over_all(&mut self, db: u32) {
         for (stored, _) in self.all(&[QUEUES, db as u8]) {
             self.hand_over(db, &stored.slice(2..));
+        }
+    }
+
+    /// Keeps the deadline of a lock that somebody waits for in an index of their own, so that its
+    /// hand-over does not wait behind the sweep of other keys.
+    pub fn index_holder(&mut self, db: u32, key: &[u8], deadline: Option<Deadline>) {
+        let (queue, holder_until_ms) = (self.queue(db, key), deadline.map(|it| it.at_ms));
+        if queue.waiters == 0
+            || queue.holder_until_ms == holder_until_ms
+            || !self.has_level(LEVEL_2)
+        {
+            return;
+        }
+        let entry = |at_ms| layout::deadline(AWAITED, at_ms, &layout::join(&[&[db as u8], key]));
+        if let Some(old_ms) = queue.holder_until_ms {
+            self.erase(&entry(old_ms));
+        }
+        if let Some(new_ms) = holder_until_ms {
+            self.write(&entry(new_ms), Some(Bytes::new()));
+        }
+        self.store(&layout::queue(db, key), &Queue { holder_until_ms, ..queue });
+    }
+
+    /// For the lines that were there before level 2.
+    pub fn index_all_holders(&mut self) {
+        for (stored, _) in self.all(&[QUEUES]) {
+            let (db, key) = (stored[1].into(), stored.slice(2..));
+            let deadline = self.load(db, &key).deadline();
+            self.index_holder(db, &key, deadline);
+        }
+    }
+
+    /// Expires the overdue locks that somebody waits for, up to a bound.
+    pub fn expire_awaited(&mut self) {
+        let (end, mut spent) = (layout::deadline(AWAITED, self.now_ms(), b""), 0);
+        while self.work.meta.waiters > 0 && spent < SWEEP_RECORDS {
+            let Some((entry, _)) = self.range(&[AWAITED], &end).next() else { break };
+            let (lock, before) = (layout::split_deadline(&entry).1, self.work.record_bytes);
+            self.load(lock[0].into(), &lock.slice(1..));
+            spent += weight(self.work.record_bytes - before);
         }
     }
 
@@ -200,14 +247,18 @@ impl Draft<'_> {
 
     /// Records a change to a queue, which gives it a new version.
     fn resize_queue(&mut self, db: u32, key: &[u8], by: i32) {
-        let waiters = self.queue(db, key).waiters.saturating_add_signed(by);
+        let old = self.queue(db, key);
+        let waiters = old.waiters.saturating_add_signed(by);
+        if waiters == 0 {
+            self.index_holder(db, key, None);
+        }
         let meta = &mut self.work.meta;
         meta.waiters = meta.waiters.saturating_add_signed(by);
         meta.queue_version += 1;
         let version = meta.queue_version;
         match waiters {
             0 => self.erase(&layout::queue(db, key)),
-            _ => self.store(&layout::queue(db, key), &Queue { waiters, version }),
+            _ => self.store(&layout::queue(db, key), &Queue { waiters, version, ..old }),
         }
     }
 }

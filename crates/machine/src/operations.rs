@@ -46,7 +46,8 @@ impl Draft<'_> {
         let (db, key) = (op.db, &op.key);
         Ok(match op.kind.as_ref().expect("checked before it was proposed") {
             Kind::Get(get) => {
-                let slot = self.load(db, key);
+                let slot =
+                    if get.without_value { self.load(db, key) } else { self.load_to_show(db, key) };
                 Reply { item: self.item(&slot, !get.without_value), ..done(false) }
             }
             Kind::Set(set) => self.set(db, key, set)?,
@@ -72,7 +73,7 @@ impl Draft<'_> {
             Kind::Time(_) => number(self.unix_ms()),
 
             Kind::Acquire(acquire) => self.acquire(db, key, acquire)?,
-            Kind::Cancel(cancel) => done(self.cancel(db, key, cancel)),
+            Kind::Cancel(cancel) => self.cancel(db, key, cancel),
             Kind::KeepWaiting(_) => {
                 self.renew_host();
                 done(true)
@@ -85,6 +86,11 @@ impl Draft<'_> {
             }
             Kind::FlushScripts(_) => {
                 self.flush_scripts(op);
+                done(true)
+            }
+
+            Kind::SaveCursor(_) => {
+                self.save_cursor(db, key);
                 done(true)
             }
 
@@ -109,7 +115,8 @@ impl Draft<'_> {
     }
 
     fn set(&mut self, db: u32, key: &Bytes, set: &Set) -> Result<Reply, Refusal> {
-        let slot = self.load(db, key);
+        let slot =
+            if set.return_previous { self.load_to_show(db, key) } else { self.load(db, key) };
         let item = if set.return_previous { self.item(&slot, true) } else { None };
         if !allows(&set.when, &slot) {
             // As in Redis, a TTL that overflows is an error even if nothing would be stored.

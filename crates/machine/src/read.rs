@@ -9,6 +9,7 @@ use nxkv_proto::state::Record;
 
 use crate::{
     command::{Clock, Item, Outcome, Txn},
+    deadlines::Now,
     draft::{Work, decode, stored_meta},
     keys, layout,
     view::{Key, View},
@@ -45,7 +46,7 @@ pub struct Listing {
     pub from: Key,
     pub to: Key,
     pub revision: u64,
-    now_ms: u64,
+    now: Now,
 }
 
 impl Listing {
@@ -55,14 +56,14 @@ impl Listing {
         let from = layout::record(keys::database(&meta, db).space, key);
         let to =
             if as_prefix { layout::end_of(&from).into() } else { layout::join(&[&from, &[0]]) };
-        Self { from, to, revision: meta.revision, now_ms: meta.now_ms }
+        Self { from, to, revision: meta.revision, now: Now::of(&meta) }
     }
 
     /// A record of the range as an item, unless it is overdue.
     pub fn item(&self, stored: &Bytes, record: Bytes, with_value: bool) -> Option<Item> {
         let record: Record = decode(record);
         let key = layout::split_record(stored).1;
-        let live = !keys::is_overdue(&record, self.now_ms);
-        live.then(|| Item { key, ..keys::item(&record, self.now_ms, with_value) })
+        let live = !self.now.is_past(&record);
+        live.then(|| Item { key, ..keys::item(&record, self.now, with_value) })
     }
 }

@@ -5,8 +5,9 @@ use nxkv_proto::state::{Meta, Record};
 
 use crate::{
     command::{Outcome, Refusal},
+    deadlines,
     draft::{decode, stored_meta},
-    keys, layout, level,
+    keys, level,
     view::View,
 };
 
@@ -98,6 +99,8 @@ pub struct Summary {
     pub data_bytes_max: u64,
     pub waiters: u32,
     pub sessions: u32,
+    /// Changes when a reservation begins, ends or is renewed.
+    pub reservations: u64,
     /// No tick has work to do before this time. `None` if nothing waits on the clock.
     pub due_ms: Option<u64>,
 }
@@ -108,7 +111,7 @@ pub fn summary(view: &dyn View) -> Summary {
 
 impl Summary {
     pub(crate) fn of(meta: &Meta) -> Self {
-        let overdue = (meta.deadlines > 0).then(|| layout::split_deadline(&meta.sweep_from).0 + 1);
+        let overdue = deadlines::next_due_ms(meta);
         let leases = meta.hosts.iter().map(|host| host.until_ms + 1);
         let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
         Self {
@@ -120,6 +123,7 @@ impl Summary {
             data_bytes_max: keys::data_bytes_max(meta),
             waiters: meta.waiters,
             sessions: meta.sessions,
+            reservations: meta.reservations.iter().map(|it| it.until_ms).sum(),
             due_ms: leases.chain(overdue).chain(garbage).min(),
         }
     }

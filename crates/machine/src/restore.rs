@@ -6,7 +6,7 @@ use prost::Message;
 
 use crate::{
     draft::decode,
-    layout::{META, POSITIONS, QUEUES, REPLIES, SESSIONS, WAITERS},
+    layout::{AWAITED, META, POSITIONS, QUEUES, REPLIES, SESSIONS, WAITERS},
 };
 
 /// A record of a backup as the restored cluster holds it; `None` if it is dropped.
@@ -16,7 +16,7 @@ use crate::{
 /// earlier restore, has handed out. It stays below 2^53 until the year 2255.
 pub fn restored(key: &[u8], value: Bytes, unix_us: u64) -> Option<Bytes> {
     match *key.first()? {
-        SESSIONS | REPLIES | QUEUES | WAITERS | POSITIONS => None,
+        SESSIONS | REPLIES | QUEUES | WAITERS | POSITIONS | AWAITED => None,
         META => {
             let old: Meta = decode(value);
             let new = Meta {

@@ -44,13 +44,12 @@ impl Draft<'_> {
         Some(self.fetch::<Note>(&layout::join(&[&[CURSORS], &cursor.to_be_bytes()]))?.body)
     }
 
-    pub fn save_cursor(&mut self, scan: &Op, after: &Bytes) -> u64 {
+    pub fn save_cursor(&mut self, db: u32, after: &Bytes) -> u64 {
         // Not 0, which ends a scan, and below 2^46: Lua prints only 14 digits of a number.
-        let mut cursor = (layout::hash(scan.db, after) >> 18).max(1);
+        let mut cursor = (layout::hash(db, after) >> 18).max(1);
         while self.cursor(cursor).is_some_and(|taken| taken != after) {
             cursor += 1;
         }
-        self.repeat_at_commit(scan);
         self.shelve(layout::join(&[&[CURSORS], &cursor.to_be_bytes()]), after.clone(), false);
         cursor
     }

@@ -14,10 +14,13 @@ use nxkv_proto::state::{Deadline, Record};
 use prost::Message;
 
 use crate::{
+    Glob,
     command::{self, Clock, Expiry, Guard, Op, Reply, Txn, expiry, guard::Kind, outcome},
+    deadlines::Now,
     draft::{Draft, Work, decode},
     keys::{self, Slot},
     layout, op,
+    operations::done,
     read::Reader,
     transactions::store_version,
     view::{Key, View},
@@ -29,6 +32,9 @@ pub struct Speculation {
     /// How many guards and effects `bytes` has counted.
     counted: (usize, usize),
     bytes: usize,
+    /// Databases that it has flushed last of all. What a flush leaves rests on every lock's line, so it
+    /// is worked out, and guarded, only if something comes after it.
+    flushed: BTreeSet<u32>,
 }
 
 /// What to do with the replies of a speculation.
@@ -47,12 +53,19 @@ impl Speculation {
     pub fn new(view: &dyn View, clock: Clock) -> Self {
         let mut work = Work::new(view, clock);
         work.journal = Some(Journal { version: store_version(&work.meta), ..Journal::default() });
-        Self { clock, work, counted: (0, 0), bytes: 0 }
+        Self { clock, work, counted: (0, 0), bytes: 0, flushed: BTreeSet::new() }
     }
 
     /// Runs an operation that has passed [`crate::check_op`]. It must not wait for a lock, or concern
     /// sessions or the cluster.
     pub fn run(&mut self, view: &dyn View, op: &Op) -> Reply {
+        if matches!(op.kind, Some(command::op::Kind::Flush(_)))
+            && self.flushed.last() <= Some(&op.db)
+        {
+            self.flushed.insert(op.db);
+            return done(true);
+        }
+        self.run_flushes(view);
         self.work.record_bytes_before = self.work.record_bytes;
         let reply = self.work.over(view).operate(op);
         self.work.report = Default::default();
@@ -60,8 +73,23 @@ impl Speculation {
         reply
     }
 
+    /// [`Self::run`] for a scan of which only the keys that match are wanted, and so guarded.
+    pub fn run_matching(&mut self, view: &dyn View, scan: &Op, glob: &Glob) -> Reply {
+        self.journal().scan_pattern = Some(glob.clone());
+        let reply = self.run(view, scan);
+        self.journal().scan_pattern = None;
+        reply
+    }
+
+    fn run_flushes(&mut self, view: &dyn View) {
+        for db in std::mem::take(&mut self.flushed) {
+            self.work.over(view).flush(db);
+        }
+    }
+
     /// Tells whether a guard holds at this point, such as the WATCH before an EXEC.
     pub fn holds(&mut self, view: &dyn View, guard: &Guard) -> bool {
+        self.run_flushes(view);
         let holds = self.work.over(view).holds(guard);
         if holds {
             // An absent key may come and go before the commit, which its revision would not show.
@@ -94,7 +122,7 @@ impl Speculation {
     }
 
     pub fn finish(mut self, view: &dyn View) -> Conclusion {
-        let journal = std::mem::take(self.journal());
+        let journal = self.take_journal();
         let txn = Txn { guards: journal.guards, all_or_nothing: true, ..op::txn(journal.effects) };
         if !txn.ops.is_empty() || journal.needs_log {
             return Conclusion::Commit(txn);
@@ -109,8 +137,14 @@ impl Speculation {
     /// [`Self::finish`] for a speculation that has lost before: its transaction always goes through
     /// the log, where losing again reserves its keys for `reserve_ms`.
     pub fn finish_reserving(mut self, reserve_ms: u32) -> Txn {
-        let journal = std::mem::take(self.journal());
+        let journal = self.take_journal();
         Txn { guards: journal.guards, all_or_nothing: true, reserve_ms, ..op::txn(journal.effects) }
+    }
+
+    fn take_journal(&mut self) -> Journal {
+        let mut journal = std::mem::take(self.journal());
+        journal.effects.extend(self.flushed.iter().copied().map(op::flush));
+        journal
     }
 
     fn journal(&mut self) -> &mut Journal {
@@ -129,7 +163,10 @@ pub(crate) struct Journal {
     /// The store's version at the start.
     version: u64,
     /// One guard covers the whole store, so only keys that can expire need their own.
-    guards_everything: bool,
+    pub guards_everything: bool,
+    /// The keys in the ranges that it guards.
+    pub listed_keys: usize,
+    pub scan_pattern: Option<Glob>,
     /// Only the log may say that a key has expired, or that a SETNX has lost.
     needs_log: bool,
 }
@@ -140,7 +177,7 @@ impl Journal {
         db: u32,
         key: &Bytes,
         stored: &Key,
-        now_ms: u64,
+        now: Now,
         fetch: impl FnOnce() -> Option<Bytes>,
     ) -> Option<Bytes> {
         if let Some(seen) = self.seen.get(stored) {
@@ -149,7 +186,7 @@ impl Journal {
         let raw = fetch();
         let record = raw.clone().map(decode::<Record>);
         let expires = record.as_ref().is_some_and(|record| record.deadline.is_some());
-        let live = record.filter(|record| !keys::is_overdue(record, now_ms));
+        let live = record.filter(|record| !now.is_past(record));
         self.needs_log |= raw.is_some() && live.is_none();
         // Time alone does not move the store's version.
         if expires || !self.guards_everything {
@@ -166,13 +203,13 @@ impl Journal {
         }
     }
 
-    pub fn put(&mut self, slot: &Slot, value: &Bytes, deadline: Option<Deadline>, now_ms: u64) {
+    pub fn put(&mut self, slot: &Slot, value: &Bytes, deadline: Option<Deadline>, now: Now) {
         // A new deadline counts from the commit, which is later: a TTL is never cut short.
         let expiry = match deadline {
             None => op::never(),
             Some(_) if deadline == slot.deadline() => op::keep_ttl(),
-            Some(Deadline { at_ms, unix_ms }) => {
-                let resolved = expiry::Resolved { ttl_ms: at_ms - now_ms, unix_ms };
+            Some(Deadline { at_ms, unix_ms, absolute }) => {
+                let resolved = expiry::Resolved { ttl_ms: at_ms - now.ms, unix_ms, absolute };
                 Expiry { kind: Some(expiry::Kind::Resolved(resolved)) }
             }
         };
@@ -183,7 +220,7 @@ impl Journal {
         });
     }
 
-    fn guard(&mut self, db: u32, key: &Bytes, kind: Kind) {
+    pub fn guard(&mut self, db: u32, key: &Bytes, kind: Kind) {
         if !self.guards_everything {
             self.guards.push(op::guard(db, key.clone(), kind));
         }

@@ -9,6 +9,7 @@ use crate::{
         Condition, Guard, Op, Outcome, Refusal, Reply, Txn, condition, guard::Kind, outcome,
     },
     draft::Draft,
+    level::LEVEL_2,
     limits::REPLY_BYTES_MAX,
 };
 
@@ -56,7 +57,10 @@ impl Draft<'_> {
     }
 
     pub fn holds(&mut self, guard: &Guard) -> bool {
-        let slot = self.load(guard.db, &guard.key);
+        if let Some(Kind::Listed(listed)) = &guard.kind {
+            return self.is_still_listed(guard.db, &guard.key, listed);
+        }
+        let slot = self.load_to_show(guard.db, &guard.key);
         let record = slot.record.as_ref();
         match guard.kind.as_ref().expect("checked before it was proposed") {
             Kind::Value(condition) => satisfies(slot.value(), condition),
@@ -65,6 +69,7 @@ impl Draft<'_> {
             Kind::UnchangedSince(revision) => self.changed_at(&slot) <= *revision,
             Kind::QueueVersion(version) => self.queue(guard.db, &guard.key).version == *version,
             Kind::StoreVersion(version) => store_version(&self.work.meta) == *version,
+            Kind::Listed(_) => unreachable!("it has no one key"),
         }
     }
 
@@ -74,7 +79,12 @@ impl Draft<'_> {
         for op in ops {
             self.afford()?;
             let reply = self.operate(op);
-            if all_or_nothing && reply.refusal() != Refusal::None {
+            // An operation that is at fault fails alone, as in Redis. One that only lacks room is not at
+            // fault, and to go on without it would apply half of what the caller meant.
+            let lacks_room = matches!(reply.refusal(), Refusal::Full | Refusal::TooMuchData);
+            let fails_all =
+                all_or_nothing || (lacks_room && ops.len() > 1 && self.has_level(LEVEL_2));
+            if fails_all && reply.refusal() != Refusal::None {
                 return Err(reply.refusal());
             }
             reply_bytes += reply.encoded_len();

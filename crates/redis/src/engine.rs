@@ -11,11 +11,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nxkv_machine::{Conclusion, command::Clock, limits::RESERVE_MS_MAX};
+use nxkv_machine::{
+    Conclusion,
+    command::{Clock, Refusal},
+    limits::RESERVE_MS_MAX,
+};
 
 use crate::{
     Host, Program, Value, limits,
     lua::{Interpreter, Limit},
+    refusal,
     stage::Stage,
 };
 
@@ -77,6 +82,9 @@ impl Engine {
                 // Its effects cannot be told from those of the others, who must go again without it.
                 (1.., ..) => programs = &programs[..index],
                 (0, Limit::Time | Limit::Memory, Lane::Quick) => return Round::TooSlow,
+                (0, Limit::Full, _) => {
+                    return Round::Ran(vec![refusal(Refusal::Full)], Conclusion::Settled);
+                }
                 (0, ..) => {
                     let error = Value::err(format!("script {limit}, and had no effect"));
                     return Round::Ran(vec![error], Conclusion::Settled);

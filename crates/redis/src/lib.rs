@@ -7,7 +7,6 @@
 
 mod commands;
 mod engine;
-mod glob;
 mod host;
 mod inline;
 pub mod limits;
@@ -25,8 +24,8 @@ mod value;
 mod work;
 
 pub use engine::{Engine, Lane, Round};
-pub use glob::Glob;
 pub use host::{Facts, Host};
+pub use nxkv_machine::Glob;
 pub use parser::{Parser, ProtocolError, Request};
 pub use program::Program;
 pub use session::Session;

@@ -18,8 +18,6 @@ pub const DISCARDED_BYTES_MAX: usize = 512 * MIB;
 pub const DISCARDED_ARGS_MAX: usize = 1 << 20;
 
 pub const CLIENT_NAME_BYTES_MAX: usize = KIB;
-/// A pattern of KEYS or SCAN, from its first wildcard on.
-pub const GLOB_BYTES_MAX: usize = 512;
 /// The names or patterns in one CONFIG GET.
 pub const PATTERNS_MAX: usize = 16;
 /// How many commands a costly one, such as INFO or SCAN, counts for in a MULTI or a batch.

@@ -57,7 +57,7 @@ impl Queue {
     }
 
     /// The work of EXEC. `settings` ends as the commands leave it, should they run.
-    pub fn exec(self, watched: Watched, settings: &mut Settings, host: &dyn Host) -> Work {
+    pub fn exec(self, watched: &Watched, settings: &mut Settings, host: &dyn Host) -> Work {
         if self.spoiled {
             let text = "EXECABORT Transaction discarded because of previous errors.";
             return Work::Reply(Value::error(text));
@@ -140,8 +140,14 @@ impl Watched {
         self.bytes
     }
 
-    fn guards(self) -> Vec<Guard> {
-        let guard = |((db, key), since)| op::guard(db, key, guard::Kind::UnchangedSince(since));
-        self.since.into_iter().map(guard).collect()
+    pub fn is_empty(&self) -> bool {
+        self.since.is_empty()
+    }
+
+    fn guards(&self) -> Vec<Guard> {
+        let guard = |((db, key), &since): (&(u32, Bytes), &u64)| {
+            op::guard(*db, key.clone(), guard::Kind::UnchangedSince(since))
+        };
+        self.since.iter().map(guard).collect()
     }
 }

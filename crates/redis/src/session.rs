@@ -25,8 +25,8 @@ pub struct Session {
 /// A change to the session that depends on the last command's reply.
 enum Unsettled {
     Watch(Vec<Bytes>),
-    /// An EXEC holds a command such as SELECT, and may not run.
-    Exec(Settings),
+    /// An EXEC may not run. It has watched keys, or holds a command such as SELECT.
+    Exec(Settings, Watched),
 }
 
 impl Session {
@@ -101,9 +101,14 @@ impl Session {
                 };
                 added.inspect_err(|_| self.watched.fail()).err().unwrap_or(Value::OK)
             }
-            (Some(Unsettled::Exec(settings)), ran @ Value::Array(_)) => {
+            (Some(Unsettled::Exec(settings, _)), ran @ Value::Array(_)) => {
                 self.settings = settings;
                 ran
+            }
+            // The client may send the transaction again, and its guards must then still stand.
+            (Some(Unsettled::Exec(_, watched)), failed @ Value::Error(_)) => {
+                self.watched = watched;
+                failed
             }
             (_, result) => result,
         }
@@ -158,8 +163,12 @@ impl Session {
 
     fn exec(&mut self, queue: Queue) -> Work {
         let mut settings = self.settings.clone();
-        let work = queue.exec(mem::take(&mut self.watched), &mut settings, &*self.host);
-        self.unsettled = (settings != self.settings).then_some(Unsettled::Exec(settings));
+        let watched = mem::take(&mut self.watched);
+        let work = queue.exec(&watched, &mut settings, &*self.host);
+        let has_stake = settings != self.settings || !watched.is_empty();
+        if has_stake && !matches!(work, Work::Reply(_)) {
+            self.unsettled = Some(Unsettled::Exec(settings, watched));
+        }
         work
     }
 

@@ -80,7 +80,13 @@ impl Stage {
             }
             _ => {}
         }
-        let replies = ops.iter().map(|op| self.op(op)).collect::<Result<Vec<_>, _>>()?;
+        let run = |op| match &reader.shape {
+            Shape::Keys(glob) | Shape::Page(Some(glob)) => {
+                self.speculate(|speculation, view| speculation.run_matching(view, op, glob))
+            }
+            _ => self.op(op),
+        };
+        let replies = ops.iter().map(run).collect::<Result<Vec<_>, _>>()?;
         let reply = reader.read(&replies);
         if reply.size_bytes() > REPLY_BYTES_MAX { Err(Limit::Reply) } else { Ok(reply) }
     }
@@ -174,7 +180,8 @@ impl Stage {
     }
 
     fn op(&self, op: &Op) -> Result<Reply, Limit> {
-        self.speculate(|speculation, view| speculation.run(view, op))
+        let reply = self.speculate(|speculation, view| speculation.run(view, op))?;
+        if reply.refusal() == Refusal::Full { Err(Limit::Full) } else { Ok(reply) }
     }
 
     /// The view is held for one operation at a time, so that no script holds up the log.

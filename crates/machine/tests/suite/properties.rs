@@ -25,6 +25,8 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         "expire K ttl=T",
         "expire K ttl=T gt",
         "expire K",
+        "expire K at=10001T",
+        "set K V at=10000T",
         "incr K 1",
         "append K x",
         "rename K a",

@@ -10,24 +10,30 @@ use nxkv_machine::{
 };
 use prost::Message;
 
-pub const WALL_OFFSET_MS: i64 = 1_000_000;
-
 #[derive(Clone)]
 pub struct Replica {
     pub state: Memory,
     pub level: u32,
     pub now_ms: u64,
+    pub wall_offset_ms: i64,
     pub term: u64,
     pub origin: u64,
 }
 
 impl Replica {
     pub fn new() -> Self {
-        Self { state: Memory::default(), level: LEVEL_MAX, now_ms: 0, term: 1, origin: 1 }
+        Self {
+            state: Memory::default(),
+            level: LEVEL_MAX,
+            now_ms: 0,
+            wall_offset_ms: 1_000_000,
+            term: 1,
+            origin: 1,
+        }
     }
 
     pub fn clock(&self) -> Clock {
-        Clock { now_ms: self.now_ms, wall_offset_ms: WALL_OFFSET_MS }
+        Clock { now_ms: self.now_ms, wall_offset_ms: self.wall_offset_ms }
     }
 
     /// Applies an entry by way of its stored form.

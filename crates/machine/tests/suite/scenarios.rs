@@ -7,6 +7,8 @@
 //! - `read OP`, which skips the log;
 //! - `pass MS`, which only moves the leader's clock, and `tick`, which logs it;
 //! - `node N` and `term N`, which change who sends and who leads;
+//! - `level N`, the feature level of the entries from here on, and `wall MS`, which steps Unix time;
+//! - `fill N ttl=MS`, which stores so many keys;
 //! - `events`, which shows those since it last did.
 //!
 //! A reply shows its fields that are set. Waiters that a step wakes are shown after ` | `.
@@ -31,6 +33,7 @@ macro_rules! scenarios {
 scenarios! {
     strings expiry tokens transactions sessions scan_and_flush full_store
     lock_queue lock_cancels dead_waiters reservations
+    absolute_deadlines awaited_locks level_1
 }
 
 fn play(script: &str) {
@@ -50,6 +53,14 @@ fn perform(replica: &mut Replica, events: &mut Vec<Event>, step: &str) -> String
         "pass" => replica.now_ms += rest.parse::<u64>().unwrap(),
         "node" => replica.origin = rest.parse().unwrap(),
         "term" => replica.term = rest.parse().unwrap(),
+        "level" => replica.level = rest.parse().unwrap(),
+        "wall" => replica.wall_offset_ms += rest.parse::<i64>().unwrap(),
+        "fill" => {
+            let (count, expiry) = rest.split_once(' ').unwrap();
+            let sets =
+                (0..count.parse().unwrap()).map(|n: u32| parse(&format!("set fill{n} 1 {expiry}")));
+            replica.txn(op::txn(sets.collect()));
+        }
         "events" => return join(events.drain(..).map(|event| show_event(&event)), ", "),
         "read" => {
             let txn = transaction(rest);

@@ -1,9 +1,9 @@
 //! A script's commit does what the script saw, or nothing.
 
 use nxkv_machine::{
-    Conclusion, Speculation,
+    Conclusion, Glob, Speculation,
     command::{Op, Reply, Txn, guard, outcome::Kind},
-    op,
+    held_back_ms, op,
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -105,6 +105,57 @@ fn a_watch_is_checked_again_at_the_commit() {
     let txn = commit(speculation, &replica);
     replica.txn(op::txn(vec![parse("set job ann"), parse("del job")]));
     assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+}
+
+/// A script that deletes what `KEYS *:cache` finds, after it has lost once.
+fn purge(replica: &Replica) -> Txn {
+    let mut speculation = Speculation::new(&replica.state, replica.clock());
+    let (scan, glob) = (parse("scan '' limit=1000"), Glob::new(b"*:cache").unwrap());
+    for item in speculation.run_matching(&replica.state, &scan, &glob).page.unwrap().items {
+        speculation.run(&replica.state, &op::del(0, item.key, op::always()));
+    }
+    speculation.finish_reserving(1_000)
+}
+
+#[test]
+fn a_listing_guards_and_reserves_only_the_keys_that_match() {
+    let mut replica = Replica::new();
+    (0..100).for_each(|n| drop(replica.run(&format!("set {n}:cache 1"))));
+    replica.run("set brief 1 ttl=5");
+
+    let txn = purge(&replica);
+    replica.run("set new:cache 1");
+    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+
+    let txn = purge(&replica);
+    replica.now_ms += 10;
+    let mut kind_of = |line| replica.txn(op::txn(vec![parse(line)])).kind();
+    assert_eq!(kind_of("set lock ann"), Kind::Done);
+    assert_eq!(kind_of("set newer:cache 1"), Kind::Deferred);
+    assert_eq!(replica.txn(txn).kind(), Kind::Done);
+    assert_eq!(replica.run("count").number, 1);
+}
+
+#[test]
+fn a_script_that_ends_with_a_flush_guards_no_other_key() {
+    let mut replica = Replica::new();
+    let (_, speculation) = speculate(&replica, &["get a", "flush"]);
+    let txn = commit(speculation, &replica);
+    replica.run("set b 1");
+    assert_eq!(replica.txn(txn).kind(), Kind::Done);
+    assert_eq!(replica.value("b"), None);
+}
+
+#[test]
+fn a_reservation_of_every_key_is_short_and_never_renewed() {
+    let mut replica = Replica::new();
+    let txn = speculate(&replica, &["count", "set a 1"]).1.finish_reserving(1_500);
+    replica.run("set b 1");
+    let write = op::txn(vec![parse("set lock ann")]);
+    for held_ms in [Some(101), None] {
+        assert_eq!(replica.txn(txn.clone()).kind(), Kind::GuardFailed);
+        assert_eq!(held_back_ms(&replica.state, 2, &write), held_ms);
+    }
 }
 
 proptest! {

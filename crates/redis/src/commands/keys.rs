@@ -67,13 +67,13 @@ pub fn scan(call: &mut Call) -> Parsed {
             _ => return Err(syntax_error()),
         }
     }
-    let glob = Box::new(Glob::new(pattern)?);
+    let glob = Box::new(Glob::new(pattern).map_err(Value::err)?);
     let op = page(call, &glob, (limit as usize).clamp(SCAN_KEYS_MIN, TXN_OPS_MAX), Some(cursor));
     call.ops(vec![op], Shape::Page(strings.then_some(glob)))
 }
 
 pub fn keys(call: &mut Call) -> Parsed {
-    let glob = Box::new(Glob::new(&call.args[1])?);
+    let glob = Box::new(Glob::new(&call.args[1]).map_err(Value::err)?);
     call.ops(vec![page(call, &glob, TXN_OPS_MAX, None)], Shape::Keys(glob))
 }
 

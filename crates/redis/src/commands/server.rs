@@ -89,7 +89,7 @@ pub fn config_get(call: &mut Call) -> Parsed {
         return Err(Value::err(format!("CONFIG GET is limited to {PATTERNS_MAX} parameters")));
     }
     let globs = call.args[2..].iter().map(|pattern| Glob::new(&pattern.to_ascii_lowercase()));
-    let globs = globs.collect::<Result<Vec<_>, _>>()?;
+    let globs = globs.collect::<Result<Vec<_>, _>>().map_err(Value::err)?;
     let parameters = [
         ("appendfsync", "always".to_owned()),
         ("appendonly", "yes".to_owned()),

@@ -18,6 +18,9 @@ pub(crate) enum Limit {
     Reply,
     #[error("read and rewrote more than the limit of 32 MiB")]
     Reads,
+    /// The store refused one of its writes. To keep the others would apply half of it.
+    #[error("met the data limit")]
+    Full,
     /// It cannot go on after the scripts before it until they have committed.
     #[error("must run alone")]
     Company,

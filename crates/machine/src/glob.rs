@@ -5,11 +5,12 @@
 
 use bytes::Bytes;
 
-use crate::{Value, limits};
+use crate::{Invalid, limits};
 
 /// A compiled pattern.
 #[derive(Clone, Debug)]
 pub struct Glob {
+    source: Bytes,
     prefix: Bytes,
     /// How many places follow the prefix. Each takes one byte; stars lie between them.
     places: usize,
@@ -20,7 +21,7 @@ pub struct Glob {
 }
 
 impl Glob {
-    pub(crate) fn new(pattern: &[u8]) -> Result<Glob, Value> {
+    pub fn new(pattern: &[u8]) -> Result<Glob, Invalid> {
         let (mut prefix, mut rest) = (Vec::new(), pattern);
         while let [b'\\', byte, tail @ ..] | [byte, tail @ ..] = rest {
             if matches!(rest[0], b'*' | b'?' | b'[') {
@@ -30,10 +31,7 @@ impl Glob {
             rest = tail;
         }
         if rest.len() > limits::GLOB_BYTES_MAX {
-            return Err(Value::error(format!(
-                "ERR pattern is longer than the limit of {} bytes from its first wildcard",
-                limits::GLOB_BYTES_MAX
-            )));
+            return Err(Invalid::Pattern);
         }
         let words = rest.len() / 64 + 1;
         let (mut enters, mut stars, mut places) = (vec![0; 256 * words], vec![0; words], 0);
@@ -48,7 +46,18 @@ impl Glob {
                 enters[byte * words + places / 64] |= u64::from(taken) << (places % 64);
             }
         }
-        Ok(Glob { prefix: prefix.into(), places, enters, stars })
+        Ok(Glob {
+            source: Bytes::copy_from_slice(pattern),
+            prefix: prefix.into(),
+            places,
+            enters,
+            stars,
+        })
+    }
+
+    /// The pattern as it was written.
+    pub fn source(&self) -> &Bytes {
+        &self.source
     }
 
     /// What every match starts with.
