@@ -20,7 +20,7 @@ use tokio::process::{Child, Command};
 
 use super::{
     grpc::Access,
-    program::nxkv,
+    program::{binary, command},
     proxy::Proxy,
     site::Site,
     wait::{eventually, eventually_some},
@@ -46,6 +46,7 @@ struct State {
     ip: Ipv4Addr,
     peer_proxy: Arc<Proxy>,
     grpc_proxy: Arc<Proxy>,
+    binary: PathBuf,
     join: Vec<SocketAddr>,
     flags: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
@@ -66,6 +67,7 @@ impl Node {
             ip,
             peer_proxy: proxy(ip, PEER_PROXY_PORT, PEER_PORT),
             grpc_proxy: proxy(ip, GRPC_PROXY_PORT, GRPC_PORT),
+            binary: binary().to_owned(),
             join: Vec::new(),
             flags: Vec::new(),
             env: Vec::new(),
@@ -136,6 +138,11 @@ impl Node {
         self.state.lock().flags.extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
     }
 
+    /// Sets the program, such as another release, for later starts.
+    pub fn set_binary(&self, binary: impl Into<PathBuf>) {
+        self.state.lock().binary = binary.into();
+    }
+
     /// Sets a variable for later starts.
     pub fn set_env(&self, name: &str, value: impl AsRef<OsStr>) {
         self.state.lock().env.push((name.into(), value.as_ref().to_owned()));
@@ -167,7 +174,7 @@ impl Node {
 
     /// The command that starts this node. Its settings are variables, so any flag overrides them.
     pub fn serve_command(&self) -> Command {
-        let mut command = nxkv();
+        let mut command = command(self.state.lock().binary.clone());
         command.arg("serve").env("NXKV_DATA_DIR", self.data_dir());
         command.env("NXKV_LISTEN", self.grpc_address().to_string());
         command.env("NXKV_REDIS_LISTEN", self.redis_address().to_string());
