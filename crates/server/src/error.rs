@@ -33,6 +33,13 @@ impl Error {
         Self::unavailable("this node is stopping")
     }
 
+    /// A request whose caller may have given up, and gone on to later writes that it must not undo.
+    pub fn late() -> Self {
+        Self::unavailable(
+            "the request lay at this node past its wait limit: the node was paused or overloaded",
+        )
+    }
+
     /// The same failure, of a request that may have taken effect.
     pub fn unknown(self) -> Self {
         Self { not_applied: false, ..self }

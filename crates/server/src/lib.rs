@@ -22,6 +22,7 @@ mod redis;
 mod refusal;
 mod room;
 mod server;
+mod stalls;
 mod standing;
 mod tls;
 

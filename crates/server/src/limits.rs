@@ -6,6 +6,8 @@ const MIB: usize = 1 << 20;
 
 /// How long a request waits for a leader or a commit, unless its caller gives a deadline.
 pub const WAIT: Duration = Duration::from_secs(3);
+/// The same for a script, which may take a second itself, and may have to run again.
+pub const SCRIPT_WAIT: Duration = Duration::from_secs(5);
 /// The pause before asking again of a leader that was not ready.
 pub const RETRY: Duration = Duration::from_millis(5);
 
@@ -23,6 +25,11 @@ pub const BATCH_OPS_AMPLE: usize = 192;
 /// Any batch is closed once it has this many bytes or operations.
 pub const BATCH_BYTES: usize = MIB;
 pub const BATCH_OPS: usize = 2_048;
+/// How long a batch that is too small waits for the one before it.
+pub const BATCH_DELAY_MAX: Duration = Duration::from_millis(10);
+/// After a rejection, a write with less time left than this fails at once. Sent again, it could be in
+/// flight at its deadline, and its caller would be told less.
+pub const LAST_CHANCE: Duration = Duration::from_millis(50);
 /// The batches of one node that the leader holds uncommitted.
 pub const PROPOSALS_MAX: usize = 16;
 

@@ -1,4 +1,4 @@
-// Preloaded into a node to break its disk and its wall clock, so that nxkv needs no hooks of its own.
+// Preloaded into a node to break its disk and its clocks, so that nxkv needs no hooks of its own.
 // The test steers it through a file that both map. See shim.rs.
 
 #define _GNU_SOURCE
@@ -36,6 +36,8 @@ struct control {
 static struct control idle;
 static struct control *control = &idle;
 static char data_dir[PATH_MAX];
+// The clock that NTP slews gains this much from the start of the process.
+static int64_t slew_percent, started_ns;
 
 __attribute__((constructor)) static void start(void) {
     int fd = open(getenv("SHIM_CONTROL"), O_RDWR);
@@ -44,6 +46,11 @@ __attribute__((constructor)) static void start(void) {
     close(fd);
     snprintf(data_dir, sizeof data_dir, "%s/", getenv("SHIM_DATA_DIR"));
     control = mapped;
+
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    started_ns = now.tv_sec * 1000000000 + now.tv_nsec;
+    slew_percent = atoi(getenv("SHIM_SLEW_PERCENT") ?: "0");
 }
 
 // The function that `name` would be without this library.
@@ -149,5 +156,10 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     int result = NEXT(clock_gettime)(clock, time);
     if (result == 0 && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
         time->tv_sec += control->wall_clock_offset_s;
+    if (result == 0 && clock == CLOCK_MONOTONIC && slew_percent) {
+        int64_t ns = time->tv_sec * 1000000000 + time->tv_nsec;
+        ns += (ns - started_ns) / 100 * slew_percent;
+        *time = (struct timespec){ns / 1000000000, ns % 1000000000};
+    }
     return result;
 }

@@ -91,3 +91,13 @@ async fn without_a_quorum_errors_are_honest_and_the_connection_stays() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_node_that_is_only_behind_says_so() {
+    let cluster = Cluster::start_with(3, &["--election-timeout", "10s"]).await;
+    let (leader, behind) = (cluster.leader().await, cluster.follower().await);
+    cluster.cut_calls(&leader, &behind);
+    leader.client().set("k", "1").await.unwrap();
+    let reply = Wire::to(behind.redis_address()).send(&["GET", "k"]);
+    assert!(reply.starts_with("(TRYAGAIN not applied: this node is behind"), "{reply}");
+}

@@ -1,12 +1,15 @@
 //! The Redis port of real nodes.
 
 mod bad_input;
+mod clocks;
 mod commands;
 mod failover;
+mod late;
 mod locks;
 #[path = "../../../crates/redis/tests/redis/own.rs"]
 mod own;
 #[path = "../../../crates/redis/tests/redis/scenario.rs"]
 mod scenario;
 mod scripts;
+mod transactions;
 mod wire;

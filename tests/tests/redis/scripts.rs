@@ -87,6 +87,36 @@ async fn a_long_script_gets_through_on_a_busy_key() {
 }
 
 #[tokio::test]
+async fn a_write_that_a_script_holds_back_waits_outside_the_log() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let long = "redis.call('incr', KEYS[1]) for i = 1, 1000000 do end return 1";
+    let mut wire = Wire::to(node.redis_address());
+    meanwhile(Wire::to(node.redis_address()), &["INCR", "n"], || {
+        (0..5).for_each(|_| assert_eq!(wire.send(&["EVAL", long, "1", "n"]), "1"));
+    });
+    let increments: f64 = wire.send(&["INCR", "n"]).parse().unwrap();
+    let in_vain = node.metric("nxkv_transactions_applied_total").await - increments;
+    assert!(in_vain < 60.0, "{in_vain}");
+}
+
+#[tokio::test]
+async fn a_script_deletes_what_keys_finds_while_other_keys_expire() {
+    let cluster = Cluster::start(3).await;
+    let mut wire = Wire::to(cluster.follower().await.redis_address());
+    let fill = "for n = 1, 1000 do redis.call('set', 'cache:' .. n, 1) end";
+    let purge = "local keys = redis.call('keys', 'cache:*') \
+                 for _, key in ipairs(keys) do redis.call('del', key) end return #keys";
+    let brief = "for n = 1, 2500 do redis.call('set', 'brief:' .. n, 1, 'px', 4 * n) end";
+    assert_eq!(wire.send(&["EVAL", fill, "0"]), "nil");
+    assert_eq!(wire.send(&["EVAL", brief, "0"]), "nil");
+    meanwhile(Wire::to(cluster.leader().await.redis_address()), &["INCR", "n"], || {
+        assert_eq!(wire.send(&["EVAL", purge, "0"]), "1000");
+    });
+    assert_eq!(wire.send(&["KEYS", "cache:*"]), "[]");
+}
+
+#[tokio::test]
 async fn a_script_that_only_reads_sees_one_moment() {
     let cluster = Cluster::start(3).await;
     let both = ["EVAL", "redis.call('incr', 'a') return redis.call('incr', 'b')", "0"];

@@ -18,9 +18,10 @@ pub enum Loss {
     Released,
 }
 
-/// A reading of a monotonic clock which, on Linux, keeps counting while the machine is suspended.
+/// A reading of two monotonic clocks, of which the one that has gone further counts. On Linux, one keeps
+/// counting while the machine is suspended, and NTP cannot slow the other down.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment(Duration);
+pub struct Moment([Duration; 2]);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Validity {
@@ -31,19 +32,21 @@ pub enum Validity {
 impl Moment {
     #[cfg(target_os = "linux")]
     pub fn now() -> Self {
-        let now = nix::time::ClockId::CLOCK_BOOTTIME.now();
-        Self(now.expect("Linux has had this clock since 2.6.39").into())
+        use nix::time::ClockId;
+        let read = |clock: ClockId| clock.now().expect("Linux has had both since 2.6.39").into();
+        Self([ClockId::CLOCK_BOOTTIME, ClockId::CLOCK_MONOTONIC_RAW].map(read))
     }
 
     #[cfg(not(target_os = "linux"))]
     pub fn now() -> Self {
         use std::{sync::LazyLock, time::Instant};
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Self(START.elapsed())
+        Self([START.elapsed(); 2])
     }
 
     pub fn elapsed(self) -> Duration {
-        Self::now().0.saturating_sub(self.0)
+        let ([one, other], [one_now, other_now]) = (self.0, Self::now().0);
+        one_now.saturating_sub(one).max(other_now.saturating_sub(other))
     }
 }
 
@@ -81,5 +84,20 @@ impl fmt::Display for Loss {
             Self::Gone => "it was deleted or taken over",
             Self::Released => "it was released",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_lapses_by_whichever_clock_has_gone_further() {
+        let ttl = Duration::from_secs(1);
+        for ahead in 0..2 {
+            let mut sent = Moment::now();
+            sent.0[ahead] = sent.0[ahead].saturating_sub(ttl);
+            assert_eq!(Validity::Since { sent, ttl }.left(), Err(Loss::Unrenewed));
+        }
     }
 }

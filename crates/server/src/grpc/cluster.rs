@@ -8,7 +8,7 @@ use nxkv_proto::{
 };
 use tonic::{Request, Response};
 
-use super::{Answer, Answers, Service, deadline};
+use super::{Answer, Answers, Service};
 use crate::{
     cluster::{backup, init, inspect, membership},
     error::Error,
@@ -61,7 +61,7 @@ impl Cluster for Service {
         if limit == 0 {
             return Err(Error::invalid("the data limit must not be 0").into());
         }
-        self.node.operate(op::global(Kind::SetLimit(limit)), deadline(&request)).await?;
+        self.node.operate(op::global(Kind::SetLimit(limit)), self.deadline(&request)).await?;
         Ok(Response::new(SetLimitResponse {}))
     }
 

@@ -6,7 +6,7 @@ use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Answers, Service, deadline, no_room, pipeline, respond, translate};
+use super::{Answer, Answers, Service, no_room, pipeline, respond, translate};
 use crate::{error::Error, node::accepted};
 
 impl Service {
@@ -38,7 +38,7 @@ impl Service {
 /// The body of a method whose request and response are the variant `$method` of an operation.
 macro_rules! one_operation {
     ($service:ident, $request:ident, $method:ident $(, $id:ident)?) => {{
-        let deadline = deadline(&$request);
+        let deadline = $service.deadline(&$request);
         let request = $request.into_inner();
         let txn = TxnRequest { $($id: request.$id,)? ..TxnRequest::default() };
         $(let mut request = request; request.$id = None;)?
@@ -99,7 +99,7 @@ impl Kv for Service {
     }
 
     async fn txn(&self, request: Request<TxnRequest>) -> Answer<TxnResponse> {
-        let deadline = deadline(&request);
+        let deadline = self.deadline(&request);
         self.transact(request.into_inner(), deadline).await
     }
 
@@ -110,7 +110,7 @@ impl Kv for Service {
         let open = op::global(Kind::OpenSession(rand::random()));
         self.answer("opensession", async {
             Ok(OpenSessionResponse {
-                session: self.node.operate(open, deadline(&request)).await?.token,
+                session: self.node.operate(open, self.deadline(&request)).await?.token,
             })
         })
         .await

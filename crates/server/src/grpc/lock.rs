@@ -1,6 +1,6 @@
 //! The `Lock` service.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use bytes::Bytes;
 use nxkv_machine::{
@@ -13,10 +13,11 @@ use nxkv_proto::v1::{lock_server::Lock, *};
 use tokio::time::Instant;
 use tonic::Request;
 
-use super::{Answer, Service, deadline, translate};
+use super::{Answer, Service, translate};
 use crate::{
     error::Error,
-    node::{Attempt, Claim, Node},
+    limits::WAIT,
+    node::{Attempt, Claim},
 };
 
 fn held(key: Bytes, item: Item) -> HeldLock {
@@ -55,28 +56,34 @@ impl Lock for Service {
     async fn acquire(&self, request: Request<AcquireRequest>) -> Answer<AcquireResponse> {
         // A caller's deadline covers its time in line too, which is no reason to wait longer for a quorum.
         let deadline = match request.get_ref().wait_ms {
-            0 => deadline(&request),
-            _ => deadline(&request).min(Node::deadline()),
+            0 => self.deadline(&request),
+            _ => self.deadline(&request).min(self.node.arrival() + WAIT),
         };
         let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();
         let claim = Claim { db, key: key.clone(), owner, ttl_ms };
         self.answer("acquire", async {
-            Ok(match self.node.acquire(claim, Duration::from_millis(wait_ms), deadline).await? {
-                Attempt::Granted { token } => {
-                    AcquireResponse { acquired: true, token, holder: None }
-                }
-                Attempt::Busy { holder } => AcquireResponse {
-                    acquired: false,
-                    token: 0,
-                    holder: holder.map(|it| held(key, it)),
+            Ok(
+                match self
+                    .node
+                    .acquire(claim, Duration::from_millis(wait_ms), deadline, pending())
+                    .await?
+                {
+                    Attempt::Granted { token } => {
+                        AcquireResponse { acquired: true, token, holder: None }
+                    }
+                    Attempt::Busy { holder } => AcquireResponse {
+                        acquired: false,
+                        token: 0,
+                        holder: holder.map(|it| held(key, it)),
+                    },
                 },
-            })
+            )
         })
         .await
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Answer<RenewResponse> {
-        let deadline = deadline(&request);
+        let deadline = self.deadline(&request);
         let RenewRequest { key, owner, ttl_ms, token, db } = request.into_inner();
         self.answer("renew", async {
             // An acquire by the holder never shortens the TTL, so a renewal that comes late does no harm.
@@ -89,7 +96,7 @@ impl Lock for Service {
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Answer<ReleaseResponse> {
-        let deadline = deadline(&request);
+        let deadline = self.deadline(&request);
         let ReleaseRequest { key, owner, token, db, id } = request.into_inner();
         self.answer("release", async {
             let (release, id) = (op::del(db, key, op::always()), translate::request_id(id));
@@ -101,7 +108,7 @@ impl Lock for Service {
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
-        let deadline = deadline(&request);
+        let deadline = self.deadline(&request);
         let ListRequest { prefix, after, limit, db } = request.into_inner();
         self.answer("list", async {
             let reply = self

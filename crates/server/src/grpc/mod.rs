@@ -80,12 +80,6 @@ pub async fn serve(
     Ok(())
 }
 
-/// When to give up on a call: a little before its caller does, so that the caller learns why.
-fn deadline<T>(request: &Request<T>) -> Instant {
-    let header = request.metadata().get("grpc-timeout").and_then(|header| header.to_str().ok());
-    Instant::now() + header.and_then(parse_timeout).map_or(WAIT, patience_within)
-}
-
 fn patience_within(timeout: Duration) -> Duration {
     timeout - (timeout / 10).min(Duration::from_millis(100))
 }
@@ -121,6 +115,12 @@ fn in_chunks<M: Message>(messages: impl IntoIterator<Item = M>) -> impl Iterator
 }
 
 impl Service {
+    /// When to give up on a call: a little before its caller does, so that the caller learns why.
+    fn deadline<T>(&self, request: &Request<T>) -> Instant {
+        let header = request.metadata().get("grpc-timeout").and_then(|header| header.to_str().ok());
+        self.node.arrival() + header.and_then(parse_timeout).map_or(WAIT, patience_within)
+    }
+
     async fn counted<T>(&self, command: &'static str, call: impl Future<Output = T>) -> T {
         let started = Instant::now();
         let result = call.await;

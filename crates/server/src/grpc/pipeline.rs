@@ -3,9 +3,9 @@
 //! The work is done on tasks of its own. A response stream is not polled while its client is not
 //! reading, and a write that was stopped half way would keep its room in the node's queue.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, pin::pin, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::poll_immediate};
 use nxkv_machine::{command::Txn, is_read};
 use nxkv_proto::v1::{
     PipelineRequest, PipelineResponse, TxnResponse,
@@ -37,6 +37,9 @@ const GROUP_CALLS_MAX: usize = 1_024;
 /// A call or an answer up to this size passes even when the node has no room, so that locks go on.
 const SMALL_BYTES: usize = 1_024;
 
+/// A stream that is read this often is keeping up, even if it is never empty.
+const UNREAD_MAX: Duration = Duration::from_millis(500);
+
 type Outbox = mpsc::Sender<Result<(PipelineResponse, Share), Status>>;
 
 /// Calls that run together: all reads or all writes, with timeouts of about one length.
@@ -51,6 +54,23 @@ struct Caller {
     tag: u64,
     command: &'static str,
     plan: Plan,
+}
+
+/// Tells how old a stream's messages may be. They have lain in its buffer if it went unread for long,
+/// and that goes for all of them until it is next found empty.
+struct Backlog {
+    taken: Instant,
+    since: Option<Instant>,
+}
+
+impl Backlog {
+    /// The earliest that the message just taken may have arrived. `read` is what the node says of that.
+    fn arrival(&mut self, read: Instant, was_waiting: bool) -> Instant {
+        let earliest = if was_waiting { self.since.unwrap_or(self.taken).min(read) } else { read };
+        self.taken = Instant::now();
+        self.since = Some(earliest).filter(|earliest| self.taken - *earliest > UNREAD_MAX);
+        earliest
+    }
 }
 
 pub fn serve(
@@ -83,8 +103,16 @@ async fn take_calls(
 ) -> Result<(), Status> {
     let node = &service.node;
     let mut running = JoinSet::new();
+    let mut backlog = Backlog { taken: Instant::now(), since: None };
     let ending = loop {
-        let mut calls = match node.stopping().run_until_cancelled(requests.message()).await {
+        let (request, arrival) = {
+            let mut next = pin!(node.stopping().run_until_cancelled(requests.message()));
+            match poll_immediate(&mut next).await {
+                Some(request) => (request, backlog.arrival(node.arrival(), true)),
+                None => (next.await, backlog.arrival(node.arrival(), false)),
+            }
+        };
+        let mut calls = match request {
             Some(Ok(Some(request))) => request.calls.into_iter(),
             Some(Ok(None)) => break Ok(()),
             Some(Err(status)) => break Err(status),
@@ -102,7 +130,7 @@ async fn take_calls(
                 if running.len() == GROUPS_MAX {
                     running.join_next().await;
                 }
-                running.spawn(run(service.clone(), group, share.clone(), outbox.clone()));
+                running.spawn(run(service.clone(), group, arrival, share.clone(), outbox.clone()));
             }
         }
     };
@@ -141,11 +169,18 @@ fn sort(
     (groups, refused)
 }
 
-async fn run(service: Service, group: Group, _requests: Arc<Share>, outbox: Outbox) {
+async fn run(
+    service: Service,
+    group: Group,
+    arrival: Instant,
+    _requests: Arc<Share>,
+    outbox: Outbox,
+) {
     let Group { txns, mut callers, timeout } = group;
     let (node, started) = (&service.node, Instant::now());
     let are_writes = !txns.iter().all(is_read);
-    let mut execution = node.execute(txns, Order::Any, patience_within(timeout.unwrap_or(WAIT)));
+    let mut execution =
+        node.execute(txns, Order::Any, arrival + patience_within(timeout.unwrap_or(WAIT)));
     let (mut answers, mut took) = (Vec::with_capacity(callers.len()), None);
     while let Some((place, outcome)) = execution.next().await {
         let Caller { tag, command, plan } = callers[place].take().expect("each has one result");

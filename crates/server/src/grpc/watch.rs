@@ -5,7 +5,7 @@ use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
 use tonic::{Request, Response};
 
-use super::{Answer, Answers, Service, deadline, in_chunks};
+use super::{Answer, Answers, Service, in_chunks};
 use crate::{
     error::Error,
     node::{Filter, Node, Start, Update},
@@ -36,7 +36,7 @@ impl Watch for Service {
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
         // A caller's deadline is for the whole watch.
-        let deadline = deadline(&request).min(Node::deadline());
+        let deadline = self.deadline(&request).min(Node::deadline());
         let WatchRequest { key, prefix, from_revision, initial_state, db } = request.into_inner();
         let responses = self.counted("watch", async {
             let start = match (from_revision, initial_state) {

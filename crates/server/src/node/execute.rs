@@ -5,20 +5,20 @@ use std::{collections::VecDeque, time::Duration};
 use nxkv_machine::{
     Reader, check,
     command::{Op, Outcome, Refusal, Reply, Txn, outcome::Kind},
-    is_read,
+    held_back_ms, is_read,
     limits::{BATCH_REPLY_BYTES, TXN_BYTES_MAX, TXN_OPS_MAX},
     op,
 };
 use prost::Message;
 use tokio::{
     task::yield_now,
-    time::{Instant, sleep},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::Node;
 use crate::{
     error::{Error, Reason},
-    limits::RETRY,
+    limits::{LAST_CHANCE, WAIT},
 };
 
 /// How long reads may keep the state locked and the thread busy at a stretch.
@@ -37,29 +37,43 @@ pub struct Execution<'a> {
     order: Order,
     /// Whether transactions that change nothing go through the log too.
     logs_reads: bool,
-    /// How long to wait for the next result.
+    /// No write is applied after this.
+    pub deadline: Instant,
+    /// How long a read waits for a quorum. A late one does no harm, so each round of reads has all of it.
     patience: Duration,
     /// Each with its place among those given.
     todo: VecDeque<(usize, Txn)>,
     results: VecDeque<(usize, Result<Outcome, Error>)>,
+    /// The state machine put off some of the last ones sent.
+    was_deferred: bool,
 }
 
 impl Node {
     /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
     /// Every transaction must have passed `nxkv_machine::check`, or come from a speculation.
-    pub fn execute(&self, txns: Vec<Txn>, order: Order, patience: Duration) -> Execution<'_> {
+    pub fn execute(&self, txns: Vec<Txn>, order: Order, deadline: Instant) -> Execution<'_> {
+        let patience = deadline.checked_duration_since(Instant::now()).unwrap_or(WAIT);
         let todo = txns.into_iter().enumerate().collect();
-        Execution { node: self, order, logs_reads: false, patience, todo, results: VecDeque::new() }
+        Execution {
+            node: self,
+            order,
+            logs_reads: false,
+            deadline,
+            patience,
+            todo,
+            results: VecDeque::new(),
+            was_deferred: false,
+        }
     }
 
     /// [`Self::execute`] for one transaction.
     pub async fn execute_one(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
-        self.execute(vec![txn], Order::Any, deadline - Instant::now()).only().await
+        self.execute(vec![txn], Order::Any, deadline).only().await
     }
 
     /// [`Self::execute_one`] through the log, as for a script whose SETNX has lost.
     pub async fn commit(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
-        let execution = self.execute(vec![txn], Order::Any, deadline - Instant::now());
+        let execution = self.execute(vec![txn], Order::Any, deadline);
         Execution { logs_reads: true, ..execution }.only().await
     }
 
@@ -87,7 +101,7 @@ impl Execution<'_> {
     pub async fn next(&mut self) -> Option<(usize, Result<Outcome, Error>)> {
         if self.results.is_empty()
             && !self.todo.is_empty()
-            && let Err(error) = self.round(Instant::now() + self.patience).await
+            && let Err(error) = self.round().await
         {
             self.node.metrics().unavailable(error.not_applied);
             let not_sent = Error { not_applied: true, ..error };
@@ -107,23 +121,44 @@ impl Execution<'_> {
     }
 
     /// Gets at least one result, or fails.
-    async fn round(&mut self, deadline: Instant) -> Result<(), Error> {
-        if !self.logs_reads && self.todo.iter().all(|(_, txn)| is_read(txn)) {
-            self.read_some(deadline).await?;
-        }
-        while self.results.is_empty() {
-            self.write_some(deadline).await?;
-            if self.results.is_empty() {
-                sleep(RETRY / 5).await;
-                if Instant::now() + RETRY * 10 >= deadline {
-                    return Err(Error::not_applied(
-                        Reason::Overloaded,
-                        "scripts are keeping the key busy, or calls with large values the log",
-                    ));
-                }
+    async fn round(&mut self) -> Result<(), Error> {
+        let mut deadline = self.deadline;
+        if self.todo.iter().all(|(_, txn)| is_read(txn)) {
+            deadline = deadline.max(Instant::now() + self.patience);
+            if !self.logs_reads {
+                self.read_some(deadline).await?;
             }
         }
+        while self.results.is_empty() {
+            if self.was_deferred {
+                let busy = "other callers' scripts or large values kept the write waiting";
+                let waited = timeout_at(deadline - LAST_CHANCE, self.outwait_reservations()).await;
+                waited.map_err(|_| Error::not_applied(Reason::Overloaded, busy))?;
+            }
+            self.write_some(deadline).await?;
+        }
         Ok(())
+    }
+
+    /// Returns once a transaction that is next may pass the scripts' reservations, as far as this
+    /// node's state shows. To ask through the log would cost an entry and a sync each time.
+    async fn outwait_reservations(&self) {
+        let next = if self.order == Order::AsGiven { 1 } else { self.todo.len() };
+        let mut progress = self.node.applied.progress.subscribe();
+        loop {
+            let seen = progress.borrow_and_update().summary.reservations;
+            let soonest_ms = {
+                let view = self.node.view();
+                let held = |(_, txn): &(_, Txn)| held_back_ms(&view, self.node.origin(), txn);
+                self.todo.iter().take(next).map(held).min().flatten()
+            };
+            let Some(left) = soonest_ms.map(Duration::from_millis) else { return };
+            let changed = progress.wait_for(|now| now.summary.reservations != seen);
+            // One that runs out is removed only by the next entry, which may have to be ours.
+            if timeout(left, changed).await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Answers reads from the front, up to one that needs the log.
@@ -167,6 +202,7 @@ impl Execution<'_> {
                 self.results.push_back((place, Err(Error { not_applied, ..error.clone() })));
             }
         })?;
+        self.was_deferred = answered.iter().any(|(_, outcome)| outcome.kind() == Kind::Deferred);
         for ((place, _), (txn, outcome)) in places.into_iter().zip(answered).rev() {
             match outcome.kind() {
                 Kind::Deferred => self.todo.push_front((place, txn)),

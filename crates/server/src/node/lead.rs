@@ -4,7 +4,7 @@ use std::{future::ready, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use nxkv_machine::{command::Clock, encode_entry};
 use nxkv_proto::peer::{Proposal, ReadPoint, Rejection};
 use nxkv_store::{Command, Types};
@@ -26,6 +26,8 @@ const TICK_MS: u64 = 150;
 /// How often the leader looks for a deadline that is new.
 const LOOK: Duration = Duration::from_millis(20);
 
+const UPTIME_INTERVAL: Duration = Duration::from_secs(1);
+
 /// What became of an entry that was offered to Raft.
 #[derive(Debug, PartialEq, Eq)]
 enum Proposed {
@@ -36,11 +38,15 @@ enum Proposed {
 }
 
 impl Node {
-    /// Proposes batches, and yields those that were certainly not appended.
+    /// Proposes batches, and yields those that were certainly not appended, and now and then the uptime.
     pub fn propose_all(
         self,
         proposals: impl Stream<Item = Proposal> + Send,
     ) -> impl Stream<Item = Rejection> + Send {
+        let uptimes = stream::unfold(self.clone(), |node| async {
+            sleep(UPTIME_INTERVAL).await;
+            Some((Some(Rejection { sequence: 0, uptime_ms: Some(node.uptime_ms()) }), node))
+        });
         let propose = move |Proposal { sequence, batch, until_uptime_ms }| {
             let node = self.clone();
             async move {
@@ -51,7 +57,9 @@ impl Node {
                 (proposed == Proposed::Rejected).then_some(Rejection { sequence, uptime_ms })
             }
         };
-        proposals.map(propose).buffer_unordered(PROPOSALS_MAX).filter_map(ready)
+        let rejections = proposals.map(propose).buffer_unordered(PROPOSALS_MAX).filter_map(ready);
+        let then_the_end = rejections.map(Some).chain(stream::iter([None]));
+        stream::select(then_the_end, uptimes).scan((), |(), rejection| ready(rejection))
     }
 
     /// Proposes the entry that raises the feature level, unless `deadline` has passed.

@@ -97,20 +97,29 @@ impl Node {
         )
     }
 
-    /// Why a request found nobody to take it.
-    pub(super) fn no_quorum(&self) -> Error {
+    /// Why a request ran out of time.
+    pub(super) fn why_unserved(&self) -> Error {
+        let (applied, committed) = (self.applied.now().index, self.reads.committed_index());
         Error::unavailable(match self.leader() {
             _ if self.is_empty() => "this node has heard from no cluster yet".into(),
+            _ if self.arrival().elapsed() > self.election_timeout() => {
+                "this node was paused or overloaded, and reached no quorum in time".into()
+            }
+            None => "no quorum: there is no leader".into(),
+            Some(_) if applied < committed => {
+                format!("this node is behind: it has applied {applied} of {committed} log entries")
+            }
+            Some(_) if self.was_in_touch_within(self.election_timeout()) => {
+                "the request ran out of time, though a quorum answered a moment ago: the cluster is \
+                 overloaded, or its leader has only just failed"
+                    .into()
+            }
             Some(leader) if self.is_me(leader.id) => {
                 "no quorum: too few members answer this one".into()
             }
             Some(leader) => {
-                format!(
-                    "no quorum in reach: the last leader, node {}, is down or cut off, or has removed this node",
-                    leader.id
-                )
+                format!("no quorum in reach: the last leader, node {}, does not answer", leader.id)
             }
-            None => "no quorum: there is no leader".into(),
         })
     }
 

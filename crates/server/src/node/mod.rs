@@ -3,7 +3,7 @@
 //! Each job has a file, which adds its methods to [`Node`]:
 //!
 //! - `execute` takes transactions, and sends each to `write` or `read`;
-//! - `write` batches them and sees each batch into the log exactly once, over a `route` to the leader;
+//! - `write` batches them and sees each batch into the log exactly once, over a route to the leader;
 //! - `read` shares ReadIndex rounds;
 //! - `lead` is the leader's side of both, with the `clock`;
 //! - `applied` hears from the store, and tells `write`, `waiters`, `history` and `digests`;
@@ -19,7 +19,6 @@ mod history;
 mod lead;
 mod member;
 mod read;
-mod route;
 mod status;
 mod upkeep;
 mod waiters;
@@ -47,6 +46,7 @@ use crate::{
     limits::{LISTING_BYTES_MAX, LISTINGS_MAX, WAIT},
     metrics::Metrics,
     peer::Peers,
+    stalls::Stalls,
 };
 
 #[derive(Clone)]
@@ -65,6 +65,7 @@ pub struct Parts {
     writes: write::Queue,
     reads: read::Rounds,
     started: Instant,
+    stalls: Stalls,
     /// Held from when the leader checks an entry's deadline until Raft has the entry.
     proposing: Mutex<()>,
     listings: Semaphore,
@@ -114,6 +115,7 @@ impl Node {
             writes,
             reads: read::Rounds::default(),
             started: Instant::now(),
+            stalls: Stalls::new(),
             proposing: Mutex::default(),
             listings: Semaphore::new(LISTINGS_MAX),
             listed_bytes: Arc::new(Semaphore::new(LISTINGS_MAX * LISTING_BYTES_MAX)),
@@ -125,6 +127,7 @@ impl Node {
         }));
         let files = watch_files(node.dir.clone(), node.log.clone(), node.snapshots.clone());
         tasks.spawn(async { Ok(files.await?) });
+        tasks.spawn(node.stalls.clone().beat());
         tasks.spawn(write::run(node.clone(), jobs));
         tasks.spawn(node.clone().run_read_rounds());
         tasks.spawn(node.clone().keep_in_touch());
@@ -145,9 +148,15 @@ impl Node {
         Ok(spawn_blocking(move || state.close()).await??)
     }
 
-    /// The deadline of a request whose caller gives none.
+    /// The deadline of a request that this node makes for itself.
     pub fn deadline() -> Instant {
         Instant::now() + WAIT
+    }
+
+    /// The earliest that a request may have arrived, if it has just been read. Its wait limit counts
+    /// from then.
+    pub fn arrival(&self) -> Instant {
+        self.stalls.arrival()
     }
 
     /// This node's state, which is current only after [`Self::barrier`]. Applying waits while it is held.

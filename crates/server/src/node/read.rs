@@ -26,8 +26,16 @@ use crate::{
 pub struct Rounds {
     wanted: Notify,
     begun: AtomicU64,
+    committed: AtomicU64,
     /// Whoever waits for a round holds a receiver.
     last: watch::Sender<Option<Round>>,
+}
+
+impl Rounds {
+    /// How far the leader last said that the log is committed.
+    pub fn committed_index(&self) -> u64 {
+        self.committed.load(SeqCst)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +63,7 @@ impl Node {
         self.reads.wanted.notify_one();
         let later = rounds.wait_for(|round| round.is_some_and(|round| round.number > begun));
         let round = timeout_at(deadline, later).await.ok().and_then(|round| *round.ok()?);
-        round.map(|round| round.clock).ok_or_else(|| self.no_quorum())
+        round.map(|round| round.clock).ok_or_else(|| self.why_unserved())
     }
 
     /// The last moment at which this node is known to have been up to date with a quorum.
@@ -89,6 +97,7 @@ impl Node {
                     point = asked => point.ok().flatten(),
                 };
                 if let Some(ReadPoint { index, clock: Some(clock) }) = point {
+                    self.reads.committed.store(index, SeqCst);
                     self.applied.progress.subscribe().wait_for(|at| at.index >= index).await?;
                     self.reads.last.send_replace(Some(Round { number, began, clock }));
                     pause = RETRY;

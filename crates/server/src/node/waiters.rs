@@ -3,7 +3,7 @@
 //! The line itself is replicated state. This side vouches for its calls with one renewal a second,
 //! hears of their grants, and withdraws each call that ends without having passed its grant on.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -22,7 +22,7 @@ use tokio::{
 use super::{Node, Order};
 use crate::{
     error::{Error, Reason},
-    limits::RETRY,
+    limits::{RETRY, WAIT},
 };
 
 const RENEWAL: Duration = Duration::from_millis(WAITER_LEASE_MS / 5);
@@ -126,13 +126,16 @@ impl Drop for Call<'_> {
 
 impl Node {
     /// Takes a lock, waiting in line for up to `wait`. `deadline` bounds the wait for a quorum at the
-    /// start. Dropping the future gives up the place, and releases a grant that raced with that.
+    /// start, and `gone` ends the wait in line early. Dropping the future gives up the place, and
+    /// releases a grant that raced with that, unless somebody has read who holds the lock.
     pub async fn acquire(
         &self,
         claim: Claim,
         wait: Duration,
         deadline: Instant,
+        gone: impl Future<Output = ()>,
     ) -> Result<Attempt, Error> {
+        let mut gone = pin!(gone);
         let (Claim { db, key, owner, ttl_ms }, ticket) = (claim, rand::random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
         let ask = Acquire { owner, ttl_ms, ticket, wait: !wait.is_zero() };
@@ -148,7 +151,7 @@ impl Node {
 
         let call = Call { calls, ticket, cancel: Some(withdrawal), renewals: 0 };
         let give_up =
-            Instant::now() + wait.min(Duration::from_millis(nxkv_machine::limits::TTL_MS_MAX));
+            self.arrival() + wait.min(Duration::from_millis(nxkv_machine::limits::TTL_MS_MAX));
         let (mut deadline, mut holder) = (deadline, None);
         loop {
             let (caller, woken) = oneshot::channel();
@@ -166,17 +169,26 @@ impl Node {
                 return call.end(Ok(Attempt::Busy { holder }));
             }
 
-            match timeout_at(give_up, self.while_serving(woken)).await {
+            let waited = tokio::select! {
+                biased;
+                () = &mut gone => break,
+                waited = timeout_at(give_up, self.while_serving(woken)) => waited,
+            };
+            match waited {
                 Ok(Ok(Some(token))) => return call.end(Ok(Attempt::Granted { token })),
-                Ok(Ok(None)) => deadline = Self::deadline(),
+                Ok(Ok(None)) if Instant::now() >= give_up => break,
+                Ok(Ok(None)) => deadline = self.arrival() + WAIT,
                 Ok(Err(error)) => return call.send_away(error),
                 Err(_) => break,
             }
         }
         // "Not acquired" is true only once the call is out of the line.
         let withdrawal = call.cancel.clone().expect("the call has not ended");
-        self.operate(withdrawal, Self::deadline()).await.map_err(Error::unknown)?;
-        call.end(Ok(Attempt::Busy { holder }))
+        let withdrawn = self.operate(withdrawal, Self::deadline()).await.map_err(Error::unknown)?;
+        call.end(Ok(match withdrawn.token {
+            0 => Attempt::Busy { holder },
+            token => Attempt::Granted { token },
+        }))
     }
 
     async fn while_serving(
@@ -188,7 +200,7 @@ impl Node {
                 None => return Err(Error::stopping()),
                 Some(Ok(token)) => return Ok(token.ok().flatten()),
                 Some(Err(_)) if self.was_in_touch_within(PATIENCE) => {}
-                Some(Err(_)) => return Err(self.no_quorum()),
+                Some(Err(_)) => return Err(self.why_unserved()),
             }
         }
     }
@@ -200,12 +212,15 @@ impl Node {
         loop {
             let (tickets, mut ops): (Vec<_>, Vec<_>) = calls.due().into_iter().unzip();
             let renewing = Instant::now() >= renew_at;
-            if renewing && calls.by_ticket.lock().len() > tickets.len() {
+            // A node that is out of touch would hear of no grant, so its waiters are as good as gone.
+            let can_vouch = renewing && self.was_in_touch_within(PATIENCE);
+            if can_vouch && calls.by_ticket.lock().len() > tickets.len() {
                 ops.push(op::global(Kind::KeepWaiting(Unit {})));
             }
             // One transaction each, so that a busy key holds up no other.
             let txns = ops.into_iter().map(|op| op::txn(vec![op])).collect();
-            let (mut execution, mut failed) = (self.execute(txns, Order::Any, RENEWAL), false);
+            let (mut execution, mut failed) =
+                (self.execute(txns, Order::Any, Instant::now() + RENEWAL), false);
             while let Some((_, result)) = execution.next().await {
                 failed |= result.is_err();
             }

@@ -69,7 +69,7 @@ impl Watch {
         let _ = woken.await.ok_or_else(Error::stopping)?;
         // An election takes less than this. A node that is cut off must not pass for a quiet one.
         if !self.node.was_in_touch_within(self.node.election_timeout() * 3) {
-            return Err(self.node.no_quorum());
+            return Err(self.node.why_unserved());
         }
         self.node.applied.history.read(self.id)
     }

@@ -14,6 +14,6 @@ pub mod wire;
 
 pub use acks::LOST_ENTRIES;
 pub use conversation::Conversation;
-pub use links::{Addressee, Lane, Peer, Peers, cause, check_address};
+pub use links::{Addressee, Lane, Peer, Peers, UPTIME_HEADER, cause, check_address};
 pub use network::Network;
 pub use service::serve;

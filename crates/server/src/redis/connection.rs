@@ -4,15 +4,17 @@
 //! cannot reorder a pipeline. Within a batch, neighbours of one kind go together: transactions share a
 //! commit, and so do programs.
 
-use std::{collections::VecDeque, io, pin::pin, time::Instant};
+use std::{collections::VecDeque, io, pin::pin};
 
+use futures::future::poll_immediate;
 use nxkv_machine::command::Txn;
 use nxkv_redis::{
     Glob, Lock, Parser, Program, Protocol, ProtocolError, Reading, Session, Value, Work,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    task::spawn_blocking,
+    task::{spawn_blocking, unconstrained},
+    time::Instant,
 };
 
 use super::{
@@ -38,7 +40,8 @@ pub struct Connection<S> {
     /// The name and protocol of each of the batch's commands that has not been answered.
     unanswered: VecDeque<(&'static str, Protocol)>,
     began: Instant,
-    /// Once the cluster has failed part of a batch, the rest does not wait for it all over again.
+    /// Once a command has waited out its limit, so has all that came behind it. That fails with this
+    /// error, until the client has sent nothing more for a moment.
     outage: Option<Error>,
 }
 
@@ -70,10 +73,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 Ok(Gathered::Some) => continue,
                 Ok(Gathered::All) => {}
             }
-            let filled = tokio::select! {
-                biased;
-                filled = self.socket.fill() => filled?,
-                () = &mut stopped => Filled::End,
+            let mut fill = pin!(self.socket.fill());
+            // Unconstrained, or tokio's fairness could make a socket with input look empty.
+            let filled = match poll_immediate(unconstrained(&mut fill)).await {
+                Some(filled) => filled?,
+                None => {
+                    self.outage = None;
+                    tokio::select! {
+                        biased;
+                        filled = fill => filled?,
+                        () = &mut stopped => Filled::End,
+                    }
+                }
             };
             match filled {
                 Filled::More => {}
@@ -107,7 +118,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     async fn answer_batch(&mut self) -> io::Result<()> {
-        (self.began, self.outage) = (Instant::now(), None);
+        self.began = Instant::now();
+        self.note_lateness();
         // Otherwise a pipeline of SET NX and release scripts would need a commit for each command.
         if self.work.len() > 1 && self.work.iter().any(|work| matches!(work, Work::Program(_))) {
             self.work = self.work.drain(..).map(Work::fold).collect();
@@ -125,8 +137,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 (Work::Lock(lock), _) => self.lock(lock).await?,
             }
             self.flush_if_full().await?;
+            self.note_lateness();
         }
         self.socket.flush().await
+    }
+
+    /// A command's wait limit counts from its arrival, or from the reply to the one before it. If this
+    /// node has been stalled for longer, the client may have given up on all that it has sent.
+    fn note_lateness(&mut self) {
+        if self.outage.is_none() && self.node.arrival().elapsed() >= WAIT {
+            self.outage = Some(Error::late());
+        }
     }
 
     /// Runs a transaction and those that follow it.
@@ -145,11 +166,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             }
         }
         let node = self.node.clone();
-        let mut outcomes = node.execute(txns, Order::AsGiven, WAIT);
+        let mut outcomes = node.execute(txns, Order::AsGiven, node.arrival() + WAIT);
         for place in places {
             match place {
                 Err(known) => self.reply(known),
                 Ok(reading) => {
+                    if outcomes.is_between_rounds() {
+                        outcomes.deadline = node.arrival() + WAIT;
+                    }
                     let (_, outcome) =
                         outcomes.next().await.expect("one result for each transaction");
                     self.conclude(outcome.map(|outcome| reading.reply(&outcome)));
@@ -162,16 +186,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Runs a program and those that follow it. Any that do not fit in its round go back in the batch.
     async fn programs(&mut self, program: Program) -> io::Result<()> {
-        let mut programs = vec![program];
+        let (mut programs, arrival) = (vec![program], self.node.arrival());
         while let Some(Work::Program(next)) =
             self.work.pop_front_if(|work| matches!(work, Work::Program(_)))
         {
             programs.push(next);
         }
-        let mut answer = self.front.quick.run(programs).await?;
+        let mut answer = self.front.quick.run(programs, arrival).await?;
         if let Verdict::TooSlow = answer.verdict {
             self.socket.flush().await?;
-            answer = self.front.slow.run(answer.programs).await?;
+            answer = self.front.slow.run(answer.programs, arrival).await?;
         }
         let unanswered = self.unanswered.len();
         match answer.verdict {
@@ -189,11 +213,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     async fn lock(&mut self, Lock { db, key, owner, ttl_ms, wait }: Lock) -> io::Result<()> {
         self.socket.flush().await?;
         let claim = Claim { db, key, owner, ttl_ms };
-        let attempt = tokio::select! {
-            biased;
-            attempt = self.node.acquire(claim, wait, Node::deadline()) => attempt,
-            () = self.socket.hung_up() => return Err(io::ErrorKind::UnexpectedEof.into()),
+        // A client that has closed its sending side may have gone, or may be waiting for this reply.
+        let gone = async {
+            self.socket.hung_up().await;
+            self.outage = Some(Error::unavailable("the client hung up during a wait for a lock"));
         };
+        let attempt = self.node.acquire(claim, wait, self.node.arrival() + WAIT, gone).await;
         self.conclude(attempt.map(|attempt| match attempt {
             Attempt::Granted { token } => Value::Integer(token as i64),
             Attempt::Busy { .. } => Value::Null,
@@ -205,7 +230,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     fn conclude(&mut self, result: Result<Value, Error>) {
         let reply = result.unwrap_or_else(|error| {
             if error.reason == Reason::Unavailable {
-                self.outage = Some(Error::unavailable("a request before it found no quorum"));
+                self.outage = Some(Error::unavailable("a request before it could not be served"));
             }
             failure(&error)
         });

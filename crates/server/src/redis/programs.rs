@@ -28,13 +28,11 @@ use tokio::{
 use super::Local;
 use crate::{
     error::{Error, Reason},
-    limits::REDIS_BATCH_COMMANDS,
+    limits::{LAST_CHANCE, REDIS_BATCH_COMMANDS, SCRIPT_WAIT, WAIT},
     node::Node,
 };
 
-/// Time spent behind other scripts must not fail a job. So however late it is, it may lose this many
-/// rounds, and each of its barriers may take this long.
-const LOSSES_MIN: u32 = 6;
+/// Time spent behind other scripts is not the quorum's fault, so each barrier may take this long.
 const BARRIER_MIN: Duration = Duration::from_secs(1);
 const TURNS_QUEUED_MAX: usize = 1024;
 
@@ -50,7 +48,7 @@ pub struct Runner {
 /// Programs of one connection, which must take effect in order.
 struct Job {
     programs: Vec<Program>,
-    deadline: Instant,
+    arrival: Instant,
     losses: u32,
     caller: oneshot::Sender<Answer>,
 }
@@ -100,10 +98,14 @@ impl Runner {
     }
 
     /// Runs at least the first of `programs`. It fails only if the Lua thread has died.
-    pub async fn run(self: &Arc<Self>, programs: Vec<Program>) -> io::Result<Answer> {
+    pub async fn run(
+        self: &Arc<Self>,
+        programs: Vec<Program>,
+        arrival: Instant,
+    ) -> io::Result<Answer> {
         let line = self.hasher.hash_one(programs.iter().find_map(Program::first_key));
         let (caller, answer) = oneshot::channel();
-        let job = Job { programs, deadline: Node::deadline(), losses: 0, caller };
+        let job = Job { programs, arrival, losses: 0, caller };
         match self.lines.lock().entry(line) {
             Entry::Occupied(mut waiting) => waiting.get_mut().push(job),
             Entry::Vacant(vacant) => {
@@ -135,11 +137,27 @@ impl Runner {
 
     /// Returns the jobs that are still unanswered, oldest first.
     async fn round(&self, mut jobs: VecDeque<Job>) -> VecDeque<Job> {
-        let deadline = jobs[0].deadline.max(Instant::now() + BARRIER_MIN);
+        // Each job in the round bounds its commit, so one that has no time left would fail them all.
+        let has_time = |job: &Job| job.arrival + SCRIPT_WAIT > Instant::now() + LAST_CHANCE;
+        let late: VecDeque<_>;
+        (jobs, late) = jobs.into_iter().partition(has_time);
+        for job in late {
+            let why = match job.losses {
+                0 => "other scripts kept this one waiting past its limit of 5 s",
+                _ => "the script's keys keep changing",
+            };
+            let count = job.programs.len();
+            job.answer(Verdict::Failed(count, Error::not_applied(Reason::Overloaded, why)));
+        }
+        let Some(arrival) = jobs.iter().map(|job| job.arrival).min() else { return jobs };
+
+        let deadline = (arrival + WAIT).max(Instant::now() + BARRIER_MIN);
         let clock = match self.node.barrier(deadline).await {
             Ok(clock) => clock,
             Err(error) => {
-                while let Some(job) = jobs.pop_front_if(|job| job.deadline <= deadline) {
+                let due: VecDeque<_>;
+                (due, jobs) = jobs.into_iter().partition(|job| job.arrival + WAIT <= deadline);
+                for job in due {
                     self.node.metrics().unavailable(true);
                     let count = job.programs.len();
                     job.answer(Verdict::Failed(count, error.clone()));
@@ -159,7 +177,7 @@ impl Runner {
         let stands = match conclusion {
             Conclusion::Settled => Ok(true),
             Conclusion::Stale => Ok(false),
-            Conclusion::Commit(txn) => self.commit(txn).await,
+            Conclusion::Commit(txn) => self.commit(txn, arrival + SCRIPT_WAIT).await,
         };
         settle(&mut jobs, replies, &stands);
         jobs
@@ -167,9 +185,12 @@ impl Runner {
 
     /// Tells whether the effects were applied. A refusal, as by a store that has just filled, is a loss
     /// like any other: the next run meets it at the command that causes it.
-    async fn commit(&self, txn: Txn) -> Result<bool, Error> {
+    async fn commit(&self, txn: Txn, deadline: Instant) -> Result<bool, Error> {
+        if deadline <= Instant::now() + LAST_CHANCE {
+            return Ok(false);
+        }
         let only_reads = txn.ops.is_empty();
-        match self.node.commit(txn, Node::deadline()).await {
+        match self.node.commit(txn, deadline.min(Node::deadline())).await {
             Ok(outcome) => Ok(outcome.kind() == outcome::Kind::Done),
             Err(error) => Err(Error { not_applied: error.not_applied || only_reads, ..error }),
         }
@@ -185,14 +206,9 @@ fn settle(jobs: &mut VecDeque<Job>, replies: Vec<Value>, stands: &Result<bool, E
         match stands {
             Ok(true) => job.answer(Verdict::Replies(replies)),
             Err(error) => job.answer(Verdict::Failed(replies.len(), error.clone())),
-            Ok(false) if job.losses < LOSSES_MIN || Instant::now() < job.deadline => {
+            Ok(false) => {
                 job.losses += 1;
                 losers.push(job);
-            }
-            Ok(false) => {
-                let busy =
-                    Error::not_applied(Reason::Overloaded, "the script's keys keep changing");
-                job.answer(Verdict::Failed(replies.len(), busy));
             }
         }
     }

@@ -2,6 +2,9 @@
 //!
 //! A route takes proposals only once the leader has answered on it. So a leader that cannot be reached
 //! is sent nothing, and the writes that were waiting for it are known not to have been applied.
+//!
+//! A batch's deadline is sent as the leader's own uptime, so that it holds however long the batch lies
+//! in a buffer, and whatever the wall clocks say. The leader tells its uptime once a second.
 
 use futures::{
     FutureExt, StreamExt,
@@ -11,14 +14,15 @@ use futures::{
 use nxkv_proto::peer::{Proposal, Rejection};
 use tokio::{
     sync::{mpsc, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Leader, Node};
+use super::proposer::Outgoing;
 use crate::{
     limits::{PROPOSALS_MAX, RETRY},
-    peer::Lane,
+    node::{Leader, Node},
+    peer::{Lane, UPTIME_HEADER},
 };
 
 pub struct Route {
@@ -35,6 +39,39 @@ enum Link {
 struct Open {
     proposals: mpsc::Sender<Proposal>,
     rejections: BoxStream<'static, Rejection>,
+    /// `None` if the leader is of release 0.1.0, which knows no deadlines.
+    uptime: Option<Uptime>,
+}
+
+/// The leader's uptime was at least `ms` at the moment `at`.
+#[derive(Clone, Copy)]
+struct Uptime {
+    ms: u64,
+    at: Instant,
+}
+
+impl Uptime {
+    fn heard(ms: Option<u64>) -> Option<Self> {
+        Some(Self { ms: ms?, at: Instant::now() })
+    }
+
+    /// An uptime that the leader has reached by `moment`.
+    fn at(self, moment: Instant) -> u64 {
+        match moment.checked_duration_since(self.at) {
+            Some(ahead) => self.ms.saturating_add(ahead.as_millis() as u64),
+            None => 0,
+        }
+    }
+}
+
+/// Room for one proposal on a link.
+pub struct Slot(mpsc::OwnedPermit<Proposal>, Option<Uptime>);
+
+impl Slot {
+    pub fn send(self, Outgoing { sequence, batch, deadline, .. }: Outgoing) {
+        let until_uptime_ms = self.1.zip(deadline).map(|(uptime, deadline)| uptime.at(deadline));
+        self.0.send(Proposal { sequence, batch, until_uptime_ms });
+    }
 }
 
 pub enum Signal {
@@ -49,9 +86,9 @@ impl Route {
     }
 
     /// Room for one proposal, if there is a link and it has any.
-    pub fn slot(&self) -> Option<mpsc::OwnedPermit<Proposal>> {
+    pub fn slot(&self) -> Option<Slot> {
         let Link::Open(open) = &self.link else { return None };
-        open.proposals.clone().try_reserve_owned().ok()
+        Some(Slot(open.proposals.clone().try_reserve_owned().ok()?, open.uptime))
     }
 
     /// Keeps the link up until there is something to tell. It is safe to cancel.
@@ -63,9 +100,13 @@ impl Route {
                         self.link = Link::Open(opening.await);
                         Some(Signal::Opened)
                     }
-                    Link::Open(open) => {
-                        Some(Signal::Rejected(open.rejections.next().await?.sequence))
-                    }
+                    Link::Open(open) => loop {
+                        let Rejection { sequence, uptime_ms } = open.rejections.next().await?;
+                        open.uptime = Uptime::heard(uptime_ms);
+                        if sequence != 0 {
+                            break Some(Signal::Rejected(sequence));
+                        }
+                    },
                 }
             };
             let closed = tokio::select! {
@@ -106,12 +147,20 @@ async fn open(node: &Node, leader: Leader) -> Option<Open> {
     let (proposals, sent) = mpsc::channel(PROPOSALS_MAX);
     let sent = ReceiverStream::new(sent);
     if node.is_me(leader.id) {
-        return Some(Open { proposals, rejections: node.clone().propose_all(sent).boxed() });
+        // One path for all: the leader's own batches wait their turn as the followers' do.
+        let uptime = Uptime::heard(Some(node.uptime_ms()));
+        return Some(Open {
+            proposals,
+            rejections: node.clone().propose_all(sent).boxed(),
+            uptime,
+        });
     }
     let mut peer = node.call(leader.id, &leader.address, Lane::Requests).ok()?;
     let answers = timeout(node.election_timeout() * 2, peer.forward(sent)).await.ok()?.ok()?;
+    let header = answers.metadata().get(UPTIME_HEADER);
+    let uptime = Uptime::heard(header.and_then(|ms| ms.to_str().ok()?.parse().ok()));
     let rejections = stream::unfold(answers.into_inner(), |mut answers| async {
         Some((answers.message().await.ok()??, answers))
     });
-    Some(Open { proposals, rejections: rejections.boxed() })
+    Some(Open { proposals, rejections: rejections.boxed(), uptime })
 }

@@ -1,0 +1,164 @@
+//! The proposer against a real state machine, with seeded faults between the two.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use nxkv_machine::{
+    Answer, Memory, apply,
+    command::{Batch, Entry, Op, Refusal, op::Kind},
+    level::LEVEL_MAX,
+    op,
+};
+use prost::Message;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tokio::time::Instant;
+
+use super::proposer::{Caller, Job, Outgoing, Proposer, Verdict};
+
+impl Caller for usize {
+    fn has_gone(&self) -> bool {
+        false
+    }
+}
+
+fn job(caller: usize, op: Op, deadline: Instant) -> Job<usize> {
+    Job { txns: vec![op::txn(vec![op])], bytes: 1, deadline, caller: Some(caller) }
+}
+
+#[derive(Default)]
+struct Log {
+    state: Memory,
+    /// The sessions that this log pretends to have evicted.
+    evicted: Vec<u64>,
+    /// When each caller's write was applied.
+    applied: BTreeMap<usize, Vec<Instant>>,
+}
+
+impl Log {
+    fn append(&mut self, batch: Bytes, now: Instant) -> Answer {
+        let batch = Batch::decode(batch).unwrap();
+        let id = batch.id.unwrap();
+        if self.evicted.contains(&id.session) {
+            let outcomes = Err(Refusal::SessionExpired);
+            return Answer { origin: batch.origin, sequence: id.sequence, outcomes };
+        }
+        let entry = Entry { level: LEVEL_MAX, term: 1, clock: None, batch: Some(batch) };
+        let applied = apply(&self.state, &entry).unwrap();
+        self.state.write(applied.writes);
+        for event in applied.report.events {
+            let caller = str::from_utf8(&event.key).unwrap().parse().unwrap();
+            self.applied.entry(caller).or_default().push(now);
+        }
+        applied.report.answer.unwrap()
+    }
+}
+
+/// Runs one history, and returns the names of the verdicts in it.
+fn run(seed: u64) -> Vec<&'static str> {
+    let (mut random, mut now) = (StdRng::seed_from_u64(seed), Instant::now());
+    let (mut proposer, mut log) = (Proposer::new(7), Log::default());
+    let (mut deadlines, mut verdicts) = (Vec::new(), BTreeMap::new());
+    // Each copy on its way, and whether the link that it was sent on is still the present one.
+    let mut copies: Vec<(Outgoing, bool)> = Vec::new();
+    for step in 0..500 {
+        match random.random_range(0..20) {
+            0..5 if step < 300 => {
+                let deadline = now + Duration::from_millis(random.random_range(1..400));
+                let incr = op::new(0, deadlines.len().to_string().into(), Kind::Incr(1));
+                proposer.on_job(job(deadlines.len(), incr, deadline));
+                deadlines.push(deadline);
+            }
+            5..11 if !copies.is_empty() => {
+                let (copy, is_heard) = copies.remove(random.random_range(0..copies.len()));
+                let session = Batch::decode(copy.batch.clone()).unwrap().id.unwrap().session;
+                if copy.deadline.is_some_and(|deadline| now > deadline) || random.random_bool(0.2) {
+                    if is_heard {
+                        proposer.on_rejection(copy.sequence, now);
+                    }
+                } else if random.random_bool(0.2) {
+                    // A snapshot takes this node past the entry.
+                    log.append(copy.batch, now);
+                    proposer.on_gap();
+                } else {
+                    proposer.on_answer(log.append(copy.batch, now));
+                }
+                if session != 0 && random.random_bool(0.05) {
+                    log.evicted.push(session);
+                }
+            }
+            11 => {
+                copies.retain(|_| random.random_bool(0.5));
+                copies.iter_mut().for_each(|(_, is_heard)| *is_heard = false);
+                proposer.on_gap();
+            }
+            12..16 => now += Duration::from_millis(random.random_range(0..30)),
+            _ => proposer.on_tick(now),
+        }
+        copies.extend(std::iter::from_fn(|| proposer.next_outgoing(now)).map(|copy| (copy, true)));
+        verdicts.extend(proposer.verdicts());
+    }
+    proposer.on_tick(now + Duration::from_secs(1));
+    verdicts.extend(proposer.verdicts());
+
+    let judge = |(caller, deadline): (usize, &Instant)| {
+        let applied = log.applied.get(&caller).map_or(&[][..], Vec::as_slice);
+        let (name, times) = match verdicts[&caller] {
+            Verdict::Ran(_) => ("ran", 1..=1),
+            Verdict::NotApplied => ("not applied", 0..=0),
+            Verdict::Unconfirmed => ("unconfirmed", 0..=1),
+            Verdict::Forgotten => ("forgotten", 0..=1),
+        };
+        assert!(times.contains(&applied.len()), "seed {seed}: {name}, and ran {}", applied.len());
+        assert!(applied.iter().all(|at| at <= deadline), "seed {seed}: a write landed late");
+        name
+    };
+    deadlines.iter().enumerate().map(judge).collect()
+}
+
+#[test]
+fn every_verdict_is_true_and_no_write_lands_twice_or_late() {
+    let mut met: Vec<_> = (0..300).flat_map(run).collect();
+    met.sort_unstable();
+    met.dedup();
+    assert_eq!(met, ["forgotten", "not applied", "ran", "unconfirmed"]);
+}
+
+fn with_session(now: Instant) -> (Proposer<usize>, Log) {
+    let (mut proposer, mut log) = (Proposer::new(7), Log::default());
+    let open = proposer.next_outgoing(now).unwrap();
+    proposer.on_answer(log.append(open.batch, now));
+    (proposer, log)
+}
+
+#[test]
+fn a_patient_job_outlives_the_batch_that_it_shared_with_a_hasty_one() {
+    let (start, second) = (Instant::now(), Duration::from_secs(1));
+    let (mut proposer, mut log) = with_session(start);
+    proposer.on_job(job(0, op::new(0, "0".into(), Kind::Incr(1)), start + second));
+    proposer.on_job(job(1, op::new(0, "1".into(), Kind::Incr(1)), start + 9 * second));
+    assert_eq!(proposer.next_outgoing(start).unwrap().transactions, 2);
+
+    let now = start + 2 * second;
+    proposer.on_tick(now);
+    while let Some(copy) = proposer.next_outgoing(now) {
+        proposer.on_answer(log.append(copy.batch, now));
+    }
+    let verdicts: Vec<_> = proposer.verdicts().collect();
+    assert!(matches!(verdicts[..], [(0, Verdict::Unconfirmed), (1, Verdict::Ran(_))]));
+    assert_eq!(log.applied.into_keys().collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_cancel_waits_for_the_batches_before_it() {
+    let (now, second) = (Instant::now(), Duration::from_secs(1));
+    let (mut proposer, mut log) = with_session(now);
+    let incr = || op::new(0, "0".into(), Kind::Incr(1));
+    proposer.on_job(job(0, incr(), now + 9 * second));
+    let first = proposer.next_outgoing(now).unwrap();
+
+    proposer.on_job(job(1, op::global(Kind::Cancel(Default::default())), now + 9 * second));
+    proposer.on_job(job(2, incr(), now + 9 * second));
+    assert!(proposer.next_outgoing(now + second).is_none());
+    proposer.on_answer(log.append(first.batch, now));
+    assert_eq!(proposer.next_outgoing(now + second).unwrap().transactions, 2);
+}

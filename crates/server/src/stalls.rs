@@ -1,0 +1,90 @@
+//! Knowing that this process has not been running, and so that what it reads next may be old.
+//!
+//! A request's wait limit counts from when it reached this machine, which a socket does not tell.
+//! While the process runs, it reads each request as it comes. So a task beats at a steady pace, and a
+//! long gap between two beats is a stall: a SIGSTOP, a frozen VM, swapping, or overload. Whatever is
+//! read until a few beats after the stall counts as having arrived when the stall began.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+const BEAT: Duration = Duration::from_millis(40);
+/// A longer gap between two beats is a stall.
+const GAP_MAX: Duration = Duration::from_millis(150);
+/// How many beats it takes to accept the connections that waited out a stall, and to read them.
+const BEATS_TO_CATCH_UP: u64 = 5;
+
+#[derive(Clone)]
+pub struct Stalls(Arc<Mutex<Beats>>);
+
+struct Beats {
+    count: u64,
+    last: Instant,
+    /// When each recent stall began, and the count at its end.
+    stalls: VecDeque<(Instant, u64)>,
+}
+
+impl Stalls {
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Beats::new(Instant::now()))))
+    }
+
+    /// Must run on the runtime that reads the sockets.
+    pub async fn beat(self) -> anyhow::Result<()> {
+        loop {
+            sleep(BEAT).await;
+            self.0.lock().beat(Instant::now());
+        }
+    }
+
+    /// The earliest that a request may have arrived, if it has just been read.
+    pub fn arrival(&self) -> Instant {
+        self.0.lock().arrival(Instant::now())
+    }
+}
+
+impl Beats {
+    fn new(now: Instant) -> Self {
+        Self { count: 0, last: now, stalls: VecDeque::new() }
+    }
+
+    fn beat(&mut self, now: Instant) {
+        self.count += 1;
+        if now - self.last > GAP_MAX {
+            self.stalls.push_back((self.last, self.count));
+        }
+        self.last = now;
+        self.stalls.pop_front_if(|(_, ended)| self.count - *ended >= BEATS_TO_CATCH_UP);
+    }
+
+    fn arrival(&self, now: Instant) -> Instant {
+        match self.stalls.front() {
+            Some(&(began, _)) => began,
+            // The process has only just woken, and has not yet had its beat.
+            None if now - self.last > GAP_MAX => self.last,
+            None => now,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_read_soon_after_a_stall_is_as_old_as_the_stall() {
+        let start = Instant::now();
+        let mut beats = Beats::new(start);
+        assert_eq!(beats.arrival(start + BEAT), start + BEAT);
+
+        let mut now = start + Duration::from_secs(6);
+        for _ in 0..=BEATS_TO_CATCH_UP {
+            assert_eq!(beats.arrival(now), start);
+            beats.beat(now);
+            now += BEAT;
+        }
+        assert_eq!(beats.arrival(now), now);
+    }
+}
