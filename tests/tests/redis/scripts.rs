@@ -90,14 +90,15 @@ async fn a_long_script_gets_through_on_a_busy_key() {
 async fn a_write_that_a_script_holds_back_waits_outside_the_log() {
     let cluster = Cluster::solo().await;
     let node = cluster.node(1);
-    let long = "redis.call('incr', KEYS[1]) for i = 1, 1000000 do end return 1";
+    let long = "redis.call('incr', KEYS[1]) for i = 1, 3000000 do end return 1";
     let mut wire = Wire::to(node.redis_address());
     meanwhile(Wire::to(node.redis_address()), &["INCR", "n"], || {
         (0..5).for_each(|_| assert_eq!(wire.send(&["EVAL", long, "1", "n"]), "1"));
     });
     let increments: f64 = wire.send(&["INCR", "n"]).parse().unwrap();
+    // Each script loses a few times, and holds the writer back a few times.
     let in_vain = node.metric("nxkv_transactions_applied_total").await - increments;
-    assert!(in_vain < 60.0, "{in_vain}");
+    assert!(in_vain < 40.0, "{in_vain}");
 }
 
 #[tokio::test]

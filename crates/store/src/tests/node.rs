@@ -83,8 +83,12 @@ impl Node {
     }
 
     pub async fn apply(&mut self, entries: &[Entry]) {
+        self.try_apply(entries).await.unwrap();
+    }
+
+    pub async fn try_apply(&mut self, entries: &[Entry]) -> io::Result<()> {
         let entries = stream::iter(entries.iter().map(|entry| Ok((entry.clone(), None))));
-        self.store.machine.apply(entries).await.unwrap();
+        self.store.machine.apply(entries).await
     }
 
     pub async fn commit(&mut self, entries: &[Entry]) {

@@ -113,7 +113,7 @@ async fn run(recorder: &Arc<Recorder>, path: &Path, steps: &[Step]) -> io::Resul
             }
             Step::TruncateAfter(last) => node.store.log.truncate_after(Some(last)).await?,
             Step::Snapshot(count) => {
-                node.apply(&sets(1, applied..count)).await;
+                node.try_apply(&sets(1, applied..count)).await?;
                 applied = count;
                 node.snapshot().await?;
             }
