@@ -1,10 +1,11 @@
 //! One log entry, from start to end.
 
 use bytes::Bytes;
-use prost::Message;
+use prost::{Message, encoding::message};
 
 use crate::{
-    command::{Batch, Clock, Entry, Outcome, Txn, outcome::Kind},
+    CheckedTxn,
+    command::{Batch, Clock, Entry, Outcome, RequestId, Txn, outcome::Kind},
     draft::{Draft, Work},
     layout::META,
     level::{LEVEL_1, LEVEL_MAX},
@@ -27,6 +28,19 @@ pub enum Unknown {
 pub struct Applied {
     pub writes: Writes,
     pub report: Report,
+}
+
+/// Encodes a [`Batch`] of transactions that their senders keep.
+pub fn encode_batch<'a>(
+    origin: u64,
+    id: RequestId,
+    txns: impl Iterator<Item = &'a CheckedTxn> + Clone,
+) -> Bytes {
+    const TXNS_TAG: u32 = 3;
+    let mut batch = Batch { origin, id: Some(id), txns: Vec::new() }.encode_to_vec();
+    batch.reserve(txns.clone().map(|txn| message::encoded_len(TXNS_TAG, &**txn)).sum());
+    txns.for_each(|txn| message::encode(TXNS_TAG, &**txn, &mut batch));
+    batch.into()
 }
 
 /// Encodes an [`Entry`] round a batch that is encoded already; without one, a tick.

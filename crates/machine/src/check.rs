@@ -1,10 +1,13 @@
-//! What may enter the log. `apply` trusts that every transaction has passed [`check`], or was made by
-//! a speculation from operations that have passed [`check_op`].
+//! What may enter the log. `apply` trusts that every transaction was once a [`CheckedTxn`].
+
+use std::ops::Deref;
 
 use prost::Message;
 
 use crate::{
-    command::{Condition, Expiry, Op, Refusal, Txn, expiry, guard, op::Kind},
+    command::{Op, Refusal, Txn, guard},
+    describe::{self, Access, OpInfo, describe, ensure},
+    level::LEVEL_1,
     limits::*,
 };
 
@@ -58,93 +61,99 @@ pub fn explain(refusal: Refusal) -> &'static str {
     }
 }
 
-/// Whether a transaction can be answered without the log.
-pub fn is_read(txn: &Txn) -> bool {
-    txn.reserve_ms == 0
-        && txn.ops.iter().chain(&txn.otherwise).all(|op| match &op.kind {
-            Some(Kind::Get(_) | Kind::Count(_) | Kind::Time(_) | Kind::GetScript(_)) => true,
-            Some(Kind::Scan(scan)) => scan.cursor.is_none(),
-            _ => false,
-        })
+/// A transaction that may enter the log. Only this crate can make one.
+#[derive(Clone, Debug)]
+pub struct CheckedTxn {
+    txn: Txn,
+    level: u32,
+    changes_nothing: bool,
+    needs_log: bool,
 }
 
-pub fn check(txn: &Txn) -> Result<(), Invalid> {
-    let ops = || txn.ops.iter().chain(&txn.otherwise);
-    let count = ops().map(steps).sum::<usize>().max(txn.guards.len());
-    ensure(count <= TXN_OPS_MAX, Invalid::Operations(count))?;
-    ops().try_for_each(check_op)?;
-    for guard in &txn.guards {
-        check_key(guard.db, &guard.key)?;
-        if let guard::Kind::Value(condition) = guard.kind.as_ref().ok_or(Invalid::Empty)? {
-            check_value(&condition.value)?;
+impl CheckedTxn {
+    pub fn new(txn: Txn) -> Result<Self, Invalid> {
+        let (mut cost, mut arguments) = (0, Ok(()));
+        let checked = Self::described(txn, |op, info| {
+            cost += info.cost;
+            if arguments.is_ok() {
+                arguments = info.check(op);
+            }
+        });
+        let count = cost.max(checked.guards.len());
+        ensure(count <= TXN_OPS_MAX, Invalid::Operations(count))?;
+        arguments?;
+        for guard in &checked.guards {
+            describe::key(guard.db, &guard.key)?;
+            if let guard::Kind::Value(condition) = guard.kind.as_ref().ok_or(Invalid::Empty)? {
+                describe::value(&condition.value)?;
+            }
         }
+        let size = checked.encoded_len();
+        ensure(size <= TXN_BYTES_MAX, Invalid::Size(size))?;
+        Ok(checked)
     }
-    let size = txn.encoded_len();
-    ensure(size <= TXN_BYTES_MAX, Invalid::Size(size))
+
+    /// One operation, whose refusal is that of the transaction.
+    pub fn of(op: Op) -> Result<Self, Invalid> {
+        Self::new(Txn { ops: vec![op], all_or_nothing: true, ..Txn::default() })
+    }
+
+    /// An empty one that goes through the log all the same, and so brings the state's own time up to
+    /// the present.
+    pub fn tick() -> Self {
+        Self::for_log(Txn::default())
+    }
+
+    /// One that this crate has made of checked operations, and that must not skip the log.
+    pub(crate) fn for_log(txn: Txn) -> Self {
+        Self { needs_log: true, ..Self::described(txn, |_, _| {}) }
+    }
+
+    fn described(txn: Txn, mut each: impl FnMut(&Op, &OpInfo)) -> Self {
+        let (mut level, mut changes_nothing) = (LEVEL_1, true);
+        for op in txn.ops.iter().chain(&txn.otherwise) {
+            let info = describe(op);
+            level = level.max(info.level);
+            changes_nothing &= info.access == Access::Read;
+            each(op, &info);
+        }
+        Self { level, changes_nothing, needs_log: !changes_nothing || txn.reserve_ms > 0, txn }
+    }
+
+    /// The lowest feature level that has all of its operations.
+    pub fn level(&self) -> u32 {
+        self.level
+    }
+
+    /// Whether it can be answered without the log.
+    pub fn is_read(&self) -> bool {
+        !self.needs_log
+    }
+
+    /// If so, any failure of it is "not applied".
+    pub fn changes_nothing(&self) -> bool {
+        self.changes_nothing
+    }
+
+    /// Says whether it must not overtake the transaction before it in its batch.
+    pub fn set_follows(&mut self, follows: bool) {
+        self.txn.follows = follows;
+    }
+
+    pub fn into_inner(self) -> Txn {
+        self.txn
+    }
 }
 
+impl Deref for CheckedTxn {
+    type Target = Txn;
+
+    fn deref(&self) -> &Txn {
+        &self.txn
+    }
+}
+
+/// Whether one operation is within every bound.
 pub fn check_op(op: &Op) -> Result<(), Invalid> {
-    check_key(op.db, &op.key)?;
-    match op.kind.as_ref().ok_or(Invalid::Empty)? {
-        Kind::Set(set) => check_write(&set.value, &set.when, set.expiry),
-        Kind::SetMany(many) => many.pairs.iter().try_for_each(|pair| {
-            check_key(op.db, &pair.key)?;
-            check_write(&pair.value, &many.when, many.expiry)
-        }),
-        Kind::Del(when) => check_value(&when.value),
-        Kind::Expire(expire) => check_expiry(expire.expiry),
-        Kind::Append(value) => check_value(value),
-        Kind::Rename(rename) => check_key(op.db, &rename.to),
-        Kind::Scan(scan) => {
-            check_key(op.db, scan.after.as_deref().unwrap_or_default())?;
-            let limit = scan.limit as usize;
-            ensure((1..=TXN_OPS_MAX).contains(&limit), Invalid::ScanLimit(scan.limit))
-        }
-        Kind::Acquire(acquire) => {
-            let owner = acquire.owner.len();
-            ensure((1..=OWNER_BYTES_MAX).contains(&owner), Invalid::Owner(owner))?;
-            ensure(acquire.ttl_ms > 0, Invalid::ZeroTtl)?;
-            ensure(acquire.ttl_ms <= TTL_MS_MAX, Invalid::Ttl(acquire.ttl_ms))
-        }
-        Kind::LoadScript(script) => check_value(&script.body),
-        _ => Ok(()),
-    }
-}
-
-/// How much of the limit on operations one uses. A scan counts half the keys that it may look at, so
-/// that a transaction has room for one full page but cannot hold up a node with many.
-fn steps(op: &Op) -> usize {
-    match &op.kind {
-        Some(Kind::SetMany(many)) => many.pairs.len(),
-        Some(Kind::Scan(scan)) => (scan.limit as usize).min(TXN_OPS_MAX) / 2 + 1,
-        _ => 1,
-    }
-}
-
-fn check_write(
-    value: &[u8],
-    when: &Option<Condition>,
-    expiry: Option<Expiry>,
-) -> Result<(), Invalid> {
-    check_value(value)?;
-    when.iter().try_for_each(|when| check_value(&when.value))?;
-    check_expiry(expiry)
-}
-
-fn check_expiry(expiry: Option<Expiry>) -> Result<(), Invalid> {
-    let kind = expiry.and_then(|expiry| expiry.kind);
-    ensure(kind != Some(expiry::Kind::AfterMs(0)), Invalid::ZeroTtl)
-}
-
-fn check_key(db: u32, key: &[u8]) -> Result<(), Invalid> {
-    ensure(db < DATABASES, Invalid::Database(db))?;
-    ensure(key.len() <= KEY_BYTES_MAX, Invalid::Key(key.len()))
-}
-
-fn check_value(value: &[u8]) -> Result<(), Invalid> {
-    ensure(value.len() <= VALUE_BYTES_MAX, Invalid::Value(value.len()))
-}
-
-fn ensure(holds: bool, otherwise: Invalid) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(otherwise) }
+    describe(op).check(op)
 }

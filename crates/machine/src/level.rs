@@ -14,7 +14,14 @@ pub const LEVEL_2: u32 = 2;
 /// The highest level that this release can apply.
 pub const LEVEL_MAX: u32 = LEVEL_2;
 
-/// The level of a state. One that has applied nothing is a new cluster's, which starts at the highest.
 pub(crate) fn of(meta: &Meta) -> u32 {
-    if meta.term == 0 { LEVEL_MAX } else { meta.level.max(LEVEL_1) }
+    meta.level.max(LEVEL_1)
+}
+
+/// Why a command of level `needed` is refused.
+pub fn above_level(needed: u32, level: u32) -> String {
+    format!(
+        "this command needs feature level {needed}, and the cluster is at {level}: it rises once \
+         every member is upgraded, and none runs with --hold-level"
+    )
 }

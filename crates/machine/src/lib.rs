@@ -10,6 +10,7 @@
 mod apply;
 mod check;
 mod deadlines;
+mod describe;
 mod draft;
 mod glob;
 mod keys;
@@ -31,8 +32,9 @@ mod speculation;
 mod transactions;
 mod view;
 
-pub use apply::{Applied, Unknown, apply, encode_entry};
-pub use check::{Invalid, check, check_op, explain, is_read};
+pub use apply::{Applied, Unknown, apply, encode_batch, encode_entry};
+pub use check::{CheckedTxn, Invalid, check_op, explain};
+pub use describe::{Access, Keys, OpInfo, describe};
 pub use glob::Glob;
 pub use layout::is_resident;
 /// The command form and its replies.

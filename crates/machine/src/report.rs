@@ -92,6 +92,8 @@ pub struct Wake {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub level: u32,
+    /// No entry has been applied. A new cluster's first leader starts it at the highest level.
+    pub is_new: bool,
     pub now_ms: u64,
     pub revision: u64,
     pub keys: u64,
@@ -116,6 +118,7 @@ impl Summary {
         let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
         Self {
             level: level::of(meta),
+            is_new: meta.term == 0,
             now_ms: meta.now_ms,
             revision: meta.revision,
             keys: meta.databases.iter().map(|db| db.keys).sum(),

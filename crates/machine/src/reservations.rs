@@ -7,8 +7,9 @@
 use nxkv_proto::state::{Reservation, reservation::Pattern};
 
 use crate::{
-    Glob,
-    command::{Op, Txn, guard, op::Kind},
+    Access, Glob, Keys, OpInfo,
+    command::{Op, Txn, guard},
+    describe,
     draft::{Draft, stored_meta},
     layout::hash,
     level::LEVEL_2,
@@ -55,15 +56,9 @@ fn overlaps(old: &Reservation, new: &Reservation) -> bool {
 }
 
 fn disturbs(op: &Op, reservation: &Reservation) -> bool {
-    let reserved = |key: &[u8]| covers(reservation, op.db, key);
-    match &op.kind {
-        Some(Kind::Set(_) | Kind::Del(_) | Kind::Expire(_) | Kind::Incr(_) | Kind::Append(_))
-        | Some(Kind::Acquire(_) | Kind::Cancel(_)) => reserved(&op.key),
-        Some(Kind::Rename(rename)) => reserved(&op.key) || reserved(&rename.to),
-        Some(Kind::SetMany(many)) => many.pairs.iter().any(|pair| reserved(&pair.key)),
-        Some(Kind::Flush(_)) => true,
-        _ => false,
-    }
+    let OpInfo { access, keys, .. } = describe(op);
+    let is_covered = || keys.named().any(|key| covers(reservation, op.db, key));
+    access == Access::Write && (matches!(keys, Keys::Database) || is_covered())
 }
 
 impl Draft<'_> {

@@ -14,7 +14,7 @@ use nxkv_proto::state::{Deadline, Record};
 use prost::Message;
 
 use crate::{
-    Glob,
+    CheckedTxn, Glob,
     command::{self, Clock, Expiry, Guard, Op, Reply, Txn, expiry, guard::Kind, outcome},
     deadlines::Now,
     draft::{Draft, Work, decode},
@@ -45,7 +45,7 @@ pub enum Conclusion {
     /// It changed nothing, and what it read no longer holds: run it again.
     Stale,
     /// They are right if this transaction, sent through the log, is done. If not, run it again.
-    Commit(Txn),
+    Commit(CheckedTxn),
 }
 
 impl Speculation {
@@ -125,20 +125,25 @@ impl Speculation {
         let journal = self.take_journal();
         let txn = Txn { guards: journal.guards, all_or_nothing: true, ..op::txn(journal.effects) };
         if !txn.ops.is_empty() || journal.needs_log {
-            return Conclusion::Commit(txn);
+            return Conclusion::Commit(CheckedTxn::for_log(txn));
         }
         match Reader::new(view, self.clock).read(&txn).map(|outcome| outcome.kind()) {
             Some(outcome::Kind::Done) => Conclusion::Settled,
             Some(_) => Conclusion::Stale,
-            None => Conclusion::Commit(txn),
+            None => Conclusion::Commit(CheckedTxn::for_log(txn)),
         }
     }
 
     /// [`Self::finish`] for a speculation that has lost before: its transaction always goes through
     /// the log, where losing again reserves its keys for `reserve_ms`.
-    pub fn finish_reserving(mut self, reserve_ms: u32) -> Txn {
+    pub fn finish_reserving(mut self, reserve_ms: u32) -> CheckedTxn {
         let journal = self.take_journal();
-        Txn { guards: journal.guards, all_or_nothing: true, reserve_ms, ..op::txn(journal.effects) }
+        CheckedTxn::for_log(Txn {
+            guards: journal.guards,
+            all_or_nothing: true,
+            reserve_ms,
+            ..op::txn(journal.effects)
+        })
     }
 
     fn take_journal(&mut self) -> Journal {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use nxkv_machine::{
-    check,
+    CheckedTxn,
     command::{Guard, Txn, guard},
     limits::{REPLY_BYTES_MAX, TXN_OPS_MAX},
     op,
@@ -99,8 +99,8 @@ fn transaction(guards: Vec<Guard>, steps: Vec<Step>) -> Work {
         _ => unreachable!("the other steps wait or need an engine"),
     });
     let form = Form::Exec(parts.collect());
-    match check(&txn) {
-        Ok(()) => Work::Txn(txn, Reading(form)),
+    match CheckedTxn::new(txn) {
+        Ok(txn) => Work::Txn(txn, Reading(form)),
         Err(invalid) => discarded(invalid),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use nxkv_machine::{
-    check,
+    CheckedTxn,
     command::{Acquire, Outcome, Txn, op::Kind, outcome},
     op,
 };
@@ -30,8 +30,8 @@ pub struct Action {
 pub enum Work {
     /// Nothing: this is the reply.
     Reply(Value),
-    /// Run the transaction, which has been checked, and read the reply off its outcome.
-    Txn(Txn, Reading),
+    /// Run the transaction, and read the reply off its outcome.
+    Txn(CheckedTxn, Reading),
     /// Give it to an [`crate::Engine`].
     Program(Program),
     /// Reply with all the keys of the database that match.
@@ -55,8 +55,8 @@ impl Work {
     }
 
     pub(crate) fn checked(txn: Txn, form: Form) -> Work {
-        match check(&txn) {
-            Ok(()) => Work::Txn(txn, Reading(form)),
+        match CheckedTxn::new(txn) {
+            Ok(txn) => Work::Txn(txn, Reading(form)),
             Err(invalid) => Work::Reply(Value::err(invalid)),
         }
     }
@@ -66,7 +66,7 @@ impl Work {
     pub fn fold(self) -> Work {
         match self {
             Work::Txn(txn, Reading(Form::Command(reader))) if is_simple(&txn) => {
-                Work::Program(Program::command(Step::Ops(txn.ops, reader)))
+                Work::Program(Program::command(Step::Ops(txn.into_inner().ops, reader)))
             }
             other => other,
         }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Invalid, Unknown, apply, check,
+    CheckedTxn, Invalid, Unknown, apply,
     command::{Entry, Get, LoadScript, Refusal, RequestId, Txn, guard, op::Kind, outcome},
     is_resident,
     level::LEVEL_MAX,
@@ -221,4 +221,8 @@ fn a_restore_keeps_keys_lifts_tokens_and_drops_sessions_and_waiters() {
     assert_eq!(replica.txn(Txn { id, ..Txn::default() }).refusal(), Refusal::SessionExpired);
     replica.run("del job");
     assert_eq!(replica.value("job"), None);
+}
+
+fn check(txn: &Txn) -> Result<(), Invalid> {
+    CheckedTxn::new(txn.clone()).map(drop)
 }

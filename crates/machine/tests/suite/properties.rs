@@ -1,9 +1,9 @@
 //! Properties of random histories. A failure prints its seed and the shrunken history.
 
 use nxkv_machine::{
-    Change, Event, Memory, Reader,
+    Change, CheckedTxn, Event, Memory, Reader,
     command::{Batch, Op, Outcome, RequestId, Txn},
-    is_read, is_resident,
+    is_resident,
     limits::KEY_OVERHEAD_BYTES,
     op, summary,
 };
@@ -167,7 +167,7 @@ proptest! {
         let (mut replica, txn) = (play(&history, 3), op::txn(vec![op]));
         replica.now_ms += later_ms;
         let local = Reader::new(&replica.state, replica.clock()).read(&txn);
-        if let Some(mut local) = local.filter(|_| is_read(&txn)) {
+        if let Some(mut local) = local.filter(|_| CheckedTxn::new(txn.clone()).unwrap().is_read()) {
             // The entry may also drop dead waiters.
             let mut logged = replica.txn(txn);
             for reply in local.replies.iter_mut().chain(&mut logged.replies) {

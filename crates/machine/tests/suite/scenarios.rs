@@ -14,7 +14,7 @@
 //! A reply shows its fields that are set. Waiters that a step wakes are shown after ` | `.
 
 use nxkv_machine::{
-    Event, Reader, Wake, check,
+    CheckedTxn, Event, Reader, Wake,
     command::{Item, Outcome, Refusal, Reply, RequestId, Txn, guard, op::Kind, outcome},
     op,
 };
@@ -107,8 +107,7 @@ fn transaction(step: &str) -> Txn {
             _ => txn.ops.push(parse(part)),
         }
     }
-    check(&txn).unwrap();
-    txn
+    CheckedTxn::new(txn).unwrap().into_inner()
 }
 
 fn join(parts: impl IntoIterator<Item = String>, between: &str) -> String {

@@ -19,7 +19,7 @@ fn speculate(replica: &Replica, lines: &[&str]) -> (Vec<Reply>, Speculation) {
 
 fn commit(speculation: Speculation, replica: &Replica) -> Txn {
     match speculation.finish(&replica.state) {
-        Conclusion::Commit(txn) => txn,
+        Conclusion::Commit(txn) => txn.into_inner(),
         other => panic!("expected a commit: {other:?}"),
     }
 }
@@ -114,7 +114,7 @@ fn purge(replica: &Replica) -> Txn {
     for item in speculation.run_matching(&replica.state, &scan, &glob).page.unwrap().items {
         speculation.run(&replica.state, &op::del(0, item.key, op::always()));
     }
-    speculation.finish_reserving(1_000)
+    speculation.finish_reserving(1_000).into_inner()
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn a_script_that_ends_with_a_flush_guards_no_other_key() {
 #[test]
 fn a_reservation_of_every_key_is_short_and_never_renewed() {
     let mut replica = Replica::new();
-    let txn = speculate(&replica, &["count", "set a 1"]).1.finish_reserving(1_500);
+    let txn = speculate(&replica, &["count", "set a 1"]).1.finish_reserving(1_500).into_inner();
     replica.run("set b 1");
     let write = op::txn(vec![parse("set lock ann")]);
     for held_ms in [Some(101), None] {
@@ -180,7 +180,7 @@ proptest! {
         let got_through = match speculation.finish(&replica.state) {
             Conclusion::Settled => true,
             Conclusion::Stale => false,
-            Conclusion::Commit(txn) => replica.txn(txn).kind() == Kind::Done,
+            Conclusion::Commit(txn) => replica.txn(txn.into_inner()).kind() == Kind::Done,
         };
         prop_assert!(got_through || steps.iter().any(|(_, intruder)| intruder.is_some()));
         if got_through {

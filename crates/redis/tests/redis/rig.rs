@@ -91,7 +91,9 @@ impl Rig {
         let (mut replies, conclusion) = self.round(&[program]);
         match conclusion {
             Conclusion::Settled => {}
-            Conclusion::Commit(txn) => assert_eq!(self.commit(txn).kind(), outcome::Kind::Done),
+            Conclusion::Commit(txn) => {
+                assert_eq!(self.commit(txn.into_inner()).kind(), outcome::Kind::Done)
+            }
             Conclusion::Stale => panic!("nothing else writes"),
         }
         replies.remove(0)
@@ -102,7 +104,7 @@ impl Subject for Rig {
     fn send(&mut self, args: &[&str]) -> String {
         let result = match self.accept(args) {
             Work::Reply(value) => value,
-            Work::Txn(txn, reading) => reading.reply(&self.commit(txn)),
+            Work::Txn(txn, reading) => reading.reply(&self.commit(txn.into_inner())),
             Work::Program(program) => self.run(&program),
             Work::Keys { db, glob } => {
                 let memory = self.store.memory.lock().unwrap();

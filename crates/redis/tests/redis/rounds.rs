@@ -26,7 +26,7 @@ fn finish(rig: &mut Rig, commands: &[&[&str]]) -> Vec<Value> {
     while replies.len() < commands.len() {
         let (more, conclusion) = ran(rig, &commands[replies.len()..]);
         if let Conclusion::Commit(txn) = conclusion {
-            assert_eq!(rig.commit(txn).kind(), outcome::Kind::Done);
+            assert_eq!(rig.commit(txn.into_inner()).kind(), outcome::Kind::Done);
         }
         replies.extend(more);
     }
@@ -46,7 +46,7 @@ fn a_commit_fails_if_what_was_read_has_changed() {
     let mut rig = Rig::new();
     let (_, Conclusion::Commit(txn)) = ran(&mut rig, &[COUNT]) else { panic!("it wrote") };
     rig.send(&["SET", "n", "5"]);
-    assert_eq!(rig.commit(txn).kind(), outcome::Kind::GuardFailed);
+    assert_eq!(rig.commit(txn.into_inner()).kind(), outcome::Kind::GuardFailed);
 }
 
 #[test]

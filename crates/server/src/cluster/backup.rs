@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
+use nxkv_machine::CheckedTxn;
 use nxkv_proto::v1::BackupChunk;
 use nxkv_store::SnapshotFile;
 use tokio::task::spawn_blocking;
@@ -13,7 +14,7 @@ use crate::{error::Error, limits::CHUNK_BYTES, node::Node};
 pub async fn backup(
     node: &Node,
 ) -> Result<impl Stream<Item = Result<BackupChunk, Error>> + use<>, Error> {
-    node.commit_nothing(Node::deadline()).await?;
+    node.transact(CheckedTxn::tick(), Node::deadline()).await?;
     let index = node.view().applied_index();
     let file = node.snapshot_through(index).await?;
     let total_bytes = file.size_bytes();

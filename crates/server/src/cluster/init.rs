@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
+use nxkv_machine::CheckedTxn;
 use nxkv_proto::{peer::Enrollment, v1::InitResponse};
 use openraft::{
     BasicNode,
@@ -39,7 +40,7 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
                 "{address} is not empty: it is already in a cluster"
             )));
         }
-        super::level::check_newcomer(node, address, greeting)?;
+        super::level::check_newcomer(crate::LEVEL_MAX, address, greeting)?;
         if let Some(twin) = greetings[..n].iter().position(|other| other.origin == greeting.origin)
         {
             return Err(Error::refused(format!("{} and {address} are the same node", join[twin])));
@@ -70,7 +71,7 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
     write_membership(node, members).await?;
 
     let deadline = Instant::now() + WAIT + node.election_timeout() * 4;
-    node.commit_nothing(deadline).await.map_err(Error::unknown)?;
+    node.transact(CheckedTxn::tick(), deadline).await.map_err(Error::unknown)?;
     Ok(InitResponse { cluster_id: node.member()?.cluster_id, nodes: join.len() as u32 })
 }
 

@@ -1,7 +1,7 @@
 //! Asking every member how it is, and whether they all hold the same state.
 
 use futures::future::join_all;
-use nxkv_machine::{command::op::Kind, op};
+use nxkv_machine::{CheckedTxn, command::op::Kind, op};
 use nxkv_proto::{
     peer::{DigestRequest, DigestResponse, Greeting},
     v1::{CheckResponse, NodeStatus, StatusResponse, check_response::Replica, status_response},
@@ -66,7 +66,8 @@ pub async fn status(node: &Node) -> StatusResponse {
 
 pub async fn check(node: &Node) -> Result<CheckResponse, Error> {
     let checkpoint = rand::random();
-    node.operate(op::global(Kind::Checkpoint(checkpoint)), Node::deadline()).await?;
+    node.transact(CheckedTxn::of(op::global(Kind::Checkpoint(checkpoint)))?, Node::deadline())
+        .await?;
     let membership = node.member()?.membership();
     let members: Vec<_> = membership.nodes().map(|(&id, it)| (id, it.addr.clone())).collect();
     let digests =

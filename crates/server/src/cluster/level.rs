@@ -46,9 +46,9 @@ async fn allowed_by_all(node: &Node) -> Result<u32, Error> {
     Ok(statuses.iter().map(|status| status.level_max).fold(node.status().level_max, u32::min))
 }
 
-/// Refuses a node that could not apply this cluster's log.
-pub fn check_newcomer(node: &Node, address: &str, newcomer: &Greeting) -> Result<(), Error> {
-    let (level, known) = (node.status().level, newcomer.level_known.max(LEVEL_1));
+/// Refuses a node that could not apply the log of a cluster at `level`.
+pub fn check_newcomer(level: u32, address: &str, newcomer: &Greeting) -> Result<(), Error> {
+    let known = newcomer.level_known.max(LEVEL_1);
     if known < level {
         return Err(Error::refused(format!(
             "{address} knows feature levels up to {known}, and the cluster is at {level}; upgrade it"

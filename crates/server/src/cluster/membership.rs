@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use futures::{Stream, future::join_all, stream};
 use nxkv_machine::{
+    CheckedTxn,
     command::{Unit, op::Kind},
     op,
 };
@@ -32,7 +33,7 @@ use super::{
 use crate::{
     error::{Error, Reason},
     limits::{MEMBERS_MAX, RETRY, WAIT},
-    node::Node,
+    node::{Node, only_reply},
     peer::{Lane, cause},
 };
 
@@ -134,7 +135,7 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
         ));
     }
     let new = greet(node, address).await?;
-    super::level::check_newcomer(node, address, &new)?;
+    super::level::check_newcomer(node.status().level, address, &new)?;
     let status = new.status.unwrap_or_default();
     let is_ours = status.cluster_id == member.cluster_id;
     if let Some((&id, _)) = membership.nodes().find(|(_, it)| tidy(&it.addr) == address) {
@@ -165,8 +166,8 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
     }
     // A node keeps the id that an interrupted add gave it, and the new one goes unused.
     note_ids(node, membership).await?;
-    let node_id =
-        node.operate(op::global(Kind::NextNodeId(Unit {})), Node::deadline()).await?.token;
+    let next_id = CheckedTxn::of(op::global(Kind::NextNodeId(Unit {})))?;
+    let node_id = only_reply(node.transact(next_id, Node::deadline()).await?)?.token;
     let taken =
         enroll(node, address, Enrollment { cluster_id: member.cluster_id, node_id }).await?;
     if taken.cluster_id != member.cluster_id {
@@ -265,7 +266,9 @@ async fn count_answering(node: &Node, membership: &Membership, ids: &[u64]) -> u
 /// Keeps the present members' ids from ever being given out again.
 async fn note_ids(node: &Node, membership: &Membership) -> Result<(), Error> {
     let highest = membership.nodes().map(|(&id, _)| id).max().unwrap_or(0);
-    node.operate(op::global(Kind::NoteNodeId(highest)), Node::deadline()).await.map(drop)
+    node.transact(CheckedTxn::of(op::global(Kind::NoteNodeId(highest)))?, Node::deadline())
+        .await
+        .map(drop)
 }
 
 async fn commit(node: &Node, change: ChangeMembers<u64, BasicNode>) -> Result<(), Error> {

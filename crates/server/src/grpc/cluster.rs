@@ -1,7 +1,7 @@
 //! The `Cluster` service.
 
 use futures::{StreamExt, TryStreamExt};
-use nxkv_machine::{command::op::Kind, op};
+use nxkv_machine::{CheckedTxn, command::op::Kind, op};
 use nxkv_proto::{
     peer::change_request::Change,
     v1::{cluster_server::Cluster, *},
@@ -61,7 +61,12 @@ impl Cluster for Service {
         if limit == 0 {
             return Err(Error::invalid("the data limit must not be 0").into());
         }
-        self.node.operate(op::global(Kind::SetLimit(limit)), self.deadline(&request)).await?;
+        self.node
+            .transact(
+                CheckedTxn::of(op::global(Kind::SetLimit(limit))).map_err(Error::from)?,
+                self.deadline(&request),
+            )
+            .await?;
         Ok(Response::new(SetLimitResponse {}))
     }
 

@@ -1,13 +1,16 @@
 //! The `Kv` service. Each method is a transaction of one operation.
 
-use nxkv_machine::{command::op::Kind, is_read, op};
+use nxkv_machine::{CheckedTxn, command::op::Kind, op};
 use nxkv_proto::v1::{kv_server::Kv, *};
 use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Answers, Service, no_room, pipeline, respond, translate};
-use crate::{error::Error, node::accepted};
+use crate::{
+    error::Error,
+    node::{accepted, only_reply},
+};
 
 impl Service {
     /// A reply for which there is no room is dropped, not kept waiting. A read then waits for the room,
@@ -15,10 +18,10 @@ impl Service {
     async fn transact(&self, request: TxnRequest, deadline: Instant) -> Answer<TxnResponse> {
         self.counted(translate::name(&request), async {
             let (txn, plan) = translate::txn(request)?;
-            let read = is_read(&txn).then(|| txn.clone());
+            let read = txn.is_read().then(|| txn.clone());
             let mut share =
                 if read.is_some() { self.memory.read_share() } else { self.memory.share() };
-            let mut outcome = self.node.execute_one(txn, deadline).await?;
+            let mut outcome = self.node.transact(txn, deadline).await?;
             while let bytes = outcome.encoded_len()
                 && !share.try_hold(bytes)
             {
@@ -27,7 +30,7 @@ impl Service {
                 if !share.hold(bytes, deadline).await {
                     return Err(no_room().into());
                 }
-                outcome = self.node.execute_one(read, deadline).await?;
+                outcome = self.node.transact(read, deadline).await?;
             }
             Ok(respond(plan.response(accepted(outcome)?), share))
         })
@@ -110,7 +113,10 @@ impl Kv for Service {
         let open = op::global(Kind::OpenSession(rand::random()));
         self.answer("opensession", async {
             Ok(OpenSessionResponse {
-                session: self.node.operate(open, self.deadline(&request)).await?.token,
+                session: only_reply(
+                    self.node.transact(CheckedTxn::of(open)?, self.deadline(&request)).await?,
+                )?
+                .token,
             })
         })
         .await

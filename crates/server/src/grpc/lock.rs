@@ -4,7 +4,7 @@ use std::{future::pending, time::Duration};
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Invalid,
+    CheckedTxn, Invalid,
     command::{self, Acquire, Item, Op, Reply, RequestId, Txn, guard::Kind},
     limits::OWNER_BYTES_MAX,
     op,
@@ -17,7 +17,7 @@ use super::{Answer, Service, translate};
 use crate::{
     error::Error,
     limits::WAIT,
-    node::{Attempt, Claim},
+    node::{Attempt, Claim, only_reply},
 };
 
 fn held(key: Bytes, item: Item) -> HeldLock {
@@ -47,7 +47,7 @@ impl Service {
             [Some(Kind::Value(op::equal(owner))), (token != 0).then_some(Kind::Token(token))];
         let guards = tests.into_iter().flatten().map(|test| op::guard(op.db, op.key.clone(), test));
         let txn = Txn { id, guards: guards.collect(), all_or_nothing: true, ..op::txn(vec![op]) };
-        Ok(self.node.transact(txn, deadline).await?.replies.pop().unwrap_or_default())
+        only_reply(self.node.transact(CheckedTxn::new(txn)?, deadline).await?)
     }
 }
 
@@ -111,10 +111,8 @@ impl Lock for Service {
         let deadline = self.deadline(&request);
         let ListRequest { prefix, after, limit, db } = request.into_inner();
         self.answer("list", async {
-            let reply = self
-                .node
-                .operate(translate::scan(db, prefix, after, limit, false), deadline)
-                .await?;
+            let scan = CheckedTxn::of(translate::scan(db, prefix, after, limit, false))?;
+            let reply = only_reply(self.node.transact(scan, deadline).await?)?;
             let page = *reply.page.unwrap_or_default();
             let locks = page.items.into_iter().map(|item| held(item.key.clone(), item)).collect();
             Ok(ListResponse { locks, next_after: page.next_after })

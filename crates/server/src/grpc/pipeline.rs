@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, mem, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, future::poll_immediate};
-use nxkv_machine::{command::Txn, is_read};
+use nxkv_machine::CheckedTxn;
 use nxkv_proto::v1::{
     PipelineRequest, PipelineResponse, TxnResponse,
     pipeline_request::Call,
@@ -45,7 +45,7 @@ type Outbox = mpsc::Sender<Result<(PipelineResponse, Share), Status>>;
 /// Calls that run together: all reads or all writes, with timeouts of about one length.
 #[derive(Default)]
 struct Group {
-    txns: Vec<Txn>,
+    txns: Vec<CheckedTxn>,
     callers: Vec<Option<Caller>>,
     timeout: Option<Duration>,
 }
@@ -158,7 +158,7 @@ fn sort(
         let fits = has_room || request.encoded_len() <= SMALL_BYTES;
         match if fits { translate::txn(request) } else { Err(no_room()) } {
             Ok((txn, plan)) => {
-                let group = groups.entry((is_read(&txn), timeout.as_millis().ilog2())).or_default();
+                let group = groups.entry((txn.is_read(), timeout.as_millis().ilog2())).or_default();
                 group.txns.push(txn);
                 group.callers.push(Some(Caller { tag, command, plan }));
                 group.timeout = Some(group.timeout.map_or(timeout, |other| other.min(timeout)));
@@ -178,7 +178,7 @@ async fn run(
 ) {
     let Group { txns, mut callers, timeout } = group;
     let (node, started) = (&service.node, Instant::now());
-    let are_writes = !txns.iter().all(is_read);
+    let are_writes = !txns.iter().all(CheckedTxn::is_read);
     let mut execution =
         node.execute(txns, Order::Any, arrival + patience_within(timeout.unwrap_or(WAIT)));
     let (mut answers, mut took) = (Vec::with_capacity(callers.len()), None);

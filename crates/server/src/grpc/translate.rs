@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Invalid, check,
+    CheckedTxn, Invalid,
     command::{self, Expiry, Op, Outcome, Reply, Txn, guard, op::Kind, outcome},
     limits::{TTL_MS_MAX, TXN_OPS_MAX},
     op,
@@ -76,7 +76,7 @@ pub fn name(request: &v1::TxnRequest) -> &'static str {
 }
 
 /// Translates and checks a transaction.
-pub fn txn(request: v1::TxnRequest) -> Result<(Txn, Plan), Error> {
+pub fn txn(request: v1::TxnRequest) -> Result<(CheckedTxn, Plan), Error> {
     // Count first: a request of tiny parts is many times larger in the command form.
     let operations = request.then.iter().chain(&request.otherwise);
     let count = operations.map(|operation| match &operation.request {
@@ -96,8 +96,7 @@ pub fn txn(request: v1::TxnRequest) -> Result<(Txn, Plan), Error> {
     };
     let then = steps(request.then, &mut txn.ops)?;
     let otherwise = steps(request.otherwise, &mut txn.otherwise)?;
-    check(&txn)?;
-    Ok((txn, Plan { then, otherwise }))
+    Ok((CheckedTxn::new(txn)?, Plan { then, otherwise }))
 }
 
 fn guard(guard: v1::Guard) -> command::Guard {

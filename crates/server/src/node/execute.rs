@@ -3,11 +3,11 @@
 use std::{collections::VecDeque, time::Duration};
 
 use nxkv_machine::{
-    Reader, check,
-    command::{Op, Outcome, Refusal, Reply, Txn, outcome::Kind},
-    held_back_ms, is_read,
+    CheckedTxn, Reader,
+    command::{Outcome, Refusal, Reply, outcome::Kind},
+    held_back_ms,
+    level::above_level,
     limits::{BATCH_REPLY_BYTES, TXN_BYTES_MAX, TXN_OPS_MAX},
-    op,
 };
 use prost::Message;
 use tokio::{
@@ -35,14 +35,12 @@ pub enum Order {
 pub struct Execution<'a> {
     node: &'a Node,
     order: Order,
-    /// Whether transactions that change nothing go through the log too.
-    logs_reads: bool,
     /// No write is applied after this.
     pub deadline: Instant,
     /// How long a read waits for a quorum. A late one does no harm, so each round of reads has all of it.
     patience: Duration,
     /// Each with its place among those given.
-    todo: VecDeque<(usize, Txn)>,
+    todo: VecDeque<(usize, CheckedTxn)>,
     results: VecDeque<(usize, Result<Outcome, Error>)>,
     /// The state machine put off some of the last ones sent.
     was_deferred: bool,
@@ -50,49 +48,16 @@ pub struct Execution<'a> {
 
 impl Node {
     /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
-    /// Every transaction must have passed `nxkv_machine::check`, or come from a speculation.
-    pub fn execute(&self, txns: Vec<Txn>, order: Order, deadline: Instant) -> Execution<'_> {
+    pub fn execute(&self, txns: Vec<CheckedTxn>, order: Order, deadline: Instant) -> Execution<'_> {
         let patience = deadline.checked_duration_since(Instant::now()).unwrap_or(WAIT);
-        let todo = txns.into_iter().enumerate().collect();
-        Execution {
-            node: self,
-            order,
-            logs_reads: false,
-            deadline,
-            patience,
-            todo,
-            results: VecDeque::new(),
-            was_deferred: false,
-        }
+        let (todo, results) = (txns.into_iter().enumerate().collect(), VecDeque::new());
+        Execution { node: self, order, deadline, patience, todo, results, was_deferred: false }
     }
 
     /// [`Self::execute`] for one transaction.
-    pub async fn execute_one(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
-        self.execute(vec![txn], Order::Any, deadline).only().await
-    }
-
-    /// [`Self::execute_one`] through the log, as for a script whose SETNX has lost.
-    pub async fn commit(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
-        let execution = self.execute(vec![txn], Order::Any, deadline);
-        Execution { logs_reads: true, ..execution }.only().await
-    }
-
-    /// Checks and runs one transaction, whose refusal is an error.
-    pub async fn transact(&self, txn: Txn, deadline: Instant) -> Result<Outcome, Error> {
-        check(&txn)?;
-        accepted(self.execute_one(txn, deadline).await?)
-    }
-
-    /// Checks and runs one operation, whose refusal is an error.
-    pub async fn operate(&self, op: Op, deadline: Instant) -> Result<Reply, Error> {
-        let txn = Txn { all_or_nothing: true, ..op::txn(vec![op]) };
-        Ok(self.transact(txn, deadline).await?.replies.pop().unwrap_or_default())
-    }
-
-    /// Commits an entry and applies it here, which brings the state's own time up to the present.
-    pub async fn commit_nothing(&self, deadline: Instant) -> Result<(), Error> {
-        let committed = self.write(vec![Txn::default()], 0, deadline).await;
-        committed.map(drop).map_err(|error| Error { not_applied: true, ..error })
+    pub async fn transact(&self, txn: CheckedTxn, deadline: Instant) -> Result<Outcome, Error> {
+        let mut execution = self.execute(vec![txn], Order::Any, deadline);
+        execution.next().await.expect("one result for each transaction").1
     }
 }
 
@@ -116,18 +81,22 @@ impl Execution<'_> {
         self.results.is_empty()
     }
 
-    async fn only(mut self) -> Result<Outcome, Error> {
-        self.next().await.expect("one result for each transaction").1
-    }
-
     /// Gets at least one result, or fails.
     async fn round(&mut self) -> Result<(), Error> {
         let mut deadline = self.deadline;
-        if self.todo.iter().all(|(_, txn)| is_read(txn)) {
+        if self.todo.iter().all(|(_, txn)| txn.changes_nothing()) {
             deadline = deadline.max(Instant::now() + self.patience);
-            if !self.logs_reads {
-                self.read_some(deadline).await?;
+        }
+        if self.front_level() > self.level() {
+            // This node may only have yet to apply the rise.
+            self.node.barrier(deadline).await?;
+            if self.front_level() > self.level() {
+                self.refuse_front();
+                return Ok(());
             }
+        }
+        if self.todo.iter().all(|(_, txn)| txn.is_read()) {
+            self.read_some(deadline).await?;
         }
         while self.results.is_empty() {
             if self.was_deferred {
@@ -140,6 +109,19 @@ impl Execution<'_> {
         Ok(())
     }
 
+    fn level(&self) -> u32 {
+        self.node.applied.now().summary.level
+    }
+
+    fn front_level(&self) -> u32 {
+        self.todo.front().map_or(0, |(_, txn)| txn.level())
+    }
+
+    fn refuse_front(&mut self) {
+        let error = Error::refused(above_level(self.front_level(), self.level()));
+        self.results.extend(self.todo.pop_front().map(|(place, _)| (place, Err(error))));
+    }
+
     /// Returns once a transaction that is next may pass the scripts' reservations, as far as this
     /// node's state shows. To ask through the log would cost an entry and a sync each time.
     async fn outwait_reservations(&self) {
@@ -149,7 +131,8 @@ impl Execution<'_> {
             let seen = progress.borrow_and_update().summary.reservations;
             let soonest_ms = {
                 let view = self.node.view();
-                let held = |(_, txn): &(_, Txn)| held_back_ms(&view, self.node.origin(), txn);
+                let held =
+                    |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.node.origin(), txn);
                 self.todo.iter().take(next).map(held).min().flatten()
             };
             let Some(left) = soonest_ms.map(Duration::from_millis) else { return };
@@ -164,13 +147,17 @@ impl Execution<'_> {
     /// Answers reads from the front, up to one that needs the log.
     async fn read_some(&mut self, deadline: Instant) -> Result<(), Error> {
         let clock = self.node.barrier(deadline).await?;
-        let mut reply_bytes = 0;
+        let (mut reply_bytes, level) = (0, self.level());
         loop {
             {
                 let (view, started) = (self.node.view(), Instant::now());
                 let mut reader = Reader::new(&view, clock);
                 while started.elapsed() < READ_SLICE {
-                    let next = self.todo.front().filter(|_| reply_bytes <= BATCH_REPLY_BYTES);
+                    let next = self
+                        .todo
+                        .front()
+                        .filter(|(_, txn)| txn.level() <= level)
+                        .filter(|_| reply_bytes <= BATCH_REPLY_BYTES);
                     let Some((place, txn)) = next else { return Ok(()) };
                     let Some(outcome) = reader.read(txn) else { return Ok(()) };
                     reply_bytes += outcome.encoded_len();
@@ -185,20 +172,21 @@ impl Execution<'_> {
     /// Sends as many as may go together, and puts back those that the state machine defers.
     async fn write_some(&mut self, deadline: Instant) -> Result<(), Error> {
         let (mut places, mut txns) = (Vec::new(), Vec::new());
-        let (mut bytes, mut ops) = (0, 0);
+        let (mut bytes, mut ops, level) = (0, 0, self.level());
         while bytes < TXN_BYTES_MAX / 2
             && ops < TXN_OPS_MAX / 2
-            && let Some((place, txn)) = self.todo.pop_front()
+            && let Some((place, mut txn)) = self.todo.pop_front_if(|(_, txn)| txn.level() <= level)
         {
             bytes += txn.encoded_len();
             ops += txn.ops.len();
-            places.push((place, is_read(&txn)));
-            txns.push(Txn { follows: self.order == Order::AsGiven && !txns.is_empty(), ..txn });
+            places.push((place, txn.changes_nothing()));
+            txn.set_follows(self.order == Order::AsGiven && !txns.is_empty());
+            txns.push(txn);
         }
 
         let answered = self.node.write(txns, bytes, deadline).await.inspect_err(|error| {
-            for &(place, is_read) in &places {
-                let not_applied = error.not_applied || is_read;
+            for &(place, changes_nothing) in &places {
+                let not_applied = error.not_applied || changes_nothing;
                 self.results.push_back((place, Err(Error { not_applied, ..error.clone() })));
             }
         })?;
@@ -219,4 +207,9 @@ pub fn accepted(outcome: Outcome) -> Result<Outcome, Error> {
         Refusal::None => Ok(outcome),
         refusal => Err(refusal.into()),
     }
+}
+
+/// The reply to a transaction of one operation, whose refusal is an error.
+pub fn only_reply(outcome: Outcome) -> Result<Reply, Error> {
+    Ok(accepted(outcome)?.replies.pop().unwrap_or_default())
 }

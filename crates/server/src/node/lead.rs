@@ -5,7 +5,7 @@ use std::{future::ready, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
-use nxkv_machine::{command::Clock, encode_entry};
+use nxkv_machine::{command::Clock, encode_entry, level::LEVEL_MAX};
 use nxkv_proto::peer::{Proposal, ReadPoint, Rejection};
 use nxkv_store::{Command, Types};
 use openraft::{
@@ -84,7 +84,8 @@ impl Node {
         let Some(((term, node_id), clock)) = self.clock(member) else { return Proposed::Rejected };
         let only_this_reign = WriteOption::expect_leader(LeaderIdOf::<Types> { term, node_id });
         // After the clock, whose reading shows that all the entries of earlier terms are applied.
-        let level = new_level.unwrap_or_else(|| self.applied.now().summary.level);
+        let summary = self.applied.now().summary;
+        let level = new_level.unwrap_or(if summary.is_new { LEVEL_MAX } else { summary.level });
         let entry = Command(encode_entry(level, clock, term, batch));
         let Ok(mut fate) = member.raft.client_write_many([entry], only_this_reign).await else {
             return Proposed::Appended;

@@ -28,7 +28,7 @@ mod write;
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use anyhow::Result;
-pub use execute::{Order, accepted};
+pub use execute::{Order, accepted, only_reply};
 pub use member::{Leader, Member};
 use nxkv_store::{DataDir, Log, Snapshots, State, StateGuard, StateMachine, Store, watch_files};
 use tokio::{

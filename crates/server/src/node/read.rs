@@ -7,7 +7,10 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use anyhow::Result;
-use nxkv_machine::command::{Clock, Item};
+use nxkv_machine::{
+    CheckedTxn,
+    command::{Clock, Item},
+};
 use nxkv_proto::peer::{Empty, ReadPoint};
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, watch},
@@ -145,7 +148,7 @@ impl Node {
         let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
         let _turn = timeout_at(deadline, self.listings.acquire()).await.map_err(|_| busy())?;
         // Only a time in the log may decide that a key has expired.
-        self.commit_nothing(deadline).await?;
+        self.transact(CheckedTxn::tick(), deadline).await?;
         let (listing, records) = {
             let view = self.view();
             let listing = nxkv_machine::Listing::new(&view, db, key, as_prefix);

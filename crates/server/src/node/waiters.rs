@@ -8,7 +8,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use nxkv_machine::{
-    Wake, check_op,
+    CheckedTxn, Wake,
     command::{Acquire, Cancel, Item, Op, Unit, op::Kind},
     limits::{WAITER_LEASE_MS, WAITERS_MAX},
     op,
@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Node, Order};
+use super::{Node, Order, only_reply};
 use crate::{
     error::{Error, Reason},
     limits::{RETRY, WAIT},
@@ -139,8 +139,7 @@ impl Node {
         let (Claim { db, key, owner, ttl_ms }, ticket) = (claim, rand::random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
         let ask = Acquire { owner, ttl_ms, ticket, wait: !wait.is_zero() };
-        let ask = op::new(db, key, Kind::Acquire(ask));
-        check_op(&ask)?;
+        let ask = CheckedTxn::of(op::new(db, key, Kind::Acquire(ask)))?;
         let calls = &self.applied.calls;
         if calls.by_ticket.lock().len() >= 2 * WAITERS_MAX as usize {
             return Err(Error::not_applied(
@@ -156,7 +155,7 @@ impl Node {
         loop {
             let (caller, woken) = oneshot::channel();
             calls.by_ticket.lock().insert(ticket, Standing::Waiting(Some(caller)));
-            let reply = match self.operate(ask.clone(), deadline).await {
+            let reply = match self.transact(ask.clone(), deadline).await.and_then(only_reply) {
                 Ok(reply) => reply,
                 Err(error) if error.not_applied && holder.is_none() => return call.end(Err(error)),
                 Err(error) => return call.send_away(error),
@@ -184,7 +183,11 @@ impl Node {
         }
         // "Not acquired" is true only once the call is out of the line.
         let withdrawal = call.cancel.clone().expect("the call has not ended");
-        let withdrawn = self.operate(withdrawal, Self::deadline()).await.map_err(Error::unknown)?;
+        let withdrawn = self
+            .transact(CheckedTxn::of(withdrawal)?, Self::deadline())
+            .await
+            .and_then(only_reply)
+            .map_err(Error::unknown)?;
         call.end(Ok(match withdrawn.token {
             0 => Attempt::Busy { holder },
             token => Attempt::Granted { token },
@@ -218,7 +221,7 @@ impl Node {
                 ops.push(op::global(Kind::KeepWaiting(Unit {})));
             }
             // One transaction each, so that a busy key holds up no other.
-            let txns = ops.into_iter().map(|op| op::txn(vec![op])).collect();
+            let txns = ops.into_iter().map(CheckedTxn::of).collect::<Result<_, _>>()?;
             let (mut execution, mut failed) =
                 (self.execute(txns, Order::Any, Instant::now() + RENEWAL), false);
             while let Some((_, result)) = execution.next().await {

@@ -7,7 +7,7 @@
 use std::{collections::VecDeque, io, pin::pin};
 
 use futures::future::poll_immediate;
-use nxkv_machine::command::Txn;
+use nxkv_machine::CheckedTxn;
 use nxkv_redis::{
     Glob, Lock, Parser, Program, Protocol, ProtocolError, Reading, Session, Value, Work,
 };
@@ -151,7 +151,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     /// Runs a transaction and those that follow it.
-    async fn transactions(&mut self, txn: Txn, reading: Reading) -> io::Result<()> {
+    async fn transactions(&mut self, txn: CheckedTxn, reading: Reading) -> io::Result<()> {
         // A reply that is known already, such as MULTI's, only needs to keep its place.
         let (mut txns, mut places) = (vec![txn], vec![Ok(reading)]);
         loop {

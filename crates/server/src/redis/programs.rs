@@ -15,8 +15,8 @@ use std::{
 };
 
 use nxkv_machine::{
-    Conclusion,
-    command::{Clock, Txn, outcome},
+    CheckedTxn, Conclusion,
+    command::{Clock, outcome},
 };
 use nxkv_redis::{Engine, Lane, Program, Round, Value};
 use parking_lot::Mutex;
@@ -185,15 +185,12 @@ impl Runner {
 
     /// Tells whether the effects were applied. A refusal, as by a store that has just filled, is a loss
     /// like any other: the next run meets it at the command that causes it.
-    async fn commit(&self, txn: Txn, deadline: Instant) -> Result<bool, Error> {
+    async fn commit(&self, txn: CheckedTxn, deadline: Instant) -> Result<bool, Error> {
         if deadline <= Instant::now() + LAST_CHANCE {
             return Ok(false);
         }
-        let only_reads = txn.ops.is_empty();
-        match self.node.commit(txn, deadline.min(Node::deadline())).await {
-            Ok(outcome) => Ok(outcome.kind() == outcome::Kind::Done),
-            Err(error) => Err(Error { not_applied: error.not_applied || only_reads, ..error }),
-        }
+        let outcome = self.node.transact(txn, deadline.min(Node::deadline())).await?;
+        Ok(outcome.kind() == outcome::Kind::Done)
     }
 }
 

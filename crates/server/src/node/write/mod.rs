@@ -11,10 +11,7 @@ mod tests;
 use std::{mem, sync::Arc};
 
 use anyhow::Result;
-use nxkv_machine::{
-    Answer,
-    command::{Outcome, Txn},
-};
+use nxkv_machine::{Answer, CheckedTxn, command::Outcome};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
@@ -82,10 +79,10 @@ impl Node {
     /// Puts transactions of `bytes` in all into one batch, and returns them with their outcomes.
     pub(super) async fn write(
         &self,
-        txns: Vec<Txn>,
+        txns: Vec<CheckedTxn>,
         bytes: usize,
         deadline: Instant,
-    ) -> Result<Vec<(Txn, Outcome)>, Error> {
+    ) -> Result<Vec<(CheckedTxn, Outcome)>, Error> {
         self.member()?;
         if deadline <= Instant::now() {
             return Err(Error::late());

@@ -25,11 +25,10 @@ use std::{
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Answer,
-    command::{Batch, Outcome, RequestId, Txn, op::Kind},
-    op,
+    Answer, CheckedTxn,
+    command::{Outcome, RequestId, op::Kind},
+    encode_batch, op,
 };
-use prost::Message;
 use tokio::time::Instant;
 
 use crate::limits::{
@@ -44,7 +43,7 @@ pub trait Caller {
 
 /// Transactions that go into one batch together.
 pub struct Job<C> {
-    pub txns: Vec<Txn>,
+    pub txns: Vec<CheckedTxn>,
     pub bytes: usize,
     pub deadline: Instant,
     /// Taken when it has been told.
@@ -55,7 +54,7 @@ pub struct Job<C> {
 #[derive(Debug)]
 pub enum Verdict {
     /// Its transactions come back, since one that was deferred must be sent again.
-    Ran(Vec<(Txn, Outcome)>),
+    Ran(Vec<(CheckedTxn, Outcome)>),
     /// Its time ran out. It has not run, and never will.
     NotApplied,
     /// Its time ran out while it was in flight.
@@ -198,8 +197,8 @@ impl<C: Caller> Proposer<C> {
                 job.finish(Verdict::Unconfirmed, &mut self.verdicts);
             }
             if flight.deadline.take_if(|deadline| *deadline <= now).is_some() {
-                let void = Batch { origin: self.origin, id: Some(flight.id), txns: Vec::new() };
-                (flight.batch, flight.unsent) = (void.encode_to_vec().into(), true);
+                flight.batch = encode_batch(self.origin, flight.id, std::iter::empty());
+                flight.unsent = true;
             }
             // Once a batch is given up, the next one's done_below keeps it from running later.
             flight.id.session == 0 || flight.jobs.iter().any(Job::is_wanted)
@@ -263,28 +262,21 @@ impl<C: Caller> Proposer<C> {
     }
 
     fn next_flight(&mut self, now: Instant) -> Option<Flight<C>> {
-        let mut jobs = if self.session.is_some() { self.take_jobs(now) } else { Vec::new() };
-        let counts: Vec<_> = jobs.iter().map(|job| job.txns.len()).collect();
-        let txns = match self.session {
-            None => vec![op::txn(vec![op::global(Kind::OpenSession(self.origin))])],
-            Some(_) if jobs.is_empty() => return None,
-            Some(_) => jobs.iter_mut().flat_map(|job| job.txns.drain(..)).collect(),
+        let (jobs, open) = match self.session {
+            Some(_) => (self.take_jobs(now), None),
+            None => (Vec::new(), CheckedTxn::of(op::global(Kind::OpenSession(self.origin))).ok()),
         };
-
+        if jobs.is_empty() && open.is_none() {
+            return None;
+        }
         self.last_sequence += 1;
         let (session, sequence) = (self.session.unwrap_or(0), self.last_sequence);
         let done_below = self.flights.keys().next().copied().unwrap_or(sequence);
         let id = RequestId { session, sequence, done_below };
-        let batch = Batch { origin: self.origin, id: Some(id), txns };
-        let encoded = batch.encode_to_vec().into();
-
-        // Each job gets its transactions back, in case they must go in another batch.
-        let mut txns = batch.txns.into_iter();
-        for (job, count) in jobs.iter_mut().zip(counts) {
-            job.txns.extend(txns.by_ref().take(count));
-        }
+        let batch =
+            encode_batch(self.origin, id, jobs.iter().flat_map(|job| &job.txns).chain(&open));
         let deadline = jobs.iter().map(|job| job.deadline).min();
-        Some(Flight { id, jobs, batch: encoded, made: now, deadline, copies: 0, unsent: true })
+        Some(Flight { id, jobs, batch, made: now, deadline, copies: 0, unsent: true })
     }
 
     /// Batches in flight together can reach the log in any order, and a cancel that overtook its

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Answer, Memory, apply,
+    Answer, CheckedTxn, Memory, apply,
     command::{Batch, Entry, Op, Refusal, op::Kind},
     level::LEVEL_MAX,
     op,
@@ -22,7 +22,7 @@ impl Caller for usize {
 }
 
 fn job(caller: usize, op: Op, deadline: Instant) -> Job<usize> {
-    Job { txns: vec![op::txn(vec![op])], bytes: 1, deadline, caller: Some(caller) }
+    Job { txns: vec![CheckedTxn::of(op).unwrap()], bytes: 1, deadline, caller: Some(caller) }
 }
 
 #[derive(Default)]

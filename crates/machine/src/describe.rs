@@ -1,0 +1,182 @@
+//! What each operation is: the one place that says so.
+//!
+//! Everything that treats operations differently without running them asks [`describe`]: whether one
+//! may enter the log, whether it can skip the log, what it counts against a transaction's limit, and
+//! which keys a script's reservation must keep it from. The match has no wildcard, so a new operation
+//! does not compile until it is described.
+
+use crate::{
+    Invalid,
+    command::{Condition, Expiry, Op, expiry, op::Kind, set_many::Pair},
+    level::{LEVEL_1, LEVEL_2},
+    limits::*,
+};
+
+/// What is known of an operation before it runs.
+#[derive(Debug)]
+pub struct OpInfo<'a> {
+    /// The lowest feature level that has it.
+    pub level: u32,
+    pub access: Access,
+    pub keys: Keys<'a>,
+    /// How much of a transaction's limit on operations it uses.
+    pub cost: usize,
+    /// Whether its arguments, other than its keys, are within their bounds.
+    arguments: Result<(), Invalid>,
+}
+
+/// What an operation may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Nothing, so it can be answered without the log.
+    Read,
+    /// Its keys.
+    Write,
+    /// No key, but something else: the script cache, a cursor, a session, a setting.
+    Bookkeeping,
+}
+
+/// The keys of its database that an operation looks at.
+#[derive(Clone, Copy, Debug)]
+pub enum Keys<'a> {
+    None,
+    One(&'a [u8]),
+    Two(&'a [u8], &'a [u8]),
+    Pairs(&'a [Pair]),
+    /// Some of those that start with this.
+    Prefix(&'a [u8]),
+    /// All of them.
+    Database,
+}
+
+impl<'a> Keys<'a> {
+    /// Those that it names one by one.
+    pub fn named(self) -> impl Iterator<Item = &'a [u8]> {
+        let (few, pairs): (_, &[Pair]) = match self {
+            Keys::One(key) => ([Some(key), None], &[]),
+            Keys::Two(key, other) => ([Some(key), Some(other)], &[]),
+            Keys::Pairs(pairs) => ([None, None], pairs),
+            Keys::None | Keys::Prefix(_) | Keys::Database => ([None, None], &[]),
+        };
+        few.into_iter().flatten().chain(pairs.iter().map(|pair| &pair.key[..]))
+    }
+}
+
+pub fn describe(op: &Op) -> OpInfo<'_> {
+    let key = Keys::One(&op.key);
+    let Some(kind) = &op.kind else { return read(Keys::None).taking(Err(Invalid::Empty)) };
+    match kind {
+        Kind::Get(_) => read(key),
+        Kind::Set(set) => write(key).taking(assignment(&set.value, &set.when, set.expiry)),
+        Kind::SetMany(many) => {
+            let mut values = many.pairs.iter().map(|pair| &pair.value);
+            let arguments = values.try_for_each(|value| assignment(value, &many.when, many.expiry));
+            write(Keys::Pairs(&many.pairs)).taking(arguments).costing(many.pairs.len())
+        }
+        Kind::Incr(_) => write(key),
+        Kind::Append(tail) => write(key).taking(value(tail)),
+
+        Kind::Del(when) => write(key).taking(value(&when.value)),
+        Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),
+        Kind::Rename(rename) => write(Keys::Two(&op.key, &rename.to)),
+        Kind::Count(_) => read(Keys::Database),
+        Kind::Flush(_) => write(Keys::Database),
+        Kind::Time(_) => read(Keys::None),
+        Kind::Scan(scan) => {
+            let limit = scan.limit as usize;
+            let access = if scan.cursor.is_some() { Access::Bookkeeping } else { Access::Read };
+            // Half the keys that it may look at, so that a transaction has room for one full page
+            // but cannot hold up a node with many.
+            OpInfo::new(access, Keys::Prefix(&op.key))
+                .taking(name(scan.after.as_deref().unwrap_or_default()))
+                .taking(ensure((1..=TXN_OPS_MAX).contains(&limit), Invalid::ScanLimit(scan.limit)))
+                .costing(limit.min(TXN_OPS_MAX) / 2 + 1)
+        }
+
+        Kind::Acquire(acquire) => {
+            let owner = acquire.owner.len();
+            write(key)
+                .taking(ensure((1..=OWNER_BYTES_MAX).contains(&owner), Invalid::Owner(owner)))
+                .taking(ensure(acquire.ttl_ms > 0, Invalid::ZeroTtl))
+                .taking(ensure(acquire.ttl_ms <= TTL_MS_MAX, Invalid::Ttl(acquire.ttl_ms)))
+        }
+        Kind::Cancel(_) => write(key),
+        Kind::KeepWaiting(_) => bookkeeping(),
+
+        Kind::GetScript(_) => read(Keys::None),
+        Kind::LoadScript(script) => bookkeeping().taking(value(&script.body)),
+        Kind::FlushScripts(_) => bookkeeping(),
+        Kind::SaveCursor(_) => bookkeeping().since(LEVEL_2),
+
+        Kind::OpenSession(_)
+        | Kind::SetLimit(_)
+        | Kind::NextNodeId(_)
+        | Kind::NoteNodeId(_)
+        | Kind::Checkpoint(_) => bookkeeping(),
+    }
+}
+
+fn read(keys: Keys) -> OpInfo {
+    OpInfo::new(Access::Read, keys)
+}
+
+fn write(keys: Keys) -> OpInfo {
+    OpInfo::new(Access::Write, keys)
+}
+
+fn bookkeeping() -> OpInfo<'static> {
+    OpInfo::new(Access::Bookkeeping, Keys::None)
+}
+
+impl<'a> OpInfo<'a> {
+    fn new(access: Access, keys: Keys<'a>) -> Self {
+        Self { level: LEVEL_1, access, keys, cost: 1, arguments: Ok(()) }
+    }
+
+    fn since(self, level: u32) -> Self {
+        Self { level, ..self }
+    }
+
+    fn costing(self, cost: usize) -> Self {
+        Self { cost, ..self }
+    }
+
+    fn taking(self, argument: Result<(), Invalid>) -> Self {
+        Self { arguments: self.arguments.and(argument), ..self }
+    }
+
+    /// Whether `op`, which this describes, is within every bound.
+    pub(crate) fn check(&self, op: &Op) -> Result<(), Invalid> {
+        key(op.db, &op.key)?;
+        self.keys.named().try_for_each(name)?;
+        self.arguments.clone()
+    }
+}
+
+fn assignment(new: &[u8], when: &Option<Condition>, expiry: Option<Expiry>) -> Result<(), Invalid> {
+    value(new)?;
+    when.iter().try_for_each(|when| value(&when.value))?;
+    lifetime(expiry)
+}
+
+fn lifetime(expiry: Option<Expiry>) -> Result<(), Invalid> {
+    let kind = expiry.and_then(|expiry| expiry.kind);
+    ensure(kind != Some(expiry::Kind::AfterMs(0)), Invalid::ZeroTtl)
+}
+
+pub(crate) fn key(db: u32, key: &[u8]) -> Result<(), Invalid> {
+    ensure(db < DATABASES, Invalid::Database(db))?;
+    name(key)
+}
+
+fn name(key: &[u8]) -> Result<(), Invalid> {
+    ensure(key.len() <= KEY_BYTES_MAX, Invalid::Key(key.len()))
+}
+
+pub(crate) fn value(value: &[u8]) -> Result<(), Invalid> {
+    ensure(value.len() <= VALUE_BYTES_MAX, Invalid::Value(value.len()))
+}
+
+pub(crate) fn ensure(holds: bool, otherwise: Invalid) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
