@@ -6,6 +6,7 @@
 //! and `server` starts and stops it all.
 
 mod access;
+mod budget;
 mod clock;
 mod cluster;
 mod config;
@@ -20,7 +21,6 @@ mod node;
 mod peer;
 mod redis;
 mod refusal;
-mod room;
 mod server;
 mod stalls;
 mod standing;

@@ -39,7 +39,7 @@ pub struct Listener {
 }
 
 /// What a port does with those who connect.
-pub struct Door {
+pub struct AcceptPolicy {
     pub tls: Option<TlsAcceptor>,
     pub connections_max: usize,
     pub protocol: Protocol,
@@ -54,10 +54,10 @@ impl Listener {
     }
 
     /// The connections that got in. Handshakes overlap, so a slow one holds up no other.
-    pub fn accept(self, door: Door) -> impl Stream<Item = Connection> + Send {
-        let (port, pending_max) = (self.address.port(), door.connections_max + REFUSALS_MAX);
-        let room = Arc::new(Semaphore::new(door.connections_max.min(Semaphore::MAX_PERMITS)));
-        let door = Arc::new(door);
+    pub fn accept(self, policy: AcceptPolicy) -> impl Stream<Item = Connection> + Send {
+        let (port, pending_max) = (self.address.port(), policy.connections_max + REFUSALS_MAX);
+        let room = Arc::new(Semaphore::new(policy.connections_max.min(Semaphore::MAX_PERMITS)));
+        let policy = Arc::new(policy);
         let sockets = stream::unfold(self.socket, |socket| async {
             let accepted = socket.accept().await;
             if accepted.is_err() {
@@ -67,10 +67,10 @@ impl Listener {
             Some((accepted, socket))
         });
         let admitted = sockets.map(move |accepted| {
-            let (door, permit) = (door.clone(), room.clone().try_acquire_owned().ok());
+            let (policy, permit) = (policy.clone(), room.clone().try_acquire_owned().ok());
             async move {
                 let (socket, from) = accepted?;
-                let admitted = door.admit(socket, permit).await;
+                let admitted = policy.admit(socket, permit).await;
                 admitted.map_err(|error| {
                     let why = nxkv_tls::explain(&error, "--peer-ca").unwrap_or(error.to_string());
                     io::Error::new(error.kind(), format!("{from}: {why}"))
@@ -99,7 +99,7 @@ fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
-impl Door {
+impl AcceptPolicy {
     async fn admit(
         &self,
         socket: TcpStream,

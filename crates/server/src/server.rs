@@ -13,7 +13,7 @@ use crate::{
     config::Config,
     grpc, http,
     limits::{DRAIN, SIDE_CONNECTIONS_MAX},
-    listener::{Door, Listener},
+    listener::{AcceptPolicy, Listener},
     node::Node,
     peer::{self, Peers},
     redis,
@@ -68,15 +68,15 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         }
     };
 
-    let door = |pick: fn(&Tls) -> &_, connections_max, protocol| Door {
+    let policy = |pick: fn(&Tls) -> &_, connections_max, protocol| AcceptPolicy {
         tls: tls.as_ref().map(pick).cloned(),
         connections_max,
         protocol,
     };
-    let grpc = grpc.accept(door(|tls| &tls.grpc, config.connections_max, Protocol::Grpc));
-    let redis = redis.accept(door(|tls| &tls.plain, config.connections_max, Protocol::Redis));
-    let peer = peer.accept(door(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, Protocol::Grpc));
-    let http = http.accept(door(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, Protocol::Http));
+    let grpc = grpc.accept(policy(|tls| &tls.grpc, config.connections_max, Protocol::Grpc));
+    let redis = redis.accept(policy(|tls| &tls.plain, config.connections_max, Protocol::Redis));
+    let peer = peer.accept(policy(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, Protocol::Grpc));
+    let http = http.accept(policy(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, Protocol::Http));
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));

@@ -16,22 +16,22 @@ use tokio::sync::Semaphore;
 use tonic::Status;
 
 use crate::{
+    budget::{self, MemoryBudget, MemoryPermit},
     error::{Error, Reason},
     limits::{CALL_BYTES_FREE, CALLS_MAX},
-    room::{self, Room, Share},
 };
 
 #[derive(Clone)]
 pub struct Memory {
     calls: Arc<Semaphore>,
-    room: Room,
+    room: MemoryBudget,
     /// Apart, as reads queue for room, and would take all that came free.
-    read_room: Room,
+    read_room: MemoryBudget,
 }
 
 /// In a response's extensions: the shares of its messages that are yet to be encoded.
 #[derive(Clone, Default)]
-pub struct Unsent(Arc<Mutex<Vec<Share>>>);
+pub struct Unsent(Arc<Mutex<Vec<MemoryPermit>>>);
 
 /// Bytes on their way to the socket, and what is given back when they are there.
 struct Sending<T> {
@@ -40,21 +40,21 @@ struct Sending<T> {
 }
 
 pub fn no_room() -> Error {
-    Error::not_applied(Reason::Overloaded, room::FULL)
+    Error::not_applied(Reason::Overloaded, budget::EXHAUSTED)
 }
 
 impl Memory {
     pub fn new() -> Self {
-        let [room, read_room] = [CALL_BYTES_FREE; 2].map(Room::new);
+        let [room, read_room] = [CALL_BYTES_FREE; 2].map(MemoryBudget::new);
         Self { calls: Arc::new(Semaphore::new(CALLS_MAX)), room, read_room }
     }
 
-    pub fn share(&self) -> Share {
+    pub fn share(&self) -> MemoryPermit {
         self.room.share()
     }
 
     /// The only kind of share that may be waited for.
-    pub fn read_share(&self) -> Share {
+    pub fn read_share(&self) -> MemoryPermit {
         self.read_room.share()
     }
 
@@ -84,7 +84,7 @@ impl Memory {
 
 /// A body fails rather than wait for room: unread, many would use up their connection's window, and
 /// keep the calls that have room from ending.
-fn counted(body: Body, share: Arc<Mutex<Share>>) -> Body {
+fn counted(body: Body, share: Arc<Mutex<MemoryPermit>>) -> Body {
     let mut bytes = 0;
     Body::from_stream(body.into_data_stream().map(move |chunk| {
         let chunk = chunk.map_err(|error| Status::from_error(error.into()))?;
@@ -95,7 +95,7 @@ fn counted(body: Body, share: Arc<Mutex<Share>>) -> Body {
 
 impl Unsent {
     /// Call this as the message goes to the encoder.
-    pub fn add(&self, share: Share) {
+    pub fn add(&self, share: MemoryPermit) {
         self.0.lock().push(share);
     }
 }
@@ -107,7 +107,7 @@ impl<T> AsRef<[u8]> for Sending<T> {
 }
 
 /// A response whose message has a share.
-pub fn respond<T>(message: T, share: Share) -> tonic::Response<T> {
+pub fn respond<T>(message: T, share: MemoryPermit) -> tonic::Response<T> {
     let mut response = tonic::Response::new(message);
     if !share.is_free() {
         response.extensions_mut().insert(Unsent(Arc::new(Mutex::new(vec![share]))));

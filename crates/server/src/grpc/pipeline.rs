@@ -25,10 +25,10 @@ use super::{
     translate::{self, Plan},
 };
 use crate::{
+    budget::MemoryPermit,
     error::Error,
     limits::WAIT,
     node::{Order, accepted},
-    room::Share,
 };
 
 /// The groups of one stream that run at once. A client that does not read is held back at that point.
@@ -40,7 +40,7 @@ const SMALL_BYTES: usize = 1_024;
 /// A stream that is read this often is keeping up, even if it is never empty.
 const UNREAD_MAX: Duration = Duration::from_millis(500);
 
-type Outbox = mpsc::Sender<Result<(PipelineResponse, Share), Status>>;
+type Outbox = mpsc::Sender<Result<(PipelineResponse, MemoryPermit), Status>>;
 
 /// Calls that run together: all reads or all writes, with timeouts of about one length.
 #[derive(Default)]
@@ -173,7 +173,7 @@ async fn run(
     service: Service,
     group: Group,
     arrival: Instant,
-    _requests: Arc<Share>,
+    _requests: Arc<MemoryPermit>,
     outbox: Outbox,
 ) {
     let Group { txns, mut callers, timeout } = group;

@@ -23,10 +23,10 @@ use super::{
     socket::{Filled, Socket},
 };
 use crate::{
+    budget,
     error::{Error, Reason},
     limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE, WAIT},
     node::{Attempt, Claim, Node, Order},
-    room,
 };
 
 pub struct Connection<S> {
@@ -89,7 +89,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             match filled {
                 Filled::More => {}
                 Filled::End => break None,
-                Filled::NoRoom => break Some(Value::err(room::FULL)),
+                Filled::NoRoom => break Some(Value::err(budget::EXHAUSTED)),
             }
         };
         if let Some(error) = farewell {

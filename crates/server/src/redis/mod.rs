@@ -28,11 +28,11 @@ use tokio::task::JoinSet;
 use self::{connection::Connection, programs::Runner, socket::Socket};
 use crate::{
     access::Access,
+    budget::MemoryBudget,
     error::{Error, Reason},
     limits::REDIS_BYTES_FREE,
     listener,
     node::Node,
-    room::Room,
 };
 
 /// Serves until the node is stopping and every connection has ended.
@@ -64,7 +64,7 @@ pub async fn serve(
 #[derive(Clone)]
 struct Front {
     host: Arc<Local>,
-    room: Room,
+    room: MemoryBudget,
     quick: Arc<Runner>,
     slow: Arc<Runner>,
 }
@@ -80,7 +80,7 @@ impl Front {
             connections: AtomicUsize::new(0),
         });
         let [quick, slow] = [Lane::Quick, Lane::Slow].map(|lane| Runner::start(&host, lane));
-        Self { host, room: Room::new(REDIS_BYTES_FREE), quick, slow }
+        Self { host, room: MemoryBudget::new(REDIS_BYTES_FREE), quick, slow }
     }
 
     /// Serves one connection. Once `Node::stopping` is cancelled it answers what it has begun, and ends.

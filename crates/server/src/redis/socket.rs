@@ -18,8 +18,8 @@ use tokio::{
 };
 
 use crate::{
+    budget::MemoryPermit,
     limits::{REDIS_BYTES_FREE, REDIS_READ_AHEAD_BYTES, WAIT},
-    room::Share,
 };
 
 /// Buffers start small, and go back to small after a large request or reply.
@@ -36,7 +36,7 @@ pub struct Socket<S> {
     input_peak_bytes: usize,
     /// What the connection holds elsewhere.
     pub other_bytes: usize,
-    share: Share,
+    share: MemoryPermit,
     /// Input has come that [`Self::fill`] has not reported.
     unreported: bool,
     /// The client will send no more.
@@ -51,7 +51,7 @@ pub enum Filled {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
-    pub fn new(stream: S, share: Share) -> Self {
+    pub fn new(stream: S, share: MemoryPermit) -> Self {
         let (input, output) = (BytesMut::new(), Vec::new());
         Self {
             stream,

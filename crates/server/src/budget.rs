@@ -11,32 +11,32 @@ use tokio::{
 
 use crate::limits::CLIENT_BYTES_MAX;
 
-pub const FULL: &str = "this node's clients are over their limit of 256 MiB";
+pub const EXHAUSTED: &str = "this node's clients are over their limit of 256 MiB";
 
 #[derive(Clone)]
-pub struct Room {
+pub struct MemoryBudget {
     bytes: Arc<Semaphore>,
     free_bytes: usize,
 }
 
-impl Room {
+impl MemoryBudget {
     pub fn new(free_bytes: usize) -> Self {
         Self { bytes: Arc::new(Semaphore::new(CLIENT_BYTES_MAX)), free_bytes }
     }
 
-    pub fn share(&self) -> Share {
+    pub fn share(&self) -> MemoryPermit {
         let held = self.bytes.clone().try_acquire_many_owned(0).expect("the room is never closed");
-        Share { held, free_bytes: self.free_bytes }
+        MemoryPermit { held, free_bytes: self.free_bytes }
     }
 }
 
 /// A part of the room.
-pub struct Share {
+pub struct MemoryPermit {
     held: OwnedSemaphorePermit,
     free_bytes: usize,
 }
 
-impl Share {
+impl MemoryPermit {
     pub fn is_free(&self) -> bool {
         self.held.num_permits() == 0
     }
