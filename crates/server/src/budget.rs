@@ -1,6 +1,17 @@
-//! The memory that clients share for their requests and unsent replies.
+//! The one budget of memory for the requests and unsent replies of all clients, on both ports.
 //!
-//! Each share has a little for free, so small requests are served however much others hoard.
+//! Whoever keeps bytes for a client holds a [`MemoryPermit`] of that size. The first few kilobytes of
+//! a permit are free, so locks, claims and renewals are served however much others hoard. Memory is
+//! bounded all the same, because calls and connections are limited in number.
+//!
+//! What can best do without memory is refused first:
+//!
+//! | Use | Method | Refused once the budget is |
+//! |---|---|---|
+//! | reading ahead of a Redis client that takes no replies | `hold_spare` | half used |
+//! | the gRPC reply to a request that changed nothing | `hold_reply` | seven eighths used |
+//! | a request | `try_hold`, `hold` | used up |
+//! | the gRPC reply to a write, before the write runs | `reserve` | used up |
 
 use std::sync::Arc;
 
@@ -13,35 +24,69 @@ use crate::limits::CLIENT_BYTES_MAX;
 
 pub const EXHAUSTED: &str = "this node's clients are over their limit of 256 MiB";
 
+/// What all reservations may take together. Each is for the largest reply possible, which is seldom
+/// the real one, so without this a burst of small writes could use up the budget.
+pub const RESERVED_BYTES_MAX: usize = CLIENT_BYTES_MAX / 2;
+
+/// A handle on the node's budget.
 #[derive(Clone)]
 pub struct MemoryBudget {
     bytes: Arc<Semaphore>,
-    free_bytes: usize,
+    reservable_bytes: Arc<Semaphore>,
 }
 
-impl MemoryBudget {
-    pub fn new(free_bytes: usize) -> Self {
-        Self { bytes: Arc::new(Semaphore::new(CLIENT_BYTES_MAX)), free_bytes }
-    }
-
-    pub fn share(&self) -> MemoryPermit {
-        let held = self.bytes.clone().try_acquire_many_owned(0).expect("the room is never closed");
-        MemoryPermit { held, free_bytes: self.free_bytes }
-    }
-}
-
-/// A part of the room.
+/// A part of the budget, which is given back when this is dropped.
 pub struct MemoryPermit {
     held: OwnedSemaphorePermit,
     free_bytes: usize,
 }
 
+/// Memory set aside for a reply whose size is not known yet.
+pub struct ReplyReservation {
+    permit: MemoryPermit,
+    _reserved: OwnedSemaphorePermit,
+}
+
+impl MemoryBudget {
+    pub fn new() -> Self {
+        Self {
+            bytes: Arc::new(Semaphore::new(CLIENT_BYTES_MAX)),
+            reservable_bytes: Arc::new(Semaphore::new(RESERVED_BYTES_MAX)),
+        }
+    }
+
+    /// An empty permit, which can hold `free_bytes` without drawing on the budget.
+    pub fn permit(&self, free_bytes: usize) -> MemoryPermit {
+        let held = self.bytes.clone().try_acquire_many_owned(0).expect("a budget is never closed");
+        MemoryPermit { held, free_bytes }
+    }
+
+    /// Sets `bytes` aside. It waits for earlier reservations, which end when their writes do. It does
+    /// not wait for memory that clients hold, since they may never give it back.
+    pub async fn reserve(&self, bytes: usize, deadline: Instant) -> Option<ReplyReservation> {
+        assert!(bytes <= RESERVED_BYTES_MAX, "a reservation of {bytes} bytes can never be met");
+        let reserved = self.reservable_bytes.clone().acquire_many_owned(bytes as u32);
+        let reserved = timeout_at(deadline, reserved).await.ok()?.ok()?;
+        let mut permit = self.permit(0);
+        permit.try_hold(bytes).then_some(ReplyReservation { permit, _reserved: reserved })
+    }
+}
+
+impl ReplyReservation {
+    /// Keeps what the real reply needs, and gives back the rest.
+    pub fn shrink_to(mut self, bytes: usize) -> MemoryPermit {
+        self.permit.shrink_to(bytes);
+        self.permit
+    }
+}
+
 impl MemoryPermit {
+    /// Whether it takes nothing from the budget.
     pub fn is_free(&self) -> bool {
         self.held.num_permits() == 0
     }
 
-    /// Grows or shrinks to `bytes`, waiting for room. False if there is none by the deadline.
+    /// Grows or shrinks to `bytes`, waiting for memory. False if there is none by the deadline.
     pub async fn hold(&mut self, bytes: usize, deadline: Instant) -> bool {
         let Some(lacking) = self.shrink_to(bytes) else { return true };
         let more = self.held.semaphore().clone().acquire_many_owned(lacking);
@@ -54,16 +99,21 @@ impl MemoryPermit {
         self.hold_leaving(bytes, 0)
     }
 
-    /// As [`Self::try_hold`], leaving half of the room for requests that need it.
+    /// As [`Self::try_hold`], leaving an eighth of the budget, so that unread replies stop no write.
+    pub fn hold_reply(&mut self, bytes: usize) -> bool {
+        self.hold_leaving(bytes, CLIENT_BYTES_MAX / 8)
+    }
+
+    /// As [`Self::try_hold`], leaving half of the budget for those that need it.
     pub fn hold_spare(&mut self, bytes: usize) -> bool {
         self.hold_leaving(bytes, CLIENT_BYTES_MAX / 2)
     }
 
     fn hold_leaving(&mut self, bytes: usize, spare_bytes: usize) -> bool {
         let Some(lacking) = self.shrink_to(bytes) else { return true };
-        let room = self.held.semaphore().clone();
-        room.available_permits() >= spare_bytes + lacking as usize
-            && room.try_acquire_many_owned(lacking).map(|more| self.held.merge(more)).is_ok()
+        let budget = self.held.semaphore().clone();
+        budget.available_permits() >= spare_bytes + lacking as usize
+            && budget.try_acquire_many_owned(lacking).map(|more| self.held.merge(more)).is_ok()
     }
 
     /// Gives back what `bytes` does not need, or tells how much more it does.

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 
 use crate::{
     access::Access,
+    budget::MemoryBudget,
     cluster,
     config::Config,
     grpc, http,
@@ -89,8 +90,9 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
 
     // These end by themselves once the node is stopping and their requests are done.
     let mut fronts = JoinSet::new();
-    fronts.spawn(grpc::serve(node.clone(), access.clone(), grpc));
-    fronts.spawn(redis::serve(node.clone(), access, redis));
+    let budget = MemoryBudget::new();
+    fronts.spawn(grpc::serve(node.clone(), access.clone(), budget.clone(), grpc));
+    fronts.spawn(redis::serve(node.clone(), access, budget, redis));
     info!(
         grpc = %config.listen, redis = %config.redis_listen, peer = %config.peer_listen,
         http = %config.http_listen, "nxkv {} is listening", env!("CARGO_PKG_VERSION")

@@ -44,18 +44,18 @@ pub fn no_room() -> Error {
 }
 
 impl Memory {
-    pub fn new() -> Self {
-        let [room, read_room] = [CALL_BYTES_FREE; 2].map(MemoryBudget::new);
+    pub fn new(room: MemoryBudget) -> Self {
+        let read_room = room.clone();
         Self { calls: Arc::new(Semaphore::new(CALLS_MAX)), room, read_room }
     }
 
     pub fn share(&self) -> MemoryPermit {
-        self.room.share()
+        self.room.permit(CALL_BYTES_FREE)
     }
 
     /// The only kind of share that may be waited for.
     pub fn read_share(&self) -> MemoryPermit {
-        self.read_room.share()
+        self.read_room.permit(CALL_BYTES_FREE)
     }
 
     /// Runs a call, unless there are too many.

@@ -27,6 +27,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use self::memory::{Memory, no_room, respond};
 use crate::{
     access::Access,
+    budget::MemoryBudget,
     error::Error,
     http2,
     limits::{CHUNK_BYTES, CLIENT_PING, REQUEST_BYTES_MAX, STREAMS_PER_CONNECTION_MAX, WAIT},
@@ -48,9 +49,10 @@ struct Service {
 pub async fn serve(
     node: Node,
     access: Access,
+    budget: MemoryBudget,
     connections: impl Stream<Item = Connection>,
 ) -> Result<()> {
-    let service = Service { node: node.clone(), memory: Memory::new() };
+    let service = Service { node: node.clone(), memory: Memory::new(budget) };
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

@@ -39,9 +39,10 @@ use crate::{
 pub async fn serve(
     node: Node,
     access: Access,
+    budget: MemoryBudget,
     connections: impl Stream<Item = listener::Connection>,
 ) -> anyhow::Result<()> {
-    let front = Front::new(node.clone(), access);
+    let front = Front::new(node.clone(), access, budget);
     let mut connections = pin!(connections.take_until(node.stopping().cancelled()).fuse());
     let mut open = JoinSet::new();
     let serving = async {
@@ -64,14 +65,14 @@ pub async fn serve(
 #[derive(Clone)]
 struct Front {
     host: Arc<Local>,
-    room: MemoryBudget,
+    budget: MemoryBudget,
     quick: Arc<Runner>,
     slow: Arc<Runner>,
 }
 
 impl Front {
     /// Starts the Lua threads, which end when the last clone is dropped.
-    fn new(node: Node, access: Access) -> Self {
+    fn new(node: Node, access: Access, budget: MemoryBudget) -> Self {
         let host = Arc::new(Local {
             node,
             access,
@@ -80,14 +81,14 @@ impl Front {
             connections: AtomicUsize::new(0),
         });
         let [quick, slow] = [Lane::Quick, Lane::Slow].map(|lane| Runner::start(&host, lane));
-        Self { host, room: MemoryBudget::new(REDIS_BYTES_FREE), quick, slow }
+        Self { host, budget, quick, slow }
     }
 
     /// Serves one connection. Once `Node::stopping` is cancelled it answers what it has begun, and ends.
     async fn serve(self, stream: listener::Connection) {
         let host = self.host.clone();
         let session = Session::new(host.clone(), host.last_id.fetch_add(1, Relaxed) + 1);
-        let socket = Socket::new(stream, self.room.share());
+        let socket = Socket::new(stream, self.budget.permit(REDIS_BYTES_FREE));
         host.connections.fetch_add(1, Relaxed);
         if let Err(error) = Connection::new(self, socket, session).serve().await {
             tracing::debug!("a Redis connection ended: {error}");
