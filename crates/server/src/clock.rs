@@ -1,40 +1,27 @@
-//! This machine's clocks, and Unix time as the members agree on it.
+//! Unix time as the members agree on it, so that one wrong wall clock does no harm.
+//!
+//! If three voters' clocks show 12:00:00, 12:00:01 and 19:00:00, the agreed time is 12:00:01: the
+//! latest that a majority have reached.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use nix::time::ClockId;
 use parking_lot::Mutex;
 
 /// After this long a member's reading of its wall clock gives way to the next.
 const READING_LASTS: Duration = Duration::from_secs(1);
 
-/// The time since some moment before this process began, by a clock that NTP cannot speed up. The
-/// standard library's `Instant` follows NTP's slewing, which may be a twelfth of the rate.
-pub fn steady() -> Duration {
-    ClockId::CLOCK_MONOTONIC_RAW.now().expect("the system has a raw monotonic clock").into()
-}
-
-/// This machine's wall clock, which may be wrong.
-pub fn unix() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 /// The followers' wall clocks, which come to the leader with their answers to its entries.
 #[derive(Default)]
-pub struct WallClocks(Mutex<BTreeMap<u64, Reading>>);
+pub struct WallClocks(Mutex<BTreeMap<u64, ClockReading>>);
 
 #[derive(Clone, Copy)]
-struct Reading {
+struct ClockReading {
     unix: Duration,
-    /// By [`steady`].
+    /// By the steady clock.
     heard: Duration,
 }
 
-impl Reading {
+impl ClockReading {
     /// What that clock shows at `now`, or a little less, as the reading took time to arrive.
     fn at(self, now: Duration) -> Duration {
         self.unix + now.saturating_sub(self.heard)
@@ -43,7 +30,7 @@ impl Reading {
 
 impl WallClocks {
     pub fn note(&self, id: u64, unix: Duration, now: Duration) {
-        let new = Reading { unix, heard: now };
+        let new = ClockReading { unix, heard: now };
         let mut readings = self.0.lock();
         let old = readings.entry(id).or_insert(new);
         // Of two readings that are close in time, the higher was delayed less.
@@ -57,14 +44,14 @@ impl WallClocks {
     pub fn agreed(&self, own: Duration, others: &[u64], now: Duration) -> Duration {
         let voters = others.len() + 1;
         let majority = voters / 2 + 1;
-        let mut readings = vec![Reading { unix: own, heard: now }];
+        let mut readings = vec![ClockReading { unix: own, heard: now }];
         let heard = self.0.lock();
         readings.extend(others.iter().filter_map(|id| heard.get(id)));
         drop(heard);
 
         // A member that has long been silent counts only if there is no majority without it.
         readings.sort_by_key(|reading| Reverse(reading.heard));
-        let is_recent = |it: &Reading| now.saturating_sub(it.heard) < 2 * READING_LASTS;
+        let is_recent = |it: &ClockReading| now.saturating_sub(it.heard) < 2 * READING_LASTS;
         readings.truncate(readings.partition_point(is_recent).max(majority));
 
         let mut times: Vec<_> = readings.iter().map(|reading| reading.at(now)).collect();

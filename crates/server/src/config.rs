@@ -3,9 +3,15 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use tonic::codegen::http::uri::Authority;
 
-use crate::{access::Tokens, limits::MEMBERS_MAX, peer::check_address};
+use crate::{
+    access::Tokens,
+    error::Error,
+    limits::{ELECTION_TIMEOUT_MAX, ELECTION_TIMEOUT_MIN, MEMBERS_MAX},
+};
 
+/// The flags of `nxkv serve`.
 #[derive(Clone)]
 pub struct Config {
     pub data_dir: PathBuf,
@@ -19,7 +25,7 @@ pub struct Config {
     pub moved: bool,
     /// Keep the cluster at its present feature level, so that any node can go back a release.
     pub hold_level: bool,
-    /// How long followers stay loyal to a silent leader. The other Raft timings follow from it.
+    /// How long followers wait for a silent leader. The other Raft timings follow from it.
     pub election_timeout: Duration,
     /// The least log between two snapshots.
     pub snapshot_log_bytes: u64,
@@ -59,13 +65,23 @@ impl Config {
             check_address(address)?;
             ensure!(!self.join[..n].contains(address), "--join lists {address} twice");
         }
-        let timeouts = Duration::from_millis(60)..=Duration::from_secs(60);
+        let timeouts = ELECTION_TIMEOUT_MIN..=ELECTION_TIMEOUT_MAX;
         ensure!(
             timeouts.contains(&self.election_timeout),
-            "--election-timeout must be 60ms to 60s"
+            "--election-timeout must be {ELECTION_TIMEOUT_MIN:?} to {ELECTION_TIMEOUT_MAX:?}"
         );
         ensure!(self.snapshot_log_bytes > 0, "--snapshot-log-bytes must not be 0");
         ensure!(self.connections_max > 0, "--max-connections must not be 0");
         Ok(())
+    }
+}
+
+pub fn check_address(address: &str) -> Result<(), Error> {
+    let parsed = address.parse::<Authority>().ok().filter(|it| !it.as_str().contains('@'));
+    match parsed
+        .is_some_and(|it| !it.host().is_empty() && it.port_u16().is_some_and(|port| port > 0))
+    {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("{address:?} is not a HOST:PORT address"))),
     }
 }

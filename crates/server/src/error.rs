@@ -3,18 +3,35 @@
 use nxkv_machine::{Invalid, command::Refusal, explain};
 pub use nxkv_proto::v1::Reason;
 
+/// What a request that failed has done to the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// It had no effect, and never will. It is safe to send again.
+    NotApplied,
+    /// It may have taken effect, or may yet.
+    Unknown,
+}
+
+/// A failed request, as either front end reports it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub reason: Reason,
     pub message: String,
-    /// The request had no effect and never will. Otherwise its outcome is unknown.
-    pub not_applied: bool,
+    effect: Effect,
 }
 
 impl Error {
+    pub fn new(reason: Reason, message: impl Into<String>, effect: Effect) -> Self {
+        Self { reason, message: message.into(), effect }
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
     pub fn not_applied(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), not_applied: true }
+        Self::new(reason, message, Effect::NotApplied)
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -42,7 +59,12 @@ impl Error {
 
     /// The same failure, of a request that may have taken effect.
     pub fn unknown(self) -> Self {
-        Self { not_applied: false, ..self }
+        Self { effect: Effect::Unknown, ..self }
+    }
+
+    /// The same failure, of a request that was never sent or that changes nothing.
+    pub fn without_effect(self) -> Self {
+        Self { effect: Effect::NotApplied, ..self }
     }
 }
 

@@ -1,15 +1,21 @@
-//! An nxkv node.
+//! An nxkv node. Each layer uses only those below it:
 //!
-//! `node` is the middle: writes, reads, the clock, lock waiters and watches, over Raft and the store.
-//! `grpc` and `redis` are the two front ends, and see only `Node`. `peer` carries Raft between nodes,
-//! `cluster` is what operators ask for, `standing` finds out whether this node may go on as a member,
-//! and `server` starts and stops it all.
+//! ```text
+//! server                        starts and stops it all
+//! grpc  redis  http  peer_port  the four ports; the first three see only `Node` and `cluster`
+//! cluster  eligibility          what operators ask for; whether this node may go on as a member
+//! node                          writes, reads, locks and watches, over Raft and the store
+//! peer                          calls to other nodes
+//! env  config  limits  error    time, chance and connections; settings; bounds; failures
+//! ```
 
 mod access;
 mod budget;
 mod clock;
 mod cluster;
 mod config;
+mod eligibility;
+mod env;
 mod error;
 mod grpc;
 mod http;
@@ -19,11 +25,11 @@ mod listener;
 mod metrics;
 mod node;
 mod peer;
+mod peer_port;
 mod redis;
 mod refusal;
 mod server;
 mod stalls;
-mod standing;
 mod tls;
 
 pub use access::Tokens;

@@ -2,14 +2,24 @@
 
 use std::time::Duration;
 
-const MIB: usize = 1 << 20;
+use nxkv_machine::limits::{TXN_BYTES_MAX, WAITER_LEASE_MS, WAITERS_MAX};
+
+pub const MIB: usize = 1 << 20;
 
 /// How long a request waits for a leader or a commit, unless its caller gives a deadline.
 pub const WAIT: Duration = Duration::from_secs(3);
 /// The same for a script, which may take a second itself, and may have to run again.
 pub const SCRIPT_WAIT: Duration = Duration::from_secs(5);
-/// The pause before asking again of a leader that was not ready.
-pub const RETRY: Duration = Duration::from_millis(5);
+/// The first pause before asking again of a leader that was not ready. Later ones double.
+pub const BACKOFF_MIN: Duration = Duration::from_millis(5);
+/// The longest pause between two tries of a ReadIndex round.
+pub const READ_BACKOFF_MAX: Duration = Duration::from_millis(20);
+/// An idle node runs a ReadIndex round at least this often, to know when it is cut off.
+pub const CONTACT_INTERVAL_MAX: Duration = Duration::from_millis(250);
+/// How long reads may keep the state locked and the thread busy at a stretch.
+pub const READ_SLICE: Duration = Duration::from_millis(2);
+/// How often the proposer looks for writes whose deadline has passed.
+pub const PROPOSER_TICK: Duration = Duration::from_millis(5);
 
 /// Writes that wait or are in flight. Further ones wait for room.
 pub const QUEUED_BYTES_MAX: usize = 64 * MIB;
@@ -18,9 +28,11 @@ pub const QUEUED_BYTES_EACH: usize = 256;
 /// While a batch is in flight the next one grows, since an entry costs far more than a transaction. It
 /// goes early, up to this many at once, if the other is slow or it is large enough.
 pub const BATCHES_IN_FLIGHT: usize = 8;
-/// Large enough to be the second in flight. Each further one needs twice as many, up to what is ample.
+/// The operations that a batch needs to go while one other is in flight. With two in flight it needs
+/// twice as many, and so on: 24, 48, 96, and from then on [`BATCH_OPS_AMPLE`].
 pub const BATCH_OPS_EARLY: usize = 24;
-/// A batch with more would not fit in a core's cache, so only the last that may go takes more.
+/// A batch is closed at this many operations, so that it fits in a core's cache. The one that takes the
+/// last place in flight may grow to [`BATCH_OPS`], as nothing can follow it for a while.
 pub const BATCH_OPS_AMPLE: usize = 192;
 /// Any batch is closed once it has this many bytes or operations.
 pub const BATCH_BYTES: usize = MIB;
@@ -70,6 +82,68 @@ pub const WATCHERS_MAX: usize = 10_000;
 pub const LISTING_BYTES_MAX: usize = 64 * MIB;
 pub const LISTINGS_MAX: usize = 4;
 
+/// With no events, a watcher still hears this often how far it has come.
+pub const WATCH_PROGRESS_INTERVAL: Duration = Duration::from_millis(400);
+
+/// How often a node renews the lease under which its calls keep their places in the locks' queues.
+pub const WAITER_RENEWAL: Duration = Duration::from_millis(WAITER_LEASE_MS / 5);
+/// A node that is out of touch for this long fails its waiting calls, while their places still last.
+pub const WAITER_CONTACT_TIMEOUT: Duration = Duration::from_millis(WAITER_LEASE_MS / 2);
+/// Such a call keeps its place for this many renewals, for its caller to come back by another node.
+pub const WAITER_GRACE_RENEWALS: u32 = 3;
+/// The lock calls on one node: those that wait, and those that have yet to be withdrawn.
+pub const LOCK_CALLS_MAX: usize = 2 * WAITERS_MAX as usize;
+pub const WITHDRAWALS_AT_ONCE: usize = 1_000;
+
+/// While anything waits on the clock, the log is stamped this often. It bounds what a restart of every
+/// node can add to a TTL, besides the time that they are down.
+pub const STAMP_INTERVAL_MAX_MS: u64 = 150;
+/// Keys that expire within this of each other are expired by one entry.
+pub const STAMP_INTERVAL_MIN_MS: u64 = 5;
+/// How often the leader looks for an expiry that is sooner than those it knew of.
+pub const EXPIRY_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How often the leader tells the nodes that forward to it its uptime.
+pub const UPTIME_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two probes of a leader whose connection has closed.
+pub const FAILOVER_PROBE_INTERVAL: Duration = Duration::from_millis(5);
+
+pub const COMPACTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How long to wait for a snapshot before asking Raft for one again.
+pub const SNAPSHOT_TRIGGER_INTERVAL: Duration = Duration::from_secs(1);
+/// The most log that is kept for a follower, as a multiple of the log between two snapshots.
+pub const CATCH_UP_FACTOR: u64 = 4;
+pub const CATCH_UP_BYTES_MIN: u64 = 256 * MIB as u64;
+/// How long a node waits to apply a checkpoint whose digest it is asked for.
+pub const CHECKPOINT_WAIT: Duration = Duration::from_secs(9);
+
+/// How often a learner's progress is looked at.
+pub const LEARNER_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause before a membership change is tried again, when no leader could take it.
+pub const CHANGE_BACKOFF: Duration = Duration::from_millis(20);
+pub const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(60);
+pub const ELECTION_TIMEOUT_MAX: Duration = Duration::from_secs(60);
 pub const MEMBERS_MAX: usize = 5;
 /// How long a stopping node waits for its requests to finish.
 pub const DRAIN: Duration = Duration::from_secs(5);
+
+const _: () = {
+    assert!(BATCH_OPS_EARLY <= BATCH_OPS_AMPLE && BATCH_OPS_AMPLE <= BATCH_OPS);
+    // The leader has room for a voiding copy of every batch in flight.
+    assert!(2 * BATCHES_IN_FLIGHT <= PROPOSALS_MAX);
+    // A write with little time left is failed by a tick before its deadline has long passed.
+    assert!(PROPOSER_TICK.as_millis() < LAST_CHANCE.as_millis());
+    assert!(LAST_CHANCE.as_millis() < WAIT.as_millis());
+    assert!(BACKOFF_MIN.as_millis() <= READ_BACKOFF_MAX.as_millis());
+    assert!(TXN_BYTES_MAX < REQUEST_BYTES_MAX);
+    // The largest batch is one that was nearly full and then took the largest transaction.
+    assert!(BATCH_BYTES + 2 * TXN_BYTES_MAX < PEER_MESSAGE_BYTES_MAX);
+    assert!(CHUNK_BYTES < PEER_MESSAGE_BYTES_MAX);
+    // These are counted in a semaphore's permits, which are taken as a `u32`.
+    assert!(QUEUED_BYTES_MAX <= u32::MAX as usize && LISTING_BYTES_MAX <= u32::MAX as usize);
+    assert!(STAMP_INTERVAL_MIN_MS <= STAMP_INTERVAL_MAX_MS);
+    // A waiter hears that its node is cut off before the lease, renewed that long ago, has ended.
+    assert!(
+        WAITER_RENEWAL.as_millis() + WAITER_CONTACT_TIMEOUT.as_millis() < WAITER_LEASE_MS as u128
+    );
+    assert!(CONTACT_INTERVAL_MAX.as_millis() < WAITER_CONTACT_TIMEOUT.as_millis());
+};

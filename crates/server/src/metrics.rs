@@ -16,6 +16,8 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
+use crate::error::Effect;
+
 /// Counted by whatever writes the log, which belongs to the process and starts before the node.
 pub static LOG_LINES_DROPPED: AtomicU64 = AtomicU64::new(0);
 
@@ -73,8 +75,11 @@ impl Metrics {
         self.requests.get_or_create(&Command { protocol, command }).observe(took.as_secs_f64());
     }
 
-    pub fn unavailable(&self, not_applied: bool) {
-        let outcome = if not_applied { "not_applied" } else { "unknown" };
+    pub fn unavailable(&self, effect: Effect) {
+        let outcome = match effect {
+            Effect::NotApplied => "not_applied",
+            Effect::Unknown => "unknown",
+        };
         self.unavailable.get_or_create(&Failure { outcome }).inc();
     }
 

@@ -12,18 +12,19 @@ use crate::{
     budget::MemoryBudget,
     cluster,
     config::Config,
+    eligibility::Eligibility,
+    env::{Env, Os},
     grpc, http,
     limits::{DRAIN, SIDE_CONNECTIONS_MAX},
     listener::{AcceptPolicy, Listener},
     node::Node,
-    peer::{self, Peers},
-    redis,
+    peer::Peers,
+    peer_port, redis,
     refusal::Protocol,
-    standing::Standing,
     tls::Tls,
 };
 
-/// How long a node that has lost its standing gives its last replies to get out.
+/// How long a node that may no longer be a member gives its last replies to get out.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 /// Marks the failure of a node that was running, as against a refusal to start.
@@ -40,18 +41,19 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     // The ports close again while the state loads, so that clients go to another node and do not hang.
     drop(bind_all(&mut config).await?);
     let dir = Arc::new(DataDir::open(&config.data_dir)?);
-    let peers = Peers::new(&config, tls.as_ref().map(|tls| tls.outgoing.clone()));
+    let env: Env = Arc::new(Os);
+    let peers = Peers::new(&config, env.clone(), tls.as_ref().map(|tls| tls.outgoing.clone()));
 
-    let standing = Arc::new(Standing::new(&config, dir.clone(), peers.clone()));
+    let eligibility = Arc::new(Eligibility::new(&config, dir.clone(), peers.clone()));
 
     // These run until the node stops; one that ends has failed.
     let mut tasks = JoinSet::new();
     let mut stop = pin!(stop);
     let starting = async {
-        let node = Node::open(config.clone(), dir.clone(), peers, &mut tasks).await?;
+        let node = Node::open(config.clone(), env, dir.clone(), peers, &mut tasks).await?;
         let listeners = async {
             take_identity(&node, &dir, &config).await?;
-            check_standing(&node, &standing).await?;
+            check_eligibility(&node, &eligibility).await?;
             bind_all(&mut config).await
         };
         let listeners = listeners.await;
@@ -81,7 +83,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));
-    tasks.spawn(peer::serve(node.clone(), standing.clone(), peer));
+    tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), peer));
     let access = Access(config.tokens.clone());
     let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
     let pages =
@@ -102,10 +104,10 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         () = stop => None,
         ended = tasks.join_next() => ended,
         ended = fronts.join_next() => ended,
-        verdict = async { standing.await_verdict(node.member.wait().await).await } => {
-            let verdict = verdict.context(Fault)?;
+        stop_reason = async { eligibility.await_stop_reason(node.control().consensus.await_member().await).await } => {
+            let stop_reason = stop_reason.context(Fault)?;
             node.stopping().cancel();
-            let reason = standing.retire(node.member()?, verdict).await;
+            let reason = eligibility.retire(node.control().consensus.member()?, stop_reason).await;
             // One of them may be to the very request that removed this node.
             let replies = async { while fronts.join_next().await.is_some() {} };
             timeout(LAST_REPLIES, replies).await.ok();
@@ -118,7 +120,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     }
 
     info!("stopping");
-    node.step_aside().await;
+    node.control().failover.step_aside().await;
     node.stopping().cancel();
     let drained = async {
         while fronts.join_next().await.is_some() {}
@@ -152,11 +154,11 @@ async fn bind(address: &mut SocketAddr, flag: &str) -> Result<Listener> {
 
 /// Comes before the ports open, so that a node which the others know to be unfit takes no request, and
 /// gives no vote.
-async fn check_standing(node: &Node, standing: &Standing) -> Result<()> {
-    let Ok(member) = node.member() else { return Ok(()) };
-    match standing.inquire(member).await? {
-        Some(verdict) => {
-            Err(standing.retire(member, verdict).await.context("this node cannot start"))
+async fn check_eligibility(node: &Node, eligibility: &Eligibility) -> Result<()> {
+    let Ok(member) = node.control().consensus.member() else { return Ok(()) };
+    match eligibility.inquire(member).await? {
+        Some(stop_reason) => {
+            Err(eligibility.retire(member, stop_reason).await.context("this node cannot start"))
         }
         None => Ok(()),
     }
@@ -167,7 +169,9 @@ async fn take_identity(node: &Node, dir: &DataDir, config: &Config) -> Result<()
     let alone = config.join.is_empty();
     // An empty node that runs alone takes a new identity. Under one that `init` or `add` gave it, it would
     // be a second cluster with the first one's id.
-    if let Some(identity) = dir.identity().filter(|_| !(alone && node.is_empty())) {
+    if let Some(identity) =
+        dir.identity().filter(|_| !(alone && node.control().consensus.is_empty()))
+    {
         let (path, id, was) = (&config.data_dir, identity.node_id, &identity.peer_listen);
         let peer_listen = config.peer_listen.to_string();
         ensure!(
@@ -175,7 +179,7 @@ async fn take_identity(node: &Node, dir: &DataDir, config: &Config) -> Result<()
             "{path:?} belongs to another node: node {id}, whose --peer-listen is {was}. If that node \
              has moved here, start it with --moved"
         );
-        let member = node.resume(&identity).await?;
+        let member = node.control().consensus.resume(&identity).await?;
         // Were such a node wiped, it would found a second cluster at the first one's addresses.
         ensure!(
             !alone || member.membership().nodes().all(|(&other, _)| other == id),

@@ -29,7 +29,8 @@ impl Printer {
     pub fn status(self, members: &[Member]) -> Result<()> {
         let newest = answers(members).map(|status| status.applied_index).max().unwrap_or(0);
         let header = ["ID", "PEER", "GRPC", "ROLE", "HEALTH", "LAG", "KEYS", "SIZE", "VERSION"];
-        let rows: Vec<_> = members.iter().map(|member| row(member, newest)).collect();
+        let rows: Vec<_> =
+            members.iter().map(|member| row(member, newest, is_serving(members))).collect();
         let mut text = format!("{}\n\n{}", table(header, &rows), verdict(members));
         text.extend(level_held_back(members));
         for member in members.iter().filter(|member| member.status.is_none()) {
@@ -62,7 +63,7 @@ impl Printer {
     }
 }
 
-fn row(member: &Member, newest_index: u64) -> [String; 9] {
+fn row(member: &Member, newest_index: u64, is_serving: bool) -> [String; 9] {
     let id = if member.id == 0 { "-".to_owned() } else { member.id.to_string() };
     let peer = printable(&member.peer_address);
     let Some(status) = &member.status else {
@@ -72,6 +73,8 @@ fn row(member: &Member, newest_index: u64) -> [String; 9] {
         _ if status.ready => "ok",
         Role::Waiting => "empty",
         Role::Learner => "not ready",
+        // The others have a quorum, so this one is catching up, or cannot hear them.
+        _ if is_serving && status.applied_index < newest_index => "behind",
         _ => "no quorum",
     };
     [

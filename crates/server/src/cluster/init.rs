@@ -16,23 +16,30 @@ use openraft::{
 use tokio::time::Instant;
 
 use super::inspect::greet;
-use crate::{error::Error, limits::WAIT, node::Node, peer::cause};
+use crate::{env::Environment, error::Error, limits::WAIT, node::Node, peer::cause};
 
-pub(super) fn new_cluster_id() -> u64 {
-    rand::random_range(1..=u64::MAX)
+pub(super) fn new_cluster_id(env: &dyn Environment) -> u64 {
+    // 0 stands for no cluster.
+    env.random().max(1)
 }
 
 /// For a node with no `--join`. It does nothing if the node has done this before.
 pub async fn found_alone(node: &Node) -> anyhow::Result<()> {
-    let me = node.enroll(Enrollment { cluster_id: new_cluster_id(), node_id: 1 }).await?;
-    Ok(write_membership(node, [(me.node_id, node.config.peer_listen.to_string())]).await?)
+    let me = node
+        .control()
+        .consensus
+        .enroll(Enrollment { cluster_id: new_cluster_id(&**node.env()), node_id: 1 })
+        .await?;
+    Ok(write_membership(node, [(me.node_id, node.control().config.peer_listen.to_string())])
+        .await?)
 }
 
 pub async fn init(node: &Node) -> Result<InitResponse, Error> {
-    if !node.is_empty() {
+    let consensus = &node.control().consensus;
+    if !consensus.is_empty() {
         return Err(Error::refused("this node is already in a cluster"));
     }
-    let join = &node.config.join;
+    let join = &node.control().config.join;
     let greetings = try_join_all(join.iter().map(|address| greet(node, address))).await?;
     for (n, (address, greeting)) in join.iter().zip(&greetings).enumerate() {
         if !greeting.empty {
@@ -57,7 +64,10 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
     in_order.sort_by(|(_, one), (_, other)| one.cmp(other));
     let mut cluster_id = None;
     for (node_id, address) in in_order {
-        let offer = Enrollment { cluster_id: cluster_id.unwrap_or_else(new_cluster_id), node_id };
+        let offer = Enrollment {
+            cluster_id: cluster_id.unwrap_or_else(|| new_cluster_id(&**node.env())),
+            node_id,
+        };
         let taken = enroll(node, &address, offer).await?;
         if taken
             != (Enrollment { cluster_id: *cluster_id.get_or_insert(taken.cluster_id), node_id })
@@ -70,15 +80,15 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
     }
     write_membership(node, members).await?;
 
-    let deadline = Instant::now() + WAIT + node.election_timeout() * 4;
+    let deadline = Instant::now() + WAIT + consensus.election_timeout() * 4;
     node.transact(CheckedTxn::tick(), deadline).await.map_err(Error::unknown)?;
-    Ok(InitResponse { cluster_id: node.member()?.cluster_id, nodes: join.len() as u32 })
+    Ok(InitResponse { cluster_id: consensus.member()?.cluster_id, nodes: join.len() as u32 })
 }
 
 /// Offers a node an identity, and returns the one that it has.
 pub async fn enroll(node: &Node, address: &str, offer: Enrollment) -> Result<Enrollment, Error> {
     // The call names no node, so on an old connection it could reach one that has left the address.
-    let taken = node.peers.call_afresh(address)?.enroll(offer).await;
+    let taken = node.control().consensus.peers().call_afresh(address)?.enroll(offer).await;
     let failed = |status| Error::refused(format!("cannot enroll {address}: {}", cause(&status)));
     taken.map(tonic::Response::into_inner).map_err(failed)
 }
@@ -89,7 +99,7 @@ async fn write_membership(
 ) -> Result<(), Error> {
     let members: BTreeMap<_, _> =
         members.into_iter().map(|(id, addr)| (id, BasicNode { addr })).collect();
-    match node.member()?.raft.initialize(members).await {
+    match node.control().consensus.member()?.raft.initialize(members).await {
         Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
         Err(error) => Err(Error::unavailable(error.to_string()).unknown()),
     }

@@ -16,15 +16,17 @@ use crate::{
 
 /// Who is at a peer address.
 pub async fn greet(node: &Node, address: &str) -> Result<Greeting, Error> {
-    crate::peer::check_address(address)?;
-    let why = match timeout(node.peers.patience(), node.peers.hello(address)).await {
-        Ok(Ok(greeting)) => return Ok(greeting),
-        Ok(Err(error)) if error.message.ends_with(nxkv_tls::PLAIN_TEXT) => {
-            "it does not use TLS, and this node does".into()
-        }
-        Ok(Err(error)) => error.message,
-        Err(_) => "timed out".into(),
-    };
+    let consensus = &node.control().consensus;
+    crate::config::check_address(address)?;
+    let why =
+        match timeout(consensus.peers().answer_timeout(), consensus.peers().hello(address)).await {
+            Ok(Ok(greeting)) => return Ok(greeting),
+            Ok(Err(error)) if error.message.ends_with(nxkv_tls::PLAIN_TEXT) => {
+                "it does not use TLS, and this node does".into()
+            }
+            Ok(Err(error)) => error.message,
+            Err(_) => "timed out".into(),
+        };
     Err(Error::refused(format!("no nxkv peer port answers at {address}: {why}")))
 }
 
@@ -33,7 +35,7 @@ pub async fn greet_member(node: &Node, id: u64, address: &str) -> Result<NodeSta
     let found = greet(node, address).await?.status.unwrap_or_default();
     let who = match (found.cluster_id, found.id) {
         (0, _) => "an empty node".into(),
-        (cluster_id, _) if cluster_id != node.member()?.cluster_id => {
+        (cluster_id, _) if cluster_id != node.control().consensus.member()?.cluster_id => {
             "a node of another cluster".into()
         }
         (_, other) if other != id => format!("node {other}"),
@@ -43,16 +45,17 @@ pub async fn greet_member(node: &Node, id: u64, address: &str) -> Result<NodeSta
 }
 
 pub async fn status(node: &Node) -> StatusResponse {
-    let membership = node.member().map(|member| member.membership()).unwrap_or_default();
+    let consensus = &node.control().consensus;
+    let membership = consensus.member().map(|member| member.membership()).unwrap_or_default();
     let mut known: Vec<_> = membership.nodes().map(|(&id, it)| (id, it.addr.clone())).collect();
     if known.is_empty() {
-        known.extend(node.config.join.iter().map(|address| (0, address.clone())));
+        known.extend(node.control().config.join.iter().map(|address| (0, address.clone())));
     }
     let describe = async |(id, peer_address): (u64, String)| {
         let status = match id {
             0 => greet(node, &peer_address).await.map(|it| it.status.unwrap_or_default()),
-            _ if node.is_me(id) => Ok(node.status()),
-            _ => match node.peers.why_unfit(id) {
+            _ if consensus.is_me(id) => Ok(node.status()),
+            _ => match consensus.peers().why_unfit(id) {
                 Some(why) => Err(Error::refused(why)),
                 None => greet_member(node, id, &peer_address).await,
             },
@@ -65,10 +68,10 @@ pub async fn status(node: &Node) -> StatusResponse {
 }
 
 pub async fn check(node: &Node) -> Result<CheckResponse, Error> {
-    let checkpoint = rand::random();
+    let checkpoint = node.env().random();
     node.transact(CheckedTxn::of(op::global(Kind::Checkpoint(checkpoint)))?, Node::deadline())
         .await?;
-    let membership = node.member()?.membership();
+    let membership = node.control().consensus.member()?.membership();
     let members: Vec<_> = membership.nodes().map(|(&id, it)| (id, it.addr.clone())).collect();
     let digests =
         join_all(members.iter().map(|(id, address)| digest(node, *id, address, checkpoint))).await;
@@ -90,9 +93,11 @@ async fn digest(
     address: &str,
     checkpoint: u64,
 ) -> Result<DigestResponse, Error> {
-    if node.is_me(id) {
-        return node.digest(checkpoint).await;
+    let consensus = &node.control().consensus;
+    if consensus.is_me(id) {
+        return node.control().digests.digest(checkpoint).await;
     }
-    let digest = node.call(id, address, Lane::Control)?.digest(DigestRequest { checkpoint }).await;
+    let digest =
+        consensus.call(id, address, Lane::Control)?.digest(DigestRequest { checkpoint }).await;
     digest.map(tonic::Response::into_inner).map_err(|status| Error::unavailable(cause(&status)))
 }

@@ -29,19 +29,20 @@ pub async fn raise(node: Node) -> Result<()> {
         if level == LEVEL_MAX || !node.is_leader() {
             continue;
         }
-        let Ok(_no_changes) = node.changing.try_lock() else { continue };
+        let Ok(_no_changes) = node.control().changing.try_lock() else { continue };
         let deadline = Instant::now() + ANSWERS_LAST;
         let Ok(allowed) = allowed_by_all(&node).await else { continue };
         if allowed > level {
             info!("every member allows feature level {allowed}, so the cluster rises to it");
-            node.propose_level(allowed, deadline).await;
+            node.control().leadership.propose_level(allowed, deadline).await;
         }
     }
 }
 
 async fn allowed_by_all(node: &Node) -> Result<u32, Error> {
-    let membership = node.member()?.membership();
-    let others = membership.nodes().filter(|(id, _)| !node.is_me(**id));
+    let consensus = &node.control().consensus;
+    let membership = consensus.member()?.membership();
+    let others = membership.nodes().filter(|(id, _)| !consensus.is_me(**id));
     let statuses = try_join_all(others.map(|(&id, it)| greet_member(node, id, &it.addr))).await?;
     Ok(statuses.iter().map(|status| status.level_max).fold(node.status().level_max, u32::min))
 }

@@ -4,7 +4,7 @@
 //! new node joins as a learner, and any leader promotes any learner that has caught up: an add needs
 //! nobody to see it through.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::{Stream, future::join_all, stream};
@@ -31,31 +31,30 @@ use super::{
     inspect::{greet, greet_member},
 };
 use crate::{
-    error::{Error, Reason},
-    limits::{MEMBERS_MAX, RETRY, WAIT},
+    error::{Effect, Error, Reason},
+    limits::{CHANGE_BACKOFF, LEARNER_POLL_INTERVAL, MEMBERS_MAX, WAIT},
     node::{Node, only_reply},
     peer::{Lane, cause},
 };
 
-const LOOK: Duration = Duration::from_millis(100);
-
 /// Has the leader make a change, and returns the id of the node that it was about.
 pub async fn change(node: &Node, change: Change) -> Result<u64, Error> {
-    let deadline = Node::deadline() + node.election_timeout() * 2;
+    let consensus = &node.control().consensus;
+    let deadline = Node::deadline() + consensus.election_timeout() * 2;
     loop {
         node.barrier(deadline).await?;
         match ask_leader(node, change.clone()).await {
             Err(error)
-                if error.not_applied
+                if error.effect() == Effect::NotApplied
                     && error.reason == Reason::Unavailable
                     && Instant::now() < deadline =>
             {
-                sleep(RETRY * 4).await;
+                sleep(CHANGE_BACKOFF).await;
             }
             Ok(id) => {
                 // So that this node's own status shows the change, unless that has cut it off.
-                if !node.is_me(id) {
-                    let _ = node.barrier(Instant::now() + node.election_timeout()).await;
+                if !consensus.is_me(id) {
+                    let _ = node.barrier(Instant::now() + consensus.election_timeout()).await;
                 }
                 return Ok(id);
             }
@@ -65,11 +64,12 @@ pub async fn change(node: &Node, change: Change) -> Result<u64, Error> {
 }
 
 async fn ask_leader(node: &Node, change: Change) -> Result<u64, Error> {
-    let leader = node.leader().ok_or_else(|| Error::unavailable("there is no leader"))?;
-    if node.is_me(leader.id) {
+    let consensus = &node.control().consensus;
+    let leader = consensus.leader().ok_or_else(|| Error::unavailable("there is no leader"))?;
+    if consensus.is_me(leader.id) {
         return lead_change(node, change).await;
     }
-    let mut peer = node.call(leader.id, &leader.address, Lane::Control)?;
+    let mut peer = consensus.call(leader.id, &leader.address, Lane::Control)?;
     let lost = |why: String| Error::unavailable(format!("lost the leader: {why}")).unknown();
     let answer = peer.change(ChangeRequest { change: Some(change) }).await;
     match answer.map_err(|status| lost(cause(&status)))?.into_inner().result {
@@ -82,16 +82,23 @@ async fn ask_leader(node: &Node, change: Change) -> Result<u64, Error> {
 /// The leader's side of [`change`].
 pub async fn lead_change(node: &Node, change: Change) -> Result<u64, Error> {
     let busy = |_| Error::refused("another membership change is under way");
-    let _turn = timeout(WAIT, node.changing.lock()).await.map_err(busy)?;
-    if node.read_point().await.is_none() {
+    let _turn = timeout(WAIT, node.control().changing.lock()).await.map_err(busy)?;
+    if node.control().leadership.read_point().await.is_none() {
         return Err(Error::unavailable("the node that was asked does not lead a quorum"));
     }
-    let membership = node.member()?.membership();
+    let membership = node.control().consensus.member()?.membership();
     match change {
         Change::Add(add) => add_learner(node, &membership, &tidy(&add.peer_address)).await,
         Change::Remove(remove) => self::remove(node, &membership, remove.id).await,
-        Change::Transfer(transfer) if node.is_me(transfer.id) => Ok(transfer.id),
-        Change::Transfer(transfer) => node.hand_over(Some(transfer.id).filter(|&id| id != 0)).await,
+        Change::Transfer(transfer) if node.control().consensus.is_me(transfer.id) => {
+            Ok(transfer.id)
+        }
+        Change::Transfer(transfer) => {
+            node.control()
+                .failover
+                .transfer_leadership(Some(transfer.id).filter(|&id| id != 0))
+                .await
+        }
         Change::Move(moved) => {
             address_of(&membership, moved.id)?;
             let address = tidy(&moved.peer_address);
@@ -115,9 +122,9 @@ pub async fn add(
     let id = change(&node, Change::Add(request)).await?;
     Ok(stream::try_unfold(Some(node), move |node| async move {
         let Some(node) = node else { return Ok(None) };
-        sleep(LOOK).await;
+        sleep(LEARNER_POLL_INTERVAL).await;
         node.barrier(Node::deadline()).await.map_err(Error::unknown)?;
-        let membership = node.member()?.membership();
+        let membership = node.control().consensus.member()?.membership();
         let new =
             greet_member(&node, id, address_of(&membership, id)?).await.map_err(Error::unknown)?;
         let voter = membership.voter_ids().any(|voter| voter == id) && new.ready;
@@ -128,8 +135,8 @@ pub async fn add(
 }
 
 async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Result<u64, Error> {
-    let member = node.member()?;
-    if node.config.join.is_empty() {
+    let member = node.control().consensus.member()?;
+    if node.control().config.join.is_empty() {
         return Err(Error::refused(
             "a cluster grows only while its members run with --join; restart this one",
         ));
@@ -181,9 +188,10 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
 /// A node that began alone is on record at the address that it listened on, which others may not be
 /// able to use. Its `--join` list has the right one.
 async fn correct_own_address(node: &Node, membership: &Membership) -> Result<(), Error> {
-    let id = node.member()?.id;
-    let greetings = join_all(node.config.join.iter().map(|address| greet(node, address))).await;
-    let mut listed = node.config.join.iter().zip(greetings);
+    let id = node.control().consensus.member()?.id;
+    let greetings =
+        join_all(node.control().config.join.iter().map(|address| greet(node, address))).await;
+    let mut listed = node.control().config.join.iter().zip(greetings);
     let Some((address, _)) =
         listed.find(|(_, it)| it.as_ref().is_ok_and(|it| it.origin == node.origin()))
     else {
@@ -210,8 +218,8 @@ async fn remove(node: &Node, membership: &Membership, id: u64) -> Result<u64, Er
             )));
         }
     }
-    if node.is_me(id) {
-        node.hand_over(None).await?;
+    if node.control().consensus.is_me(id) {
+        node.control().failover.transfer_leadership(None).await?;
         return Err(Error::unavailable(
             "the leader has handed over, so that the next can remove it",
         ));
@@ -232,9 +240,9 @@ async fn remove(node: &Node, membership: &Membership, id: u64) -> Result<u64, Er
 pub async fn promote_learners(node: Node) -> Result<()> {
     loop {
         let target = node.status().applied_index;
-        sleep(LOOK).await;
-        let Ok(member) = node.member() else { continue };
-        let Ok(_turn) = node.changing.try_lock() else { continue };
+        sleep(LEARNER_POLL_INTERVAL).await;
+        let Ok(member) = node.control().consensus.member() else { continue };
+        let Ok(_turn) = node.control().changing.try_lock() else { continue };
         let membership = member.membership();
         let matched =
             member.raft.data_metrics().borrow_watched().replication.clone().unwrap_or_default();
@@ -256,7 +264,8 @@ pub async fn promote_learners(node: Node) -> Result<()> {
 async fn count_answering(node: &Node, membership: &Membership, ids: &[u64]) -> usize {
     let answers = async |&id: &u64| match address_of(membership, id) {
         Ok(address) => {
-            node.is_me(id) || greet_member(node, id, address).await.is_ok_and(|it| it.ready)
+            node.control().consensus.is_me(id)
+                || greet_member(node, id, address).await.is_ok_and(|it| it.ready)
         }
         Err(_) => false,
     };
@@ -272,7 +281,9 @@ async fn note_ids(node: &Node, membership: &Membership) -> Result<(), Error> {
 }
 
 async fn commit(node: &Node, change: ChangeMembers<u64, BasicNode>) -> Result<(), Error> {
-    match timeout(WAIT, node.member()?.raft.change_membership(change, false)).await {
+    match timeout(WAIT, node.control().consensus.member()?.raft.change_membership(change, false))
+        .await
+    {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(RaftError::APIError(
             error @ (ClientWriteError::ForwardToLeader(_)

@@ -1,16 +1,13 @@
 //! Making a new cluster of one out of a backup, or out of a survivor's data directory.
 
-use std::{
-    net::SocketAddr,
-    path::Path,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{net::SocketAddr, path::Path};
 
 use anyhow::Result;
 use nxkv_machine::Summary;
 use nxkv_store::Identity;
 
 use super::init::new_cluster_id;
+use crate::env::{Environment, Os};
 
 /// The new identity keeps the old cluster's nodes, should any come back, from joining this one. If they
 /// find it at a member's address, its lineage makes them stop.
@@ -21,7 +18,7 @@ pub fn restore(
     progress: impl FnMut(u64, u64),
 ) -> Result<Summary> {
     let peer_listen = peer_listen.to_string();
-    let identity = Identity { cluster_id: new_cluster_id(), node_id: 1, peer_listen };
-    let unix_us = SystemTime::now().duration_since(UNIX_EPOCH)?.as_micros().try_into()?;
+    let identity = Identity { cluster_id: new_cluster_id(&Os), node_id: 1, peer_listen };
+    let unix_us = Os.unix().as_micros().try_into()?;
     Ok(nxkv_store::restore(source, data_dir, &identity, unix_us, progress)?)
 }

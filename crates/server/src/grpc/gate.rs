@@ -36,11 +36,10 @@ fn check_cluster(node: &Node, request: &Request) -> Result<(), Error> {
     let expected = expected.ok_or_else(|| {
         Error::invalid(format!("the header {CLUSTER_HEADER} must be a cluster id in hexadecimal"))
     })?;
-    match node.member() {
-        Ok(member) if member.cluster_id == expected => Ok(()),
-        Ok(member) => Err(Error::unavailable(format!(
-            "this node is in cluster {:016x}, and the call is for cluster {expected:016x}",
-            member.cluster_id
+    match node.cluster_id() {
+        Ok(cluster_id) if cluster_id == expected => Ok(()),
+        Ok(cluster_id) => Err(Error::unavailable(format!(
+            "this node is in cluster {cluster_id:016x}, and the call is for cluster {expected:016x}"
         ))),
         // No other call is let in, as a stream could last until the node is in some cluster.
         Err(_) if expected == 0 && request.uri().path().starts_with("/nxkv.v1.Cluster/") => Ok(()),

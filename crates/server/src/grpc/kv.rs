@@ -110,7 +110,7 @@ impl Kv for Service {
         &self,
         request: Request<OpenSessionRequest>,
     ) -> Answer<OpenSessionResponse> {
-        let open = op::global(Kind::OpenSession(rand::random()));
+        let open = op::global(Kind::OpenSession(self.node.env().random()));
         self.answer("opensession", async {
             Ok(OpenSessionResponse {
                 session: only_reply(

@@ -198,7 +198,7 @@ async fn send(service: &Service, answers: Vec<Answer>, may_have_written: bool, o
     let respond = |mut answers: Vec<Answer>| {
         let mut share = service.memory.share();
         if !share.try_hold(answers.iter().map(Message::encoded_len).sum()) {
-            let error = Error { not_applied: !may_have_written, ..no_room() };
+            let error = if may_have_written { no_room().unknown() } else { no_room() };
             let is_large = |it: &&mut Answer| it.encoded_len() > SMALL_BYTES;
             for large in answers.iter_mut().filter(is_large) {
                 *large = answer(large.tag, Err(error.clone()));

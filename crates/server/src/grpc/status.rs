@@ -6,7 +6,7 @@ use nxkv_proto::v1::Failure;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::error::{Error, Reason};
+use crate::error::{Effect, Error, Reason};
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -23,7 +23,7 @@ impl From<Error> for Status {
             Reason::Forbidden => Code::PermissionDenied,
             Reason::Unspecified => Code::Unknown,
         };
-        let outcome = if error.not_applied { "not_applied" } else { "unknown" };
+        let outcome = if error.effect() == Effect::NotApplied { "not_applied" } else { "unknown" };
         let metadata = HashMap::from([("outcome".to_owned(), outcome.to_owned())]);
         let details = ErrorDetails::with_error_info(error.reason.as_str_name(), "nxkv", metadata);
         Self::with_error_details(code, error.message, details)
@@ -31,17 +31,16 @@ impl From<Error> for Status {
 }
 
 impl From<Error> for Failure {
-    fn from(Error { reason, message, not_applied }: Error) -> Self {
+    fn from(error: Error) -> Self {
+        let not_applied = error.effect() == Effect::NotApplied;
+        let Error { reason, message, .. } = error;
         Self { reason: reason.into(), message, not_applied }
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self {
-            reason: failure.reason(),
-            not_applied: failure.not_applied,
-            message: failure.message,
-        }
+        let effect = if failure.not_applied { Effect::NotApplied } else { Effect::Unknown };
+        Self::new(failure.reason(), failure.message, effect)
     }
 }

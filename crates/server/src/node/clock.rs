@@ -3,53 +3,55 @@
 //! A leader goes on from the last stamp before its term, counting from the moment at which it applied
 //! that stamp. It applied it no sooner than it was made, so the clock never gains on real time and no
 //! TTL is cut short. It loses only the time that the stamp took to arrive. No wall clock has a part.
+//!
+//! Say node 2 applies a stamp of 6,000 ms, and wins an election 30 ms later. Its first stamp is 6,030.
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::steady;
-
 /// A term, and the node that leads it.
-pub type Reign = (u64, u64);
+pub type LeaderId = (u64, u64);
 
+/// Each method takes `now` from the steady clock.
 #[derive(Default)]
 pub struct ClusterClock(Mutex<Stamps>);
 
 #[derive(Default)]
 struct Stamps {
     last: Option<Stamp>,
-    /// The reign of the last entry applied, and the last stamp before it.
-    base: Option<(Reign, Stamp)>,
+    /// The leader of the last entry applied, and the last stamp before it.
+    base: Option<(LeaderId, Stamp)>,
 }
 
 #[derive(Clone, Copy)]
 struct Stamp {
     ms: u64,
-    /// By [`steady`].
+    /// By the steady clock.
     applied: Duration,
 }
 
 impl ClusterClock {
     /// For a state that did not come entry by entry.
-    pub fn restart(&self, ms: u64) {
-        *self.0.lock() = Stamps { last: Some(Stamp { ms, applied: steady() }), base: None };
+    pub fn restart(&self, ms: u64, now: Duration) {
+        *self.0.lock() = Stamps { last: Some(Stamp { ms, applied: now }), base: None };
     }
 
-    pub fn applied(&self, reign: Reign, stamp_ms: Option<u64>) {
+    pub fn applied(&self, leader_id: LeaderId, stamp_ms: Option<u64>, now: Duration) {
         let mut stamps = self.0.lock();
-        if stamps.base.is_none_or(|(based, _)| based != reign) {
-            stamps.base = stamps.last.map(|last| (reign, last));
+        if stamps.base.is_none_or(|(based, _)| based != leader_id) {
+            stamps.base = stamps.last.map(|last| (leader_id, last));
         }
         if let Some(ms) = stamp_ms {
-            stamps.last = Some(Stamp { ms, applied: steady() });
+            stamps.last = Some(Stamp { ms, applied: now });
         }
     }
 
-    /// The time in milliseconds, if the last entry applied is `node`'s own. It is good only under the reign it comes with.
-    pub fn read(&self, node: u64) -> Option<(Reign, u64)> {
-        let (reign, base) = self.0.lock().base.filter(|((_, leader), _)| *leader == node)?;
-        Some((reign, base.ms + (steady() - base.applied).as_millis() as u64))
+    /// The time in milliseconds, if the last entry applied is `node`'s own. It holds only
+    /// in the term that it comes with.
+    pub fn read(&self, node: u64, now: Duration) -> Option<(LeaderId, u64)> {
+        let (leader_id, base) = self.0.lock().base.filter(|((_, leader), _)| *leader == node)?;
+        Some((leader_id, base.ms + now.saturating_sub(base.applied).as_millis() as u64))
     }
 }
 
@@ -57,37 +59,35 @@ impl ClusterClock {
 mod tests {
     use super::*;
 
-    fn time(clock: &ClusterClock, node: u64) -> Option<(Reign, u64)> {
-        clock.read(node)
+    fn ms(ms: u64) -> Duration {
+        Duration::from_millis(ms)
+    }
+
+    fn time(clock: &ClusterClock, node: u64) -> Option<(LeaderId, u64)> {
+        clock.read(node, ms(0))
     }
 
     #[test]
     fn only_a_leader_that_has_applied_its_first_entry_has_the_time() {
         let clock = ClusterClock::default();
-        clock.restart(5_000);
+        clock.restart(5_000, ms(0));
         assert_eq!(time(&clock, 1), None);
-        clock.applied((1, 2), Some(6_000));
+        clock.applied((1, 2), Some(6_000), ms(0));
         assert_eq!(time(&clock, 1), None);
-        clock.applied((2, 1), None);
+        clock.applied((2, 1), None, ms(0));
         assert_eq!(time(&clock, 1).unwrap().0, (2, 1));
-        clock.applied((3, 2), None);
+        clock.applied((3, 2), None, ms(0));
         assert_eq!(time(&clock, 1), None);
     }
 
     #[test]
     fn a_leader_counts_on_from_when_it_applied_the_last_stamp_and_no_faster_than_real_time() {
-        let (clock, before) = (ClusterClock::default(), steady());
-        clock.restart(0);
-        clock.applied((1, 2), Some(6_000));
-        std::thread::sleep(Duration::from_millis(30));
-        clock.applied((2, 1), None);
+        let clock = ClusterClock::default();
+        clock.restart(0, ms(0));
+        clock.applied((1, 2), Some(6_000), ms(100));
+        clock.applied((2, 1), None, ms(130));
         // Its own stamps do not move the base, or each would lose the time that it took to commit.
-        clock.applied((2, 1), Some(6_001));
-
-        let now_ms = time(&clock, 1).unwrap().1;
-        assert!(
-            (6_030..=6_000 + (steady() - before).as_millis() as u64).contains(&now_ms),
-            "{now_ms}"
-        );
+        clock.applied((2, 1), Some(6_001), ms(135));
+        assert_eq!(clock.read(1, ms(140)), Some(((2, 1), 6_040)));
     }
 }

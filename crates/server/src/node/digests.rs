@@ -14,14 +14,14 @@ use nxkv_store::Frozen;
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Node;
-use crate::{error::Error, limits::WAIT};
+use crate::{error::Error, limits::CHECKPOINT_WAIT};
 
 /// Older ones are abandoned, which also keeps a replay of the log from reading the state many times.
 const KEPT: usize = 2;
 
 type Digest = watch::Receiver<Option<DigestResponse>>;
 
+/// The digests of the latest checkpoints, by name.
 #[derive(Default)]
 pub struct Digests {
     kept: watch::Sender<VecDeque<(u64, Digest)>>,
@@ -55,15 +55,14 @@ impl Digests {
     pub fn progress(&self) -> Option<u64> {
         (Arc::strong_count(&self.records_read) > 1).then(|| self.records_read.load(Relaxed))
     }
-}
 
-impl Node {
+    /// Waits until the checkpoint with this name has been applied, and its digest taken.
     pub async fn digest(&self, name: u64) -> Result<DigestResponse, Error> {
         let find = |kept: &VecDeque<(u64, Digest)>| {
             kept.iter().find(|(kept, _)| *kept == name).map(|(_, digest)| digest.clone())
         };
-        let mut kept = self.applied.digests.kept.subscribe();
-        let reached = timeout(WAIT * 3, kept.wait_for(|kept| find(kept).is_some())).await;
+        let mut kept = self.kept.subscribe();
+        let reached = timeout(CHECKPOINT_WAIT, kept.wait_for(|kept| find(kept).is_some())).await;
         let digest = reached.ok().and_then(|kept| find(&*kept.ok()?));
         let mut digest = digest.ok_or_else(|| {
             Error::unavailable(

@@ -1,6 +1,16 @@
-//! Running transactions: the front ends' way in.
+//! Running transactions: choosing for each between a local read and the log.
+//!
+//! Transactions that only read wait for a ReadIndex round, and are answered from this node's state. A
+//! set with any write in it goes through the log, reads and all, which keeps their order. The state
+//! machine may *defer* a transaction, as when a script has reserved its key; it is then sent again.
+//!
+//! ```text
+//! GET a, GET b     barrier, then read both here
+//! SETNX a, GET a   one batch: SETNX a, GET a
+//! SET r, GET a     one batch: both are deferred, as r is reserved; wait; another batch
+//! ```
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use nxkv_machine::{
     CheckedTxn, Reader,
@@ -15,15 +25,14 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::Node;
+use super::{read::ReadRounds, replica::Replica, write::Writer};
 use crate::{
     error::{Error, Reason},
-    limits::{LAST_CHANCE, WAIT},
+    limits::{LAST_CHANCE, READ_SLICE, WAIT},
+    metrics::Metrics,
 };
 
-/// How long reads may keep the state locked and the thread busy at a stretch.
-const READ_SLICE: Duration = Duration::from_millis(2);
-
+/// Whether transactions that are given together must take effect in that order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     AsGiven,
@@ -33,12 +42,12 @@ pub enum Order {
 /// Transactions on their way. They run a round at a time, as their results are asked for, and each
 /// round's replies are bounded: a caller who takes them slowly holds little.
 pub struct Execution<'a> {
-    node: &'a Node,
+    executor: &'a Executor,
     order: Order,
     /// No write is applied after this.
     pub deadline: Instant,
     /// How long a read waits for a quorum. A late one does no harm, so each round of reads has all of it.
-    patience: Duration,
+    read_timeout: Duration,
     /// Each with its place among those given.
     todo: VecDeque<(usize, CheckedTxn)>,
     results: VecDeque<(usize, Result<Outcome, Error>)>,
@@ -46,12 +55,39 @@ pub struct Execution<'a> {
     was_deferred: bool,
 }
 
-impl Node {
+/// Takes transactions, and sends each to the read rounds or to the writer.
+pub struct Executor {
+    reads: Arc<ReadRounds>,
+    writer: Arc<Writer>,
+    replica: Replica,
+    metrics: Arc<Metrics>,
+    origin: u64,
+}
+
+impl Executor {
+    pub fn new(
+        reads: Arc<ReadRounds>,
+        writer: Arc<Writer>,
+        replica: Replica,
+        metrics: Arc<Metrics>,
+        origin: u64,
+    ) -> Self {
+        Self { reads, writer, replica, metrics, origin }
+    }
+
     /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
     pub fn execute(&self, txns: Vec<CheckedTxn>, order: Order, deadline: Instant) -> Execution<'_> {
-        let patience = deadline.checked_duration_since(Instant::now()).unwrap_or(WAIT);
+        let read_timeout = deadline.checked_duration_since(Instant::now()).unwrap_or(WAIT);
         let (todo, results) = (txns.into_iter().enumerate().collect(), VecDeque::new());
-        Execution { node: self, order, deadline, patience, todo, results, was_deferred: false }
+        Execution {
+            executor: self,
+            order,
+            deadline,
+            read_timeout,
+            todo,
+            results,
+            was_deferred: false,
+        }
     }
 
     /// [`Self::execute`] for one transaction.
@@ -68,8 +104,8 @@ impl Execution<'_> {
             && !self.todo.is_empty()
             && let Err(error) = self.round().await
         {
-            self.node.metrics().unavailable(error.not_applied);
-            let not_sent = Error { not_applied: true, ..error };
+            self.executor.metrics.unavailable(error.effect());
+            let not_sent = error.without_effect();
             self.results
                 .extend(self.todo.drain(..).map(|(place, _)| (place, Err(not_sent.clone()))));
         }
@@ -85,11 +121,11 @@ impl Execution<'_> {
     async fn round(&mut self) -> Result<(), Error> {
         let mut deadline = self.deadline;
         if self.todo.iter().all(|(_, txn)| txn.changes_nothing()) {
-            deadline = deadline.max(Instant::now() + self.patience);
+            deadline = deadline.max(Instant::now() + self.read_timeout);
         }
         if self.front_level() > self.level() {
             // This node may only have yet to apply the rise.
-            self.node.barrier(deadline).await?;
+            self.executor.reads.barrier(deadline).await?;
             if self.front_level() > self.level() {
                 self.refuse_front();
                 return Ok(());
@@ -110,7 +146,7 @@ impl Execution<'_> {
     }
 
     fn level(&self) -> u32 {
-        self.node.applied.now().summary.level
+        self.executor.replica.progress().summary.level
     }
 
     fn front_level(&self) -> u32 {
@@ -126,13 +162,13 @@ impl Execution<'_> {
     /// node's state shows. To ask through the log would cost an entry and a sync each time.
     async fn outwait_reservations(&self) {
         let next = if self.order == Order::AsGiven { 1 } else { self.todo.len() };
-        let mut progress = self.node.applied.progress.subscribe();
+        let mut progress = self.executor.replica.subscribe();
         loop {
             let seen = progress.borrow_and_update().summary.reservations;
             let soonest_ms = {
-                let view = self.node.view();
+                let view = self.executor.replica.view();
                 let held =
-                    |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.node.origin(), txn);
+                    |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.executor.origin, txn);
                 self.todo.iter().take(next).map(held).min().flatten()
             };
             let Some(left) = soonest_ms.map(Duration::from_millis) else { return };
@@ -146,11 +182,11 @@ impl Execution<'_> {
 
     /// Answers reads from the front, up to one that needs the log.
     async fn read_some(&mut self, deadline: Instant) -> Result<(), Error> {
-        let clock = self.node.barrier(deadline).await?;
+        let clock = self.executor.reads.barrier(deadline).await?;
         let (mut reply_bytes, level) = (0, self.level());
         loop {
             {
-                let (view, started) = (self.node.view(), Instant::now());
+                let (view, started) = (self.executor.replica.view(), Instant::now());
                 let mut reader = Reader::new(&view, clock);
                 while started.elapsed() < READ_SLICE {
                     let next = self
@@ -184,12 +220,18 @@ impl Execution<'_> {
             txns.push(txn);
         }
 
-        let answered = self.node.write(txns, bytes, deadline).await.inspect_err(|error| {
-            for &(place, changes_nothing) in &places {
-                let not_applied = error.not_applied || changes_nothing;
-                self.results.push_back((place, Err(Error { not_applied, ..error.clone() })));
-            }
-        })?;
+        let answered =
+            self.executor.writer.write(txns, bytes, deadline).await.inspect_err(|error| {
+                for &(place, changes_nothing) in &places {
+                    let error = if changes_nothing {
+                        error.clone().without_effect()
+                    } else {
+                        error.clone()
+                    };
+                    self.results.push_back((place, Err(error)));
+                }
+            })?;
+        assert_eq!(answered.len(), places.len(), "each transaction has one outcome");
         self.was_deferred = answered.iter().any(|(_, outcome)| outcome.kind() == Kind::Deferred);
         for ((place, _), (txn, outcome)) in places.into_iter().zip(answered).rev() {
             match outcome.kind() {

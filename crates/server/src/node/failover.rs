@@ -5,41 +5,68 @@
 //! over to it. One broken link convinces no majority. A wrong guess costs an election and nothing more,
 //! since no read or write relies on a leader's lease.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use futures::future::join_all;
 use nxkv_proto::peer::{Suspicion, TransferRequest};
 use nxkv_store::{Vote, codec};
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
-use super::{Leader, Member, Node};
+use super::{Consensus, Leader, Member};
 use crate::{
     error::Error,
-    limits::RETRY,
+    limits::FAILOVER_PROBE_INTERVAL,
     peer::{Lane, wire},
 };
 
-impl Node {
-    pub(super) async fn replace_dead_leaders(self) -> Result<()> {
-        let member = self.member.wait().await;
+/// Moves the lead, without waiting for an election timeout.
+pub struct Failover {
+    consensus: Arc<Consensus>,
+    leader_lost: Notify,
+}
+
+impl Failover {
+    pub(super) fn new(consensus: Arc<Consensus>) -> Self {
+        Self { consensus, leader_lost: Notify::new() }
+    }
+
+    /// The connection to the leader has closed, or could not be made.
+    pub(super) fn on_leader_lost(&self) {
+        self.leader_lost.notify_one();
+    }
+
+    pub(super) async fn replace_dead_leaders(self: Arc<Self>) -> Result<()> {
+        let member = self.consensus.await_member().await;
         loop {
             self.leader_lost.notified().await;
-            if let Some(leader) = self.leader() {
+            if let Some(leader) = self.consensus.leader() {
                 self.replace_if_dead(member, leader).await;
             }
-            sleep(RETRY).await;
+            sleep(FAILOVER_PROBE_INTERVAL).await;
         }
     }
 
     /// Whether this node follows the leader with this vote, and finds its port closed. Silence is no
     /// evidence: a busy leader is silent too.
     pub async fn suspect(&self, vote: Vote) -> Suspicion {
-        let leader = self.leader().filter(|leader| leader.vote == vote && !self.is_me(leader.id));
-        let (Some(leader), Ok(member)) = (leader, self.member()) else {
+        let leader = self
+            .consensus
+            .leader()
+            .filter(|leader| leader.vote == vote && !self.consensus.is_me(leader.id));
+        let (Some(leader), Ok(member)) = (leader, self.consensus.member()) else {
             return Suspicion::default();
         };
-        let probe = timeout(self.election_timeout() / 6, self.peers.hello(&leader.address)).await;
+        let probe = timeout(
+            self.consensus.election_timeout() / 6,
+            self.consensus.peers().hello(&leader.address),
+        )
+        .await;
         let last = member.raft.data_metrics().borrow_watched().last_log;
         Suspicion {
             shared: matches!(probe, Ok(Err(_))),
@@ -53,14 +80,22 @@ impl Node {
             return None;
         }
         let membership = member.membership();
-        let peer = |id| self.call(id, &membership.get_node(&id)?.addr, Lane::Control).ok();
+        let peer =
+            |id| self.consensus.call(id, &membership.get_node(&id)?.addr, Lane::Control).ok();
         let ask = async |id| {
             if id == member.id {
                 return Some((id, own));
             }
             let mut peer = peer(id)?;
             let asked = peer.suspect(codec::encode_vote(&leader.vote));
-            Some((id, timeout(self.election_timeout() / 3, asked).await.ok()?.ok()?.into_inner()))
+            Some((
+                id,
+                timeout(self.consensus.election_timeout() / 3, asked)
+                    .await
+                    .ok()?
+                    .ok()?
+                    .into_inner(),
+            ))
         };
         let answers = join_all(membership.voter_ids().filter(|&id| id != leader.id).map(ask)).await;
         let agreed: Vec<_> = answers.into_iter().flatten().filter(|(_, it)| it.shared).collect();
@@ -76,24 +111,26 @@ impl Node {
         if to == member.id {
             member.raft.handle_transfer_leader(wire::decode_transfer(request)).await.ok()?.ok()?;
         } else {
-            timeout(self.election_timeout(), peer(to)?.transfer_leader(request))
+            timeout(self.consensus.election_timeout(), peer(to)?.transfer_leader(request))
                 .await
                 .ok()?
                 .ok()?;
         }
-        self.await_leader(|id| id != leader.id).await.map(drop)
+        self.consensus.await_leader(|id| id != leader.id).await.map(drop)
     }
 
     /// Makes another voter the leader: `wanted`, or else the one that is furthest along.
-    pub async fn hand_over(&self, wanted: Option<u64>) -> Result<u64, Error> {
-        let member = self.member()?;
+    pub async fn transfer_leadership(&self, wanted: Option<u64>) -> Result<u64, Error> {
+        let member = self.consensus.member()?;
         let metrics = member.raft.metrics().borrow_watched().clone();
         let (Some(matched), Some(heard)) = (metrics.replication, metrics.heartbeat) else {
             return Err(Error::unavailable("this node does not lead"));
         };
         let is_awake = |id: &u64| {
             let heard = heard.get(id).copied().flatten();
-            heard.is_some_and(|at| openraft::Instant::elapsed(&*at) < self.election_timeout())
+            heard.is_some_and(|at| {
+                openraft::Instant::elapsed(&*at) < self.consensus.election_timeout()
+            })
         };
         let voters = metrics.membership_config.voter_ids();
         let fit = voters.filter(|&id| id != member.id && wanted.is_none_or(|wanted| id == wanted));
@@ -104,18 +141,20 @@ impl Node {
             }));
         };
         member.raft.trigger().transfer_leader(to).await.map_err(|_| Error::stopping())?;
-        let leader =
-            self.await_leader(|id| wanted.map_or(id != member.id, |wanted| id == wanted)).await;
+        let leader = self
+            .consensus
+            .await_leader(|id| wanted.map_or(id != member.id, |wanted| id == wanted))
+            .await;
         leader.ok_or_else(|| Error::unavailable(format!("node {to} did not take over")).unknown())
     }
 
     /// Before stopping: gives up the lead, and stands for it no more.
     pub async fn step_aside(&self) {
-        let Ok(member) = self.member() else { return };
+        let Ok(member) = self.consensus.member() else { return };
         member.raft.runtime_config().elect(false);
-        if self.is_leader()
+        if self.consensus.is_leader()
             && member.membership().voter_ids().count() > 1
-            && let Err(error) = self.hand_over(None).await
+            && let Err(error) = self.transfer_leadership(None).await
         {
             warn!("cannot hand over: {error}");
         }

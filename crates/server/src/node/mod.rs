@@ -1,150 +1,98 @@
 //! The node: one cheap handle through which the front ends reach the replicated state.
 //!
-//! Each job has a file, which adds its methods to [`Node`]:
+//! Behind [`Node`] are parts, each a type with its own state. A part uses only those below it:
 //!
-//! - `execute` takes transactions, and sends each to `write` or `read`;
-//! - `write` batches them and sees each batch into the log exactly once, over a route to the leader;
-//! - `read` shares ReadIndex rounds;
-//! - `lead` is the leader's side of both, with the `clock`;
-//! - `applied` hears from the store, and tells `write`, `waiters`, `history` and `digests`;
-//! - `member` runs Raft, `failover` replaces a dead leader early, and `upkeep` snapshots and purges;
-//! - `status` describes it all.
+//! ```text
+//! Locks   Watches           calls that wait for something to be applied
+//!         Listings          many keys at one revision
+//! Executor                  chooses between a local read and the log
+//! Writer                    sees each write into the log exactly once
+//! ReadRounds                makes local reads linearizable
+//! Leadership  Failover  Compaction
+//! Consensus   Replica       Raft and who leads; this node's copy of the state
+//! ```
+//!
+//! News travels up by one way only: the store tells the `Announcer` of each entry that it has applied.
+//!
+//! A SETNX on a follower goes from [`Node::execute`] to the `Writer`, whose task batches it and sends
+//! it to the leader's `Leadership`. That stamps the batch and proposes it. Once Raft has committed it,
+//! every node applies it, and on this one the `Announcer` hands its outcome back to the `Writer`.
 
-mod applied;
+mod announcer;
 mod clock;
+mod compaction;
+mod consensus;
 mod digests;
 mod execute;
 mod failover;
-mod history;
-mod lead;
-mod member;
+mod leadership;
+mod listings;
+mod locks;
+mod parts;
 mod read;
+mod replica;
 mod status;
-mod upkeep;
-mod waiters;
-mod watch;
+mod watches;
 mod write;
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-pub use execute::{Order, accepted, only_reply};
-pub use member::{Leader, Member};
-use nxkv_store::{DataDir, Log, Snapshots, State, StateGuard, StateMachine, Store, watch_files};
+use nxkv_machine::{
+    CheckedTxn,
+    command::{Clock, Outcome},
+};
+use nxkv_proto::{peer::Greeting, v1::NodeStatus};
+use nxkv_store::{DataDir, StateGuard};
 use tokio::{
-    sync::{Mutex, Notify, Semaphore, SetOnce},
     task::{JoinSet, spawn_blocking},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
-pub use waiters::{Attempt, Claim};
-pub use watch::{Start, Update};
 
-pub use self::history::Filter;
+use self::{
+    compaction::Compaction, consensus::Leader, digests::Digests, failover::Failover,
+    leadership::Leadership, parts::Parts,
+};
+pub use self::{
+    consensus::{Consensus, Member},
+    execute::{Execution, Order, accepted, only_reply},
+    listings::Listing,
+    locks::{Attempt, Claim},
+    parts::Control,
+    watches::{Filter, Start, Update, Watch},
+};
 use crate::{
     config::Config,
-    limits::{LISTING_BYTES_MAX, LISTINGS_MAX, WAIT},
-    metrics::Metrics,
+    env::Env,
+    error::Error,
+    limits::WAIT,
+    metrics::{Gauge, Metrics},
     peer::Peers,
-    stalls::Stalls,
 };
 
+/// A running node. Clones share it.
 #[derive(Clone)]
 pub struct Node(Arc<Parts>);
-
-pub struct Parts {
-    pub config: Config,
-    pub peers: Peers,
-    pub snapshots: Snapshots,
-    /// Held while the leader changes the membership.
-    pub changing: Mutex<()>,
-    dir: Arc<DataDir>,
-    log: Log,
-    state: State,
-    applied: Arc<applied::Applied>,
-    writes: write::Queue,
-    reads: read::Rounds,
-    started: Instant,
-    stalls: Stalls,
-    /// Held from when the leader checks an entry's deadline until Raft has the entry.
-    proposing: Mutex<()>,
-    listings: Semaphore,
-    /// Room for listings that are made and not yet sent.
-    listed_bytes: Arc<Semaphore>,
-    /// Raft takes the state machine when the node gets its identity.
-    machine: Mutex<Option<StateMachine>>,
-    pub member: SetOnce<Member>,
-    leader: tokio::sync::watch::Sender<Option<Leader>>,
-    /// Notified when the connection to the leader closes.
-    leader_lost: Notify,
-    stopping: CancellationToken,
-}
-
-impl Deref for Node {
-    type Target = Parts;
-
-    fn deref(&self) -> &Parts {
-        &self.0
-    }
-}
 
 impl Node {
     /// Opens the store, and adds the node's background work to `tasks`. Raft starts with its identity.
     pub async fn open(
         config: Config,
+        env: Env,
         dir: Arc<DataDir>,
         peers: Peers,
         tasks: &mut JoinSet<Result<()>>,
     ) -> Result<Self> {
-        let applied = Arc::new(applied::Applied::new());
-        let (opening, observer) = (dir.clone(), applied.clone());
-        let Store { log, machine, state, snapshots } =
-            spawn_blocking(move || Store::open(&opening, observer)).await??;
-        applied.start_from(state.clone());
-
-        let (writes, jobs) = write::Queue::new();
-        let node = Self(Arc::new(Parts {
-            config,
-            peers,
-            snapshots,
-            changing: Mutex::default(),
-            dir,
-            log,
-            state,
-            applied,
-            writes,
-            reads: read::Rounds::default(),
-            started: Instant::now(),
-            stalls: Stalls::new(),
-            proposing: Mutex::default(),
-            listings: Semaphore::new(LISTINGS_MAX),
-            listed_bytes: Arc::new(Semaphore::new(LISTINGS_MAX * LISTING_BYTES_MAX)),
-            machine: Mutex::new(Some(machine)),
-            member: SetOnce::new(),
-            leader: Default::default(),
-            leader_lost: Notify::new(),
-            stopping: CancellationToken::new(),
-        }));
-        let files = watch_files(node.dir.clone(), node.log.clone(), node.snapshots.clone());
-        tasks.spawn(async { Ok(files.await?) });
-        tasks.spawn(node.stalls.clone().beat());
-        tasks.spawn(write::run(node.clone(), jobs));
-        tasks.spawn(node.clone().run_read_rounds());
-        tasks.spawn(node.clone().keep_in_touch());
-        tasks.spawn(node.clone().tick());
-        tasks.spawn(node.clone().follow_raft());
-        tasks.spawn(node.clone().replace_dead_leaders());
-        tasks.spawn(node.clone().compact());
-        tasks.spawn(node.clone().tend_waiters());
-        Ok(node)
+        Ok(Self(Arc::new(Parts::start(config, env, dir, peers, tasks).await?)))
     }
 
     /// Stops Raft, and closes `state/` so that the next start can reuse it.
     pub async fn close(&self) -> Result<()> {
-        if let Some(member) = self.member.get() {
+        if let Ok(member) = self.0.control.consensus.member() {
             member.raft.shutdown().await?;
         }
-        let state = self.state.clone();
+        let state = self.0.state.clone();
         Ok(spawn_blocking(move || state.close()).await??)
     }
 
@@ -156,33 +104,132 @@ impl Node {
     /// The earliest that a request may have arrived, if it has just been read. Its wait limit counts
     /// from then.
     pub fn arrival(&self) -> Instant {
-        self.stalls.arrival()
+        self.0.stalls.arrival()
+    }
+
+    /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
+    pub fn execute(&self, txns: Vec<CheckedTxn>, order: Order, deadline: Instant) -> Execution<'_> {
+        self.0.executor.execute(txns, order, deadline)
+    }
+
+    /// [`Self::execute`] for one transaction.
+    pub fn transact(
+        &self,
+        txn: CheckedTxn,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Outcome, Error>> {
+        self.0.executor.transact(txn, deadline)
+    }
+
+    /// Returns, with the leader's clock, once this node has applied every write that was acknowledged
+    /// before the call.
+    pub async fn barrier(&self, deadline: Instant) -> Result<Clock, Error> {
+        self.0.reads.barrier(deadline).await
     }
 
     /// This node's state, which is current only after [`Self::barrier`]. Applying waits while it is held.
     pub fn view(&self) -> StateGuard<'_> {
-        self.state.read()
+        self.0.state.read()
+    }
+
+    /// Reads `key`, or with `as_prefix` every key that starts with it, without stopping writes.
+    pub async fn list(
+        &self,
+        db: u32,
+        key: &[u8],
+        as_prefix: bool,
+        with_values: bool,
+        deadline: Instant,
+    ) -> Result<Listing, Error> {
+        self.0.listings.list(db, key, as_prefix, with_values, deadline).await
+    }
+
+    /// Returns the watch, and the initial state if that was asked for.
+    pub async fn watch(
+        &self,
+        filter: Filter,
+        start: Start,
+        deadline: Instant,
+    ) -> Result<(Watch, Option<Listing>), Error> {
+        self.0.watches.watch(filter, start, deadline).await
+    }
+
+    /// Takes a lock, waiting for up to `wait`, or until `gone`. Dropping the future gives up the place.
+    pub fn acquire(
+        &self,
+        claim: Claim,
+        wait: Duration,
+        deadline: Instant,
+        gone: impl Future<Output = ()>,
+    ) -> impl Future<Output = Result<Attempt, Error>> {
+        self.0.locks.acquire(claim, wait, deadline, gone)
+    }
+
+    /// Returns once the lock calls whose callers have gone are out of their queues.
+    pub async fn withdrawals_done(&self) {
+        self.0.locks.withdrawals_done().await
+    }
+
+    /// Finds out whether this node can serve now, by doing what a read does.
+    pub async fn probe(&self) -> Result<(), Error> {
+        if self.stopping().is_cancelled() {
+            return Err(Error::stopping());
+        }
+        self.barrier(Instant::now() + self.0.control.config.election_timeout).await.map(drop)
     }
 
     /// Cancelled when the front ends should finish what they have begun, and take no more.
     pub fn stopping(&self) -> &CancellationToken {
-        &self.stopping
+        &self.0.stopping
+    }
+
+    /// Only a hint: it may have been deposed without knowing.
+    pub fn is_leader(&self) -> bool {
+        self.0.control.consensus.is_leader()
+    }
+
+    /// It fails until this node is in a cluster.
+    pub fn cluster_id(&self) -> Result<u64, Error> {
+        self.0.control.consensus.member().map(|member| member.cluster_id)
+    }
+
+    /// How many members vote, by this node's log.
+    pub fn voters(&self) -> usize {
+        self.0
+            .control
+            .consensus
+            .member()
+            .map_or(0, |member| member.membership().voter_ids().count())
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        self.0.reporter.status()
+    }
+
+    /// What this node tells a peer that asks who it is.
+    pub fn greeting(&self) -> Greeting {
+        self.0.reporter.greeting()
+    }
+
+    pub fn gauges(&self) -> Vec<Gauge> {
+        self.0.reporter.gauges()
     }
 
     pub fn metrics(&self) -> &Metrics {
-        &self.applied.metrics
+        &self.0.metrics
     }
 
     /// This process's random name.
     pub fn origin(&self) -> u64 {
-        self.applied.origin
+        self.0.origin
     }
 
-    pub fn uptime_ms(&self) -> u64 {
-        self.started.elapsed().as_millis() as u64
+    pub fn env(&self) -> &Env {
+        &self.0.env
     }
 
-    pub fn election_timeout(&self) -> Duration {
-        self.config.election_timeout
+    /// The parts that run the cluster itself. A front end has no use for them.
+    pub fn control(&self) -> &Control {
+        &self.0.control
     }
 }

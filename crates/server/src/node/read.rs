@@ -3,112 +3,136 @@
 //! One task runs ReadIndex rounds: it asks the leader how far the log is committed, and waits until
 //! this node has applied that far. A round serves every read that arrived before it began. Nothing
 //! here rests on a lease or on the rate of any clock.
+//!
+//! ```text
+//! round 7 |--ask the leader--|--apply--|
+//! round 8                              |--ask the leader--|--apply--|
+//! reads         A     B                                             A and B are served
+//! ```
+//!
+//! Round 7 cannot serve A: a write may have been acknowledged after the leader answered and
+//! before A came.
+//!
+//! The rounds are also how a node knows that it is in touch with a quorum.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use anyhow::Result;
-use nxkv_machine::{
-    CheckedTxn,
-    command::{Clock, Item},
-};
+use nxkv_machine::command::Clock;
 use nxkv_proto::peer::{Empty, ReadPoint};
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, watch},
-    task::spawn_blocking,
+    sync::{Notify, watch},
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Leader, Node};
+use super::{Consensus, Leader, Leadership, replica::Replica};
 use crate::{
-    error::{Error, Reason},
-    limits::{CHUNK_BYTES, LISTING_BYTES_MAX, RETRY},
-    peer::{Conversation, Lane},
+    error::Error,
+    limits::{BACKOFF_MIN, CONTACT_INTERVAL_MAX, READ_BACKOFF_MAX, WAIT},
+    peer::{Lane, RequestStream},
+    stalls::Stalls,
 };
 
-#[derive(Default)]
-pub struct Rounds {
+/// This node's ReadIndex rounds.
+pub struct ReadRounds {
+    consensus: Arc<Consensus>,
+    leadership: Arc<Leadership>,
+    replica: Replica,
+    stalls: Stalls,
     wanted: Notify,
+    /// The number of the last round to begin.
     begun: AtomicU64,
-    committed: AtomicU64,
-    /// Whoever waits for a round holds a receiver.
-    last: watch::Sender<Option<Round>>,
-}
-
-impl Rounds {
     /// How far the leader last said that the log is committed.
-    pub fn committed_index(&self) -> u64 {
-        self.committed.load(SeqCst)
-    }
+    committed: AtomicU64,
+    /// The last round to succeed. Whoever waits for a round holds a receiver.
+    last: watch::Sender<Option<ReadRound>>,
 }
 
 #[derive(Clone, Copy)]
-struct Round {
+struct ReadRound {
     number: u64,
     began: Instant,
     clock: Clock,
 }
 
-/// Keys as they were at one revision.
-pub struct Listing {
-    pub revision: u64,
-    pub items: Vec<Item>,
-    /// Keep this for as long as the items.
-    pub room: OwnedSemaphorePermit,
-}
+impl ReadRounds {
+    pub fn new(
+        consensus: Arc<Consensus>,
+        leadership: Arc<Leadership>,
+        replica: Replica,
+        stalls: Stalls,
+    ) -> Self {
+        Self {
+            consensus,
+            leadership,
+            replica,
+            stalls,
+            wanted: Notify::new(),
+            begun: AtomicU64::new(0),
+            committed: AtomicU64::new(0),
+            last: Default::default(),
+        }
+    }
 
-impl Node {
     /// Returns, with the leader's clock, once this node has applied every write that was acknowledged
     /// before the call.
     pub async fn barrier(&self, deadline: Instant) -> Result<Clock, Error> {
-        self.member()?;
-        let mut rounds = self.reads.last.subscribe();
-        let begun = self.reads.begun.load(SeqCst);
-        self.reads.wanted.notify_one();
+        self.consensus.member()?;
+        let mut rounds = self.last.subscribe();
+        let begun = self.begun.load(SeqCst);
+        self.wanted.notify_one();
         let later = rounds.wait_for(|round| round.is_some_and(|round| round.number > begun));
         let round = timeout_at(deadline, later).await.ok().and_then(|round| *round.ok()?);
         round.map(|round| round.clock).ok_or_else(|| self.why_unserved())
     }
 
-    /// The last moment at which this node is known to have been up to date with a quorum.
-    pub(super) fn last_in_touch(&self) -> Option<Instant> {
-        self.reads.last.borrow().map(|round| round.began)
+    /// Whether this node is known to have been up to date with a quorum at some time in the last `period`.
+    pub fn was_in_touch_within(&self, period: Duration) -> bool {
+        self.last.borrow().is_some_and(|round| round.began.elapsed() < period)
     }
 
     /// Runs a round now and then, so that an idle node too knows when it is cut off.
-    pub(super) async fn keep_in_touch(self) -> Result<()> {
-        self.member.wait().await;
+    pub async fn keep_in_touch(self: Arc<Self>) -> Result<()> {
+        self.consensus.await_member().await;
         loop {
-            if self.barrier(Self::deadline()).await.is_ok() {
-                sleep((self.election_timeout() / 3).min(RETRY * 50)).await;
+            if self.barrier(Instant::now() + WAIT).await.is_ok() {
+                sleep((self.consensus.election_timeout() / 3).min(CONTACT_INTERVAL_MAX)).await;
             }
         }
     }
 
-    pub(super) async fn run_read_rounds(self) -> Result<()> {
-        let mut leaders = self.leader.subscribe();
+    pub async fn run(self: Arc<Self>) -> Result<()> {
+        let mut leaders = self.consensus.leaders();
         let mut link = None;
-        let mut pause = RETRY;
+        let mut pause = BACKOFF_MIN;
         loop {
-            self.reads.wanted.notified().await;
-            while self.reads.last.receiver_count() > 0 {
-                let (number, began) = (self.reads.begun.fetch_add(1, SeqCst) + 1, Instant::now());
+            self.wanted.notified().await;
+            while self.last.receiver_count() > 0 {
+                let (number, began) = (self.begun.fetch_add(1, SeqCst) + 1, Instant::now());
                 let leader = leaders.borrow_and_update().clone();
-                let asked = timeout(self.election_timeout() * 2, self.ask(leader, &mut link));
+                let asked =
+                    timeout(self.consensus.election_timeout() * 2, self.ask(leader, &mut link));
                 let point = tokio::select! {
                     biased;
                     _ = leaders.changed() => None,
                     point = asked => point.ok().flatten(),
                 };
                 if let Some(ReadPoint { index, clock: Some(clock) }) = point {
-                    self.reads.committed.store(index, SeqCst);
-                    self.applied.progress.subscribe().wait_for(|at| at.index >= index).await?;
-                    self.reads.last.send_replace(Some(Round { number, began, clock }));
-                    pause = RETRY;
+                    self.committed.store(index, SeqCst);
+                    self.replica.subscribe().wait_for(|at| at.index >= index).await?;
+                    self.last.send_replace(Some(ReadRound { number, began, clock }));
+                    pause = BACKOFF_MIN;
                     break;
                 }
                 pause = match timeout(pause, leaders.changed()).await {
-                    Ok(_) => RETRY,
-                    Err(_) => (pause * 2).min(RETRY * 4),
+                    Ok(_) => BACKOFF_MIN,
+                    Err(_) => (pause * 2).min(READ_BACKOFF_MAX),
                 };
             }
         }
@@ -118,63 +142,48 @@ impl Node {
     async fn ask(
         &self,
         leader: Option<Leader>,
-        link: &mut Option<(Leader, Conversation<Empty, ReadPoint>)>,
+        link: &mut Option<(Leader, RequestStream<Empty, ReadPoint>)>,
     ) -> Option<ReadPoint> {
         let leader = leader?;
-        if self.is_me(leader.id) {
-            return self.read_point().await;
+        if self.consensus.is_me(leader.id) {
+            return self.leadership.read_point().await;
         }
-        let mut conversation = match link.take().filter(|(linked, _)| *linked == leader) {
-            Some((_, conversation)) => conversation,
+        let mut stream = match link.take().filter(|(linked, _)| *linked == leader) {
+            Some((_, stream)) => stream,
             None => {
-                let mut peer = self.call(leader.id, &leader.address, Lane::Control).ok()?;
-                Conversation::open(|questions| peer.read_index(questions)).await.ok()?
+                let mut peer =
+                    self.consensus.call(leader.id, &leader.address, Lane::Control).ok()?;
+                RequestStream::open(|questions| peer.read_index(questions)).await.ok()?
             }
         };
-        let point = conversation.ask(Empty {}).await.ok()?;
-        *link = Some((leader, conversation));
+        let point = stream.ask(Empty {}).await.ok()?;
+        *link = Some((leader, stream));
         Some(point)
     }
 
-    /// Reads `key`, or with `as_prefix` every key that starts with it, without stopping writes.
-    pub async fn list(
-        &self,
-        db: u32,
-        key: &[u8],
-        as_prefix: bool,
-        with_values: bool,
-        deadline: Instant,
-    ) -> Result<Listing, Error> {
-        let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
-        let _turn = timeout_at(deadline, self.listings.acquire()).await.map_err(|_| busy())?;
-        // Only a time in the log may decide that a key has expired.
-        self.transact(CheckedTxn::tick(), deadline).await?;
-        let (listing, records) = {
-            let view = self.view();
-            let listing = nxkv_machine::Listing::new(&view, db, key, as_prefix);
-            let records = view.freeze(&listing.from, Some(&listing.to));
-            (listing, records)
-        };
-        let room = self.listed_bytes.clone();
-        let read = spawn_blocking(move || {
-            let (mut items, mut bytes) = (Vec::new(), 0);
-            for record in records {
-                let (stored, record) =
-                    record.map_err(|error| Error::unavailable(error.to_string()))?;
-                let Some(item) = listing.item(&stored, record, with_values) else { continue };
-                bytes += size_of::<Item>() + item.key.len() + item.value.len();
-                if bytes > LISTING_BYTES_MAX {
-                    return Err(Error::invalid(
-                        "the keys are over the limit of 64 MiB; scan them instead",
-                    ));
-                }
-                items.push(item);
+    /// Why a request ran out of time.
+    pub fn why_unserved(&self) -> Error {
+        let (applied, committed) = (self.replica.progress().index, self.committed.load(SeqCst));
+        Error::unavailable(match self.consensus.leader() {
+            _ if self.consensus.is_empty() => "this node has heard from no cluster yet".into(),
+            _ if self.stalls.arrival().elapsed() > self.consensus.election_timeout() => {
+                "this node was paused or overloaded, and reached no quorum in time".into()
             }
-            // Small ones are not counted, so that readers who are stuck keep out only large ones.
-            let counted = if bytes > CHUNK_BYTES { bytes as u32 } else { 0 };
-            let room = room.try_acquire_many_owned(counted).map_err(|_| busy())?;
-            Ok(Listing { revision: listing.revision, items, room })
-        });
-        read.await.map_err(|_| Error::stopping())?
+            None => "no quorum: there is no leader".into(),
+            Some(_) if applied < committed => {
+                format!("this node is behind: it has applied {applied} of {committed} log entries")
+            }
+            Some(_) if self.was_in_touch_within(self.consensus.election_timeout()) => {
+                "the request ran out of time, though a quorum answered a moment ago: the cluster is \
+                 overloaded, or its leader has only just failed"
+                    .into()
+            }
+            Some(leader) if self.consensus.is_me(leader.id) => {
+                "no quorum: too few members answer this one".into()
+            }
+            Some(leader) => {
+                format!("no quorum in reach: the last leader, node {}, does not answer", leader.id)
+            }
+        })
     }
 }

@@ -1,51 +1,58 @@
 //! How a node is doing.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use nxkv_machine::level::LEVEL_MAX;
 use nxkv_proto::{
     peer::Greeting,
     v1::{NodeStatus, node_status::Role},
 };
+use nxkv_store::DataDir;
 use openraft::{ServerState, async_runtime::WatchReceiver};
-use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use super::Node;
-use crate::{error::Error, metrics::Gauge};
+use super::{
+    Compaction, Consensus, Digests, read::ReadRounds, replica::Replica, watches::SharedHistory,
+    write::Writer,
+};
+use crate::{config::Config, metrics::Gauge};
 
-impl Node {
-    pub(super) fn was_in_touch_within(&self, period: Duration) -> bool {
-        self.last_in_touch().is_some_and(|moment| moment.elapsed() < period)
-    }
+/// Describes the node. It looks at most of the other parts, and changes none.
+pub struct Reporter {
+    pub config: Arc<Config>,
+    pub origin: u64,
+    pub dir: Arc<DataDir>,
+    pub consensus: Arc<Consensus>,
+    pub replica: Replica,
+    pub reads: Arc<ReadRounds>,
+    pub writer: Arc<Writer>,
+    pub history: Arc<SharedHistory>,
+    pub compaction: Arc<Compaction>,
+    pub digests: Arc<Digests>,
+    pub stopping: CancellationToken,
+}
 
-    /// Finds out whether this node can serve now, by doing what a read does.
-    pub async fn probe(&self) -> Result<(), Error> {
-        if self.stopping.is_cancelled() {
-            return Err(Error::stopping());
-        }
-        self.barrier(Instant::now() + self.election_timeout()).await.map(drop)
-    }
-
+impl Reporter {
     pub fn greeting(&self) -> Greeting {
         Greeting {
             status: Some(self.status()),
-            origin: self.origin(),
-            empty: self.is_empty(),
+            origin: self.origin,
+            empty: self.consensus.is_empty(),
             level_known: LEVEL_MAX,
         }
     }
 
     pub fn status(&self) -> NodeStatus {
-        let progress = self.applied.now();
+        let progress = self.replica.progress();
         let mut status = NodeStatus {
             role: Role::Waiting.into(),
             ready: !self.stopping.is_cancelled()
-                && self.was_in_touch_within(self.election_timeout() * 2),
-            leader_id: self.leader().map_or(0, |leader| leader.id),
+                && self.reads.was_in_touch_within(self.consensus.election_timeout() * 2),
+            leader_id: self.consensus.leader().map_or(0, |leader| leader.id),
             applied_index: progress.index,
-            snapshot_index: self.snapshot_index(),
-            snapshot_records: self.snapshots.records_written(),
-            digest_records: self.applied.digests.progress(),
+            snapshot_index: self.compaction.snapshot_index(),
+            snapshot_records: self.compaction.snapshots().records_written(),
+            digest_records: self.digests.progress(),
             revision: progress.summary.revision,
             keys: progress.summary.keys,
             data_bytes: progress.summary.data_bytes,
@@ -58,13 +65,13 @@ impl Node {
             redis_address: self.config.redis_listen.to_string(),
             ..NodeStatus::default()
         };
-        if let Ok(member) = self.member() {
+        if let Ok(member) = self.consensus.member() {
             let raft = member.raft.server_metrics().borrow_watched().clone();
             (status.id, status.cluster_id) = (member.id, member.cluster_id);
             status.term = raft.vote.leader_id.term;
             status.set_role(match raft.state {
                 // It has its identity, but `init` or `add` has yet to reach it with the log.
-                _ if self.is_empty() => Role::Waiting,
+                _ if self.consensus.is_empty() => Role::Waiting,
                 ServerState::Leader => Role::Leader,
                 ServerState::Candidate => Role::Candidate,
                 ServerState::Follower => Role::Follower,
@@ -75,17 +82,21 @@ impl Node {
     }
 
     pub fn gauges(&self) -> Vec<Gauge> {
-        let (status, summary) = (self.status(), self.applied.now().summary);
-        let snapshot_bytes = self.snapshots.current().map_or(0, |file| file.size_bytes());
-        let raft =
-            self.member().ok().map(|member| member.raft.data_metrics().borrow_watched().clone());
+        let (status, summary) = (self.status(), self.replica.progress().summary);
+        let snapshot_bytes =
+            self.compaction.snapshots().current().map_or(0, |file| file.size_bytes());
+        let raft = self
+            .consensus
+            .member()
+            .ok()
+            .map(|member| member.raft.data_metrics().borrow_watched().clone());
         let last = raft.as_ref().and_then(|raft| raft.last_log).map_or(0, |id| id.index);
         let purged = raft.as_ref().and_then(|raft| raft.purged).map_or(0, |id| id.index);
         let matched = raft.iter().flat_map(|raft| raft.replication.iter().flatten());
         let slowest = matched.map(|(_, id)| id.map_or(0, |id| id.index)).min();
         vec![
             ("ready", "1 if this node is in touch with a quorum", status.ready.into()),
-            ("leader", "1 if this node leads", self.is_leader().into()),
+            ("leader", "1 if this node leads", self.consensus.is_leader().into()),
             ("feature_level", "The cluster's feature level", summary.level.into()),
             ("term", "The Raft term", status.term),
             ("purged_index", "The last log entry dropped after a snapshot", purged),
@@ -110,10 +121,10 @@ impl Node {
             ("data_limit_bytes", "The limit on the size of the keys", summary.data_bytes_max),
             ("waiters", "Owners waiting for locks, in the whole cluster", summary.waiters.into()),
             ("sessions", "Sessions, in the whole cluster", summary.sessions.into()),
-            ("watchers", "Watches on this node", self.applied.history.watchers() as u64),
-            ("queued_bytes", "Writes waiting on this node", self.writes.queued_bytes() as u64),
-            ("buffered_bytes", "Changes not yet written to sled", self.state.buffered_bytes()),
-            ("log_bytes", "The log's size on disk", self.log.disk_bytes()),
+            ("watchers", "Watches on this node", self.history.watchers() as u64),
+            ("queued_bytes", "Writes waiting on this node", self.writer.queued_bytes() as u64),
+            ("buffered_bytes", "Changes not yet written to sled", self.replica.buffered_bytes()),
+            ("log_bytes", "The log's size on disk", self.compaction.log_bytes()),
             ("snapshot_bytes", "The snapshot's size on disk", snapshot_bytes),
         ]
     }

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::{
     Request, Status,
-    codegen::http::uri::Authority,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
     transport::{ClientTlsConfig, Endpoint},
@@ -25,7 +24,13 @@ use super::{
     pacing::Demand,
     retention::Retention,
 };
-use crate::{clock::WallClocks, config::Config, error::Error, limits::PEER_MESSAGE_BYTES_MAX};
+use crate::{
+    clock::WallClocks,
+    config::{Config, check_address},
+    env::Env,
+    error::Error,
+    limits::PEER_MESSAGE_BYTES_MAX,
+};
 
 pub const CLUSTER_HEADER: &str = "nxkv-cluster";
 pub const TARGET_HEADER: &str = "nxkv-target";
@@ -52,6 +57,7 @@ pub struct Addressee {
     pub id: u64,
 }
 
+/// Says in each call whom it is from and whom it is for.
 #[derive(Clone)]
 pub struct Headers {
     to: Option<Addressee>,
@@ -76,16 +82,18 @@ impl Interceptor for Headers {
     }
 }
 
+/// The connections to other nodes, and what has been learned over them.
 #[derive(Clone)]
-pub struct Peers(Arc<Shared>);
+pub struct Peers(Arc<PeersState>);
 
-struct Shared {
+struct PeersState {
+    env: Env,
     tls: Option<ClientTlsConfig>,
     /// Without certificates, nodes know each other by the admin token.
     authorization: Option<AsciiMetadataValue>,
     /// Calls come from the address that this node is called at.
     source: Option<IpAddr>,
-    patience: Duration,
+    answer_timeout: Duration,
     /// This node's id, once it has one.
     caller: OnceLock<u64>,
     channels: Mutex<HashMap<(String, Lane), Link>>,
@@ -99,16 +107,6 @@ struct Shared {
     wall_clocks: WallClocks,
 }
 
-pub fn check_address(address: &str) -> Result<(), Error> {
-    let parsed = address.parse::<Authority>().ok().filter(|it| !it.as_str().contains('@'));
-    match parsed
-        .is_some_and(|it| !it.host().is_empty() && it.port_u16().is_some_and(|port| port > 0))
-    {
-        true => Ok(()),
-        false => Err(Error::invalid(format!("{address:?} is not a HOST:PORT address"))),
-    }
-}
-
 /// Why a call failed, down to the root: "transport error" alone tells nobody anything.
 pub fn cause(status: &Status) -> String {
     if let Some(advice) = nxkv_tls::explain(status, "--peer-ca") {
@@ -119,7 +117,7 @@ pub fn cause(status: &Status) -> String {
 }
 
 impl Peers {
-    pub fn new(config: &Config, tls: Option<ClientTlsConfig>) -> Self {
+    pub fn new(config: &Config, env: Env, tls: Option<ClientTlsConfig>) -> Self {
         let token = config.tokens.as_ref().filter(|_| tls.is_none());
         let authorization = token.map(|tokens| {
             let header = format!("Bearer {}", tokens.admin()).parse();
@@ -127,11 +125,12 @@ impl Peers {
             header.set_sensitive(true);
             header
         });
-        Self(Arc::new(Shared {
+        Self(Arc::new(PeersState {
+            env,
             tls,
             authorization,
             source: Some(config.peer_listen.ip()).filter(|ip| !ip.is_unspecified()),
-            patience: (config.election_timeout * 3).max(Duration::from_secs(1)),
+            answer_timeout: (config.election_timeout * 3).max(Duration::from_secs(1)),
             caller: OnceLock::new(),
             channels: Mutex::default(),
             wrong_node: Arc::default(),
@@ -145,8 +144,8 @@ impl Peers {
     }
 
     /// How long to wait for an answer that needs no work.
-    pub fn patience(&self) -> Duration {
-        self.0.patience
+    pub fn answer_timeout(&self) -> Duration {
+        self.0.answer_timeout
     }
 
     /// Names this node in all later calls.
@@ -223,18 +222,23 @@ impl Peers {
         if let Some(reason) = self.0.retirements.lock().get(&id) {
             return Some(format!("it has stopped for good: {reason}"));
         }
-        self.0.acks.found_lost_within(id, self.0.patience).then(|| LOST_ENTRIES.to_owned())
+        self.0.acks.found_lost_within(id, self.0.answer_timeout).then(|| LOST_ENTRIES.to_owned())
     }
 
     pub(super) fn acks(&self) -> &Acks {
         &self.0.acks
     }
 
+    /// Notes what a member's wall clock has just shown.
+    pub(super) fn note_wall_clock(&self, id: u64, unix: Duration) {
+        self.0.wall_clocks.note(id, unix, self.0.env.steady());
+    }
+
     pub fn wall_clocks(&self) -> &WallClocks {
         &self.0.wall_clocks
     }
 
-    pub(super) fn demand(&self) -> &Arc<Demand> {
+    pub fn demand(&self) -> &Arc<Demand> {
         &self.0.demand
     }
 
@@ -256,18 +260,18 @@ impl Peers {
             .map(crate::http2::caller)
             .map_err(unusable)?
             .local_address(self.0.source)
-            .connect_timeout(self.0.patience)
-            .http2_keep_alive_interval(self.0.patience / 2)
-            .keep_alive_timeout(self.0.patience)
+            .connect_timeout(self.0.answer_timeout)
+            .http2_keep_alive_interval(self.0.answer_timeout / 2)
+            .keep_alive_timeout(self.0.answer_timeout)
             .keep_alive_while_idle(true);
         if let Some(tls) = self.0.tls.clone() {
             // A certificate names an IPv6 address without its brackets.
             let host =
                 endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
             endpoint = endpoint
-                .tls_config(tls.domain_name(host).timeout(self.0.patience))
+                .tls_config(tls.domain_name(host).timeout(self.0.answer_timeout))
                 .map_err(unusable)?;
         }
-        Ok(Link::new(endpoint.connect_lazy(), self.0.wrong_node.clone()))
+        Ok(Link::new(self.0.env.connect(endpoint), self.0.wrong_node.clone()))
     }
 }

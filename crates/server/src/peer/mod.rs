@@ -1,19 +1,26 @@
-//! The protocol between nodes: `links` holds the connections, `network` is Raft's sending side, with
-//! its `pacing` and `retention`, and `service` is the receiving side of everything.
+//! Calling other nodes. The receiving side is `peer_port`; nothing here knows of the `Node`.
+//!
+//! ```text
+//! Raft --> network --> pacing --> links: a connection to each member for each lane
+//!             |
+//!             +--> acks, retention: what each follower has stored, and still needs
+//! ```
 
 mod acks;
-mod caller;
-mod conversation;
+mod chunks;
 mod link;
 mod links;
 mod network;
 mod pacing;
+mod request_stream;
 mod retention;
-mod service;
 pub mod wire;
 
 pub use acks::LOST_ENTRIES;
-pub use conversation::Conversation;
-pub use links::{Addressee, Lane, Peer, Peers, UPTIME_HEADER, cause, check_address};
+pub use chunks::chunks;
+pub use links::{
+    Addressee, CALLER_HEADER, CLUSTER_HEADER, Lane, Peer, Peers, TARGET_HEADER, UPTIME_HEADER,
+    cause,
+};
 pub use network::Network;
-pub use service::serve;
+pub use request_stream::RequestStream;

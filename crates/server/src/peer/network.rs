@@ -35,44 +35,50 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 use tracing::info;
 
-use super::{Addressee, Conversation, Lane, Peer, Peers, cause, pacing::paced, wire};
-use crate::{clock, cluster::backup::chunks};
+use super::{Addressee, Lane, Peer, Peers, RequestStream, cause, chunks, pacing::paced, wire};
 
-/// How many times the usual patience a follower gets to store entries.
+/// How many times the usual timeout a follower gets to store entries.
 const STALL_FACTOR: u32 = 5;
 
-type Appended<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
+type AppendResults<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
+/// Makes Raft's clients.
 pub struct Network {
     pub peers: Peers,
     pub cluster_id: u64,
 }
 
-/// Raft's line to one member, for one purpose.
-pub struct Line {
+/// Raft's client of one member, for one purpose.
+pub struct RaftClient {
     peers: Peers,
     to: Addressee,
     address: String,
     lane: Lane,
-    heartbeats: Option<Conversation<AppendRequest, AppendResponse>>,
+    heartbeats: Option<RequestStream<AppendRequest, AppendResponse>>,
 }
 
 impl Network {
-    fn line(&self, id: u64, node: &BasicNode, lane: Lane) -> Line {
+    fn client(&self, id: u64, node: &BasicNode, lane: Lane) -> RaftClient {
         let to = Addressee { cluster_id: self.cluster_id, id };
-        Line { peers: self.peers.clone(), to, address: node.addr.clone(), lane, heartbeats: None }
+        RaftClient {
+            peers: self.peers.clone(),
+            to,
+            address: node.addr.clone(),
+            lane,
+            heartbeats: None,
+        }
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Line;
+    type Network = RaftClient;
 
-    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Line {
-        self.line(id, node, Lane::Entries)
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> RaftClient {
+        self.client(id, node, Lane::Entries)
     }
 
-    async fn new_heartbeat_client(&mut self, id: u64, node: &BasicNode) -> Line {
-        self.line(id, node, Lane::Control)
+    async fn new_heartbeat_client(&mut self, id: u64, node: &BasicNode) -> RaftClient {
+        self.client(id, node, Lane::Control)
     }
 }
 
@@ -87,7 +93,7 @@ async fn within<T>(
     timeout(limit, call).await.map_err(|_| Status::deadline_exceeded("it does not answer"))?
 }
 
-impl Line {
+impl RaftClient {
     fn peer(&self, lane: Lane) -> Result<Peer, Status> {
         Ok(self.peers.call(&self.address, lane, Some(self.to))?)
     }
@@ -96,16 +102,17 @@ impl Line {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let answer = within(self.peers.patience(), async { call(self.peer(Lane::Control)?).await });
+        let answer =
+            within(self.peers.answer_timeout(), async { call(self.peer(Lane::Control)?).await });
         Ok(answer.await.map_err(unreachable)?.into_inner())
     }
 
     async fn heartbeat(&mut self, request: AppendRequest) -> Result<AppendResult<Types>, Status> {
-        let mut conversation = match self.heartbeats.take() {
-            Some(conversation) => conversation,
+        let mut stream = match self.heartbeats.take() {
+            Some(stream) => stream,
             None => {
                 let mut peer = self.peer(Lane::Control)?;
-                Conversation::open(|requests| peer.append(requests)).await?
+                RequestStream::open(|requests| peer.append(requests)).await?
             }
         };
         let (id, vote) = (self.to.id, wire::vote(request.vote));
@@ -113,9 +120,9 @@ impl Line {
         if let Some(acknowledged) = request.previous {
             self.peers.acks().note(id, vote, acknowledged.index);
         }
-        let result = hear(&self.peers, id, vote, conversation.ask(request).await?)?;
+        let result = check_answer(&self.peers, id, vote, stream.ask(request).await?)?;
         // The follower ends the stream after a refusal.
-        self.heartbeats = result.is_ok().then_some(conversation);
+        self.heartbeats = result.is_ok().then_some(stream);
         Ok(result)
     }
 
@@ -123,7 +130,7 @@ impl Line {
     async fn pipeline(
         &self,
         requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
-    ) -> Result<Appended<'static>, Status> {
+    ) -> Result<AppendResults<'static>, Status> {
         let unanswered = Arc::new(watch::Sender::new(0u64));
         let counter = unanswered.clone();
         let (matched, demand) = (watch::Sender::new(0), self.peers.demand().clone());
@@ -135,16 +142,18 @@ impl Line {
         let requests = paced(requests, matched.subscribe(), demand)
             .inspect(move |_| counter.send_modify(|count| *count += 1));
         let mut peer = self.peer(Lane::Entries)?;
-        let answers = within(self.peers.patience(), peer.append(requests)).await?.into_inner();
+        let answers =
+            within(self.peers.answer_timeout(), peer.append(requests)).await?.into_inner();
 
-        let limit = self.peers.patience() * STALL_FACTOR;
+        let limit = self.peers.answer_timeout() * STALL_FACTOR;
         let (peers, id) = (self.peers.clone(), self.to.id);
         let results = stream::try_unfold((answers, pump), move |(mut answers, pump)| {
             let (unanswered, peers, vote) = (unanswered.clone(), peers.clone(), vote.clone());
             async move {
                 let answer = next_answer(&mut answers, &unanswered, limit).await?;
                 let vote = vote.get().copied().unwrap_or(wire::vote(None));
-                let result = answer.map(|answer| hear(&peers, id, vote, answer)).transpose()?;
+                let result =
+                    answer.map(|answer| check_answer(&peers, id, vote, answer)).transpose()?;
                 Ok(result.map(|result| (result, (answers, pump))))
             }
         });
@@ -162,7 +171,8 @@ impl Line {
         // Raft tries an absent member several times a second. That must read nothing, hold back no
         // purge, and log nothing.
         let mut peer = self.peer(Lane::Snapshots)?;
-        let greeting = within(self.peers.patience(), peer.hello(Empty {})).await?.into_inner();
+        let greeting =
+            within(self.peers.answer_timeout(), peer.hello(Empty {})).await?.into_inner();
         if greeting
             .status
             .is_none_or(|it| (it.cluster_id, it.id) != (self.to.cluster_id, self.to.id))
@@ -185,14 +195,14 @@ impl Line {
 }
 
 /// Decodes and checks a follower's answer to the leader with `vote`, and notes the wall clock that comes with it.
-fn hear(
+fn check_answer(
     peers: &Peers,
     id: u64,
     vote: Vote,
     answer: AppendResponse,
 ) -> Result<AppendResult<Types>, Status> {
     if let Some(unix_us) = answer.unix_us {
-        peers.wall_clocks().note(id, Duration::from_micros(unix_us), clock::steady());
+        peers.note_wall_clock(id, Duration::from_micros(unix_us));
     }
     peers.acks().check(id, vote, wire::decode_appended(answer)?)
 }
@@ -233,7 +243,7 @@ fn pumped<T: Send + 'static>(
     (receiver.into(), AbortOnDropHandle::new(pump))
 }
 
-impl RaftNetworkV2<Types> for Line {
+impl RaftNetworkV2<Types> for RaftClient {
     type SnapshotData = SnapshotFile;
 
     async fn append_entries(
@@ -242,7 +252,7 @@ impl RaftNetworkV2<Types> for Line {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let result =
-            within(self.peers.patience(), self.heartbeat(wire::encode_append(request))).await;
+            within(self.peers.answer_timeout(), self.heartbeat(wire::encode_append(request))).await;
         self.peers.note_contact(self.to.id, result.as_ref().err());
         Ok(result.map_err(unreachable)?)
     }
@@ -251,7 +261,7 @@ impl RaftNetworkV2<Types> for Line {
         &'s mut self,
         requests: S,
         option: RPCOption,
-    ) -> BoxFuture<'s, Result<Appended<'s>, RPCError<Types>>>
+    ) -> BoxFuture<'s, Result<AppendResults<'s>, RPCError<Types>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {

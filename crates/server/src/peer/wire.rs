@@ -1,6 +1,6 @@
 //! Raft's messages to and from the peer protocol.
 
-use std::io;
+use std::{io, time::Duration};
 
 use nxkv_proto::peer::{self as pb, append_response};
 use nxkv_store::{
@@ -12,8 +12,6 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use tonic::Status;
-
-use crate::clock;
 
 /// A vote that is left out counts as the lowest, which every node refuses.
 pub fn vote(vote: Option<nxkv_proto::raft::Vote>) -> Vote {
@@ -38,7 +36,8 @@ pub fn decode_append(request: pb::AppendRequest) -> io::Result<AppendEntriesRequ
     })
 }
 
-pub fn encode_appended(result: AppendResult<Types>) -> pb::AppendResponse {
+/// `unix` is this wall clock, which the leader weighs against the others.
+pub fn encode_appended(result: AppendResult<Types>, unix: Duration) -> pb::AppendResponse {
     use append_response::{Conflict, Hint, Matched, Result};
     let result = match result {
         Ok(up_to) => Result::Matched(Matched { up_to: up_to.as_ref().map(encode_log_id) }),
@@ -48,7 +47,7 @@ pub fn encode_appended(result: AppendResult<Types>) -> pb::AppendResponse {
             hint: hint.map(|hint| Hint { ids: hint.log_ids.iter().map(encode_log_id).collect() }),
         }),
     };
-    pb::AppendResponse { result: Some(result), unix_us: Some(clock::unix().as_micros() as u64) }
+    pb::AppendResponse { result: Some(result), unix_us: Some(unix.as_micros() as u64) }
 }
 
 pub fn decode_appended(response: pb::AppendResponse) -> Result<AppendResult<Types>, Status> {

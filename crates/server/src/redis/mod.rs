@@ -29,7 +29,7 @@ use self::{connection::Connection, programs::Runner, socket::Socket};
 use crate::{
     access::Access,
     budget::MemoryBudget,
-    error::{Error, Reason},
+    error::{Effect, Error, Reason},
     limits::REDIS_BYTES_FREE,
     listener,
     node::Node,
@@ -127,7 +127,7 @@ impl Host for Local {
             connections: self.connections.load(Relaxed),
             node_id: status.id,
             leader_id: status.leader_id,
-            voters: self.node.member().map_or(0, |member| member.membership().voter_ids().count()),
+            voters: self.node.voters(),
         }
     }
 }
@@ -136,7 +136,7 @@ impl Host for Local {
 /// None does on ERR.
 fn failure(error: &Error) -> Value {
     let code = match error.reason {
-        _ if !error.not_applied => "ERR outcome unknown:",
+        _ if error.effect() == Effect::Unknown => "ERR outcome unknown:",
         Reason::Unavailable | Reason::Overloaded => "TRYAGAIN not applied:",
         Reason::Full => "OOM",
         _ => "ERR",

@@ -27,7 +27,7 @@ use tokio::{
 
 use super::Local;
 use crate::{
-    error::{Error, Reason},
+    error::{Effect, Error, Reason},
     limits::{LAST_CHANCE, REDIS_BATCH_COMMANDS, SCRIPT_WAIT, WAIT},
     node::Node,
 };
@@ -158,7 +158,7 @@ impl Runner {
                 let due: VecDeque<_>;
                 (due, jobs) = jobs.into_iter().partition(|job| job.arrival + WAIT <= deadline);
                 for job in due {
-                    self.node.metrics().unavailable(true);
+                    self.node.metrics().unavailable(Effect::NotApplied);
                     let count = job.programs.len();
                     job.answer(Verdict::Failed(count, error.clone()));
                 }

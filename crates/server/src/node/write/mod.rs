@@ -2,6 +2,12 @@
 //!
 //! One task runs the `proposer`, which makes batches of the waiting jobs. It sends them over the `route`
 //! to the leader, which may be this node, and learns their outcomes by applying the log like any replica.
+//!
+//! ```text
+//! Writer::write --job--> proposer --batch--> route --> the leader --> Raft's log
+//!       ^                 |  ^                                            |
+//!       +-----verdict-----+  +------ Inbox <-- Announcer <-- apply here <-+
+//! ```
 
 mod proposer;
 mod route;
@@ -18,27 +24,34 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, timeout_at},
 };
 
+pub use self::route::Route;
 use self::{
-    proposer::{Job, Proposer, Verdict},
-    route::{Route, Signal},
+    proposer::{Proposer, Verdict, WriteJob},
+    route::Signal,
 };
-use super::Node;
+use super::{Consensus, read::ReadRounds};
 use crate::{
     error::{Error, Reason},
-    limits::{BATCH_OPS, QUEUED_BYTES_EACH, QUEUED_BYTES_MAX, RETRY},
+    limits::{BATCH_OPS, MIB, PROPOSER_TICK, QUEUED_BYTES_EACH, QUEUED_BYTES_MAX},
+    metrics::Metrics,
 };
 
-pub struct Queue {
-    jobs: mpsc::Sender<Job<Caller>>,
-    room: Arc<Semaphore>,
+/// The queue of writes, bounded by their bytes.
+pub struct Writer {
+    consensus: Arc<Consensus>,
+    /// Asked only why a write ran out of time.
+    reads: Arc<ReadRounds>,
+    jobs: mpsc::Sender<WriteJob<WaitingWrite>>,
+    capacity: Arc<Semaphore>,
 }
 
-pub struct Caller {
+/// A call of [`Writer::write`], which counts against the queue until it is answered.
+pub struct WaitingWrite {
     verdict: oneshot::Sender<Verdict>,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl proposer::Caller for Caller {
+impl proposer::Caller for WaitingWrite {
     fn has_gone(&self) -> bool {
         self.verdict.is_closed()
     }
@@ -51,6 +64,7 @@ pub struct Inbox {
     posted: Notify,
 }
 
+/// What the proposer hears from applying the log.
 pub enum Notice {
     Answer(Answer),
     /// A snapshot replaced the state, perhaps past an answer.
@@ -64,45 +78,50 @@ impl Inbox {
     }
 }
 
-impl Queue {
-    pub fn new() -> (Self, mpsc::Receiver<Job<Caller>>) {
+impl Writer {
+    /// Returns the writer, and the jobs for [`run`].
+    pub fn new(
+        consensus: Arc<Consensus>,
+        reads: Arc<ReadRounds>,
+    ) -> (Self, mpsc::Receiver<WriteJob<WaitingWrite>>) {
         let (jobs, receiver) = mpsc::channel(QUEUED_BYTES_MAX / QUEUED_BYTES_EACH);
-        (Self { jobs, room: Arc::new(Semaphore::new(QUEUED_BYTES_MAX)) }, receiver)
+        (
+            Self { consensus, reads, jobs, capacity: Arc::new(Semaphore::new(QUEUED_BYTES_MAX)) },
+            receiver,
+        )
     }
 
     pub fn queued_bytes(&self) -> usize {
-        QUEUED_BYTES_MAX - self.room.available_permits()
+        QUEUED_BYTES_MAX - self.capacity.available_permits()
     }
-}
 
-impl Node {
     /// Puts transactions of `bytes` in all into one batch, and returns them with their outcomes.
-    pub(super) async fn write(
+    pub async fn write(
         &self,
         txns: Vec<CheckedTxn>,
         bytes: usize,
         deadline: Instant,
     ) -> Result<Vec<(CheckedTxn, Outcome)>, Error> {
-        self.member()?;
+        self.consensus.member()?;
         if deadline <= Instant::now() {
             return Err(Error::late());
         }
         let bytes = (bytes + txns.len() * QUEUED_BYTES_EACH).min(QUEUED_BYTES_MAX) as u32;
-        let room = timeout_at(deadline, self.writes.room.clone().acquire_many_owned(bytes)).await;
-        let Ok(Ok(room)) = room else {
+        let permit = timeout_at(deadline, self.capacity.clone().acquire_many_owned(bytes)).await;
+        let Ok(Ok(permit)) = permit else {
             return Err(Error::not_applied(
                 Reason::Overloaded,
-                "64 MiB of writes are waiting already",
+                format!("{} MiB of writes are waiting already", QUEUED_BYTES_MAX / MIB),
             ));
         };
         let (verdict, told) = oneshot::channel();
-        let caller = Some(Caller { verdict, _room: room });
-        let job = Job { txns, bytes: bytes as usize, deadline, caller };
-        self.writes.jobs.send(job).await.map_err(|_| Error::stopping())?;
+        let caller = Some(WaitingWrite { verdict, _permit: permit });
+        let job = WriteJob { txns, bytes: bytes as usize, deadline, caller };
+        self.jobs.send(job).await.map_err(|_| Error::stopping())?;
         match told.await.map_err(|_| Error::stopping().unknown())? {
             Verdict::Ran(outcomes) => Ok(outcomes),
-            Verdict::NotApplied => Err(self.why_unserved()),
-            Verdict::Unconfirmed => Err(self.why_unserved().unknown()),
+            Verdict::NotApplied => Err(self.reads.why_unserved()),
+            Verdict::Unconfirmed => Err(self.reads.why_unserved().unknown()),
             Verdict::Forgotten => {
                 Err(Error::unavailable("this node's session was evicted").unknown())
             }
@@ -110,11 +129,17 @@ impl Node {
     }
 }
 
-pub async fn run(node: Node, mut jobs: mpsc::Receiver<Job<Caller>>) -> Result<()> {
-    let (mut proposer, mut route) = (Proposer::new(node.origin()), Route::new(node.clone()));
-    let mut ticks = interval(RETRY);
+/// Reports events to the proposer, and carries out what it decides.
+pub async fn run(
+    origin: u64,
+    mut jobs: mpsc::Receiver<WriteJob<WaitingWrite>>,
+    inbox: Arc<Inbox>,
+    mut route: Route,
+    metrics: Arc<Metrics>,
+) -> Result<()> {
+    let mut proposer = Proposer::new(origin);
+    let mut ticks = interval(PROPOSER_TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let inbox = &node.applied.inbox;
     let mut arrived = Vec::new();
     loop {
         tokio::select! {
@@ -142,7 +167,7 @@ pub async fn run(node: Node, mut jobs: mpsc::Receiver<Job<Caller>>) -> Result<()
         while let Some(slot) = route.slot()
             && let Some(outgoing) = proposer.next_outgoing(Instant::now())
         {
-            node.metrics().batch_transactions.observe(outgoing.transactions as f64);
+            metrics.batch_transactions.observe(outgoing.transactions as f64);
             slot.send(outgoing);
         }
         for (caller, verdict) in proposer.verdicts() {

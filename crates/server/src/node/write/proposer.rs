@@ -42,7 +42,7 @@ pub trait Caller {
 }
 
 /// Transactions that go into one batch together.
-pub struct Job<C> {
+pub struct WriteJob<C> {
     pub txns: Vec<CheckedTxn>,
     pub bytes: usize,
     pub deadline: Instant,
@@ -76,7 +76,7 @@ pub struct Outgoing {
 struct Flight<C> {
     /// Its session is 0 if it is the batch that opens one, and has no jobs.
     id: RequestId,
-    jobs: Vec<Job<C>>,
+    jobs: Vec<WriteJob<C>>,
     batch: Bytes,
     made: Instant,
     /// The earliest of its jobs'. `None` if it has none, or is being voided.
@@ -87,10 +87,11 @@ struct Flight<C> {
     unsent: bool,
 }
 
+/// The writes that wait, and the batches in flight. `C` stands for a caller.
 pub struct Proposer<C> {
     origin: u64,
     session: Option<u64>,
-    waiting: VecDeque<Job<C>>,
+    waiting: VecDeque<WriteJob<C>>,
     flights: BTreeMap<u64, Flight<C>>,
     last_sequence: u64,
     /// The leader has rejected a batch, so nothing is sent until the next tick.
@@ -98,7 +99,7 @@ pub struct Proposer<C> {
     verdicts: Vec<(C, Verdict)>,
 }
 
-impl<C: Caller> Job<C> {
+impl<C: Caller> WriteJob<C> {
     fn is_wanted(&self) -> bool {
         self.caller.as_ref().is_some_and(|caller| !caller.has_gone())
     }
@@ -131,7 +132,7 @@ impl<C: Caller> Proposer<C> {
         }
     }
 
-    pub fn on_job(&mut self, job: Job<C>) {
+    pub fn on_job(&mut self, job: WriteJob<C>) {
         assert!(!job.txns.is_empty(), "only a voided batch is empty");
         self.waiting.push_back(job);
     }
@@ -201,7 +202,7 @@ impl<C: Caller> Proposer<C> {
                 flight.unsent = true;
             }
             // Once a batch is given up, the next one's done_below keeps it from running later.
-            flight.id.session == 0 || flight.jobs.iter().any(Job::is_wanted)
+            flight.id.session == 0 || flight.jobs.iter().any(WriteJob::is_wanted)
         });
     }
 
@@ -218,6 +219,7 @@ impl<C: Caller> Proposer<C> {
         if !self.flights.values().any(|flight| flight.unsent) && self.is_batch_due(now) {
             let flight = self.next_flight(now)?;
             self.flights.insert(flight.id.sequence, flight);
+            assert!(self.flights.len() <= BATCHES_IN_FLIGHT);
         }
         let flight = self.flights.values_mut().find(|flight| flight.unsent)?;
         flight.copies += 1;
@@ -281,12 +283,12 @@ impl<C: Caller> Proposer<C> {
 
     /// Batches in flight together can reach the log in any order, and a cancel that overtook its
     /// acquire would leave a lock that nobody holds. So it waits until all before it have run, or never can.
-    fn take_jobs(&mut self, now: Instant) -> Vec<Job<C>> {
+    fn take_jobs(&mut self, now: Instant) -> Vec<WriteJob<C>> {
         let in_flight = self.flights.len();
         let ops_max = if in_flight + 1 < BATCHES_IN_FLIGHT { BATCH_OPS_AMPLE } else { BATCH_OPS };
         let (mut jobs, mut bytes, mut ops) = (Vec::new(), 0, 0);
         while bytes < BATCH_BYTES && ops < ops_max {
-            let may_go = |job: &mut Job<C>| in_flight == 0 || !job.cancels();
+            let may_go = |job: &mut WriteJob<C>| in_flight == 0 || !job.cancels();
             let Some(mut job) = self.waiting.pop_front_if(may_go) else { break };
             if job.deadline <= now {
                 job.finish(Verdict::NotApplied, &mut self.verdicts);

@@ -6,6 +6,8 @@
 //! A batch's deadline is sent as the leader's own uptime, so that it holds however long the batch lies
 //! in a buffer, and whatever the wall clocks say. The leader tells its uptime once a second.
 
+use std::sync::Arc;
+
 use futures::{
     FutureExt, StreamExt,
     future::BoxFuture,
@@ -20,18 +22,27 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::proposer::Outgoing;
 use crate::{
-    limits::{PROPOSALS_MAX, RETRY},
-    node::{Leader, Node},
+    limits::{BACKOFF_MIN, PROPOSALS_MAX},
+    node::{Consensus, Failover, Leader, Leadership},
     peer::{Lane, UPTIME_HEADER},
 };
 
-pub struct Route {
-    node: Node,
-    leader: watch::Receiver<Option<Leader>>,
-    link: Link,
+/// What it takes to open a link, to this node or another.
+#[derive(Clone)]
+struct Dialer {
+    consensus: Arc<Consensus>,
+    leadership: Arc<Leadership>,
+    failover: Arc<Failover>,
 }
 
-enum Link {
+/// A link to the leader, which is opened again whenever it breaks or the leader changes.
+pub struct Route {
+    dialer: Dialer,
+    leader: watch::Receiver<Option<Leader>>,
+    link: LinkState,
+}
+
+enum LinkState {
     Opening(BoxFuture<'static, Open>),
     Open(Open),
 }
@@ -74,6 +85,7 @@ impl Slot {
     }
 }
 
+/// What the route has to tell the proposer.
 pub enum Signal {
     /// There is a new link, which has seen none of the batches in flight.
     Opened,
@@ -81,13 +93,18 @@ pub enum Signal {
 }
 
 impl Route {
-    pub fn new(node: Node) -> Self {
-        Self { leader: node.leader.subscribe(), link: opening(&node, false), node }
+    pub fn new(
+        consensus: Arc<Consensus>,
+        leadership: Arc<Leadership>,
+        failover: Arc<Failover>,
+    ) -> Self {
+        let dialer = Dialer { consensus, leadership, failover };
+        Self { leader: dialer.consensus.leaders(), link: opening(&dialer, false), dialer }
     }
 
     /// Room for one proposal, if there is a link and it has any.
     pub fn slot(&self) -> Option<Slot> {
-        let Link::Open(open) = &self.link else { return None };
+        let LinkState::Open(open) = &self.link else { return None };
         Some(Slot(open.proposals.clone().try_reserve_owned().ok()?, open.uptime))
     }
 
@@ -96,11 +113,11 @@ impl Route {
         loop {
             let event = async {
                 match &mut self.link {
-                    Link::Opening(opening) => {
-                        self.link = Link::Open(opening.await);
+                    LinkState::Opening(opening) => {
+                        self.link = LinkState::Open(opening.await);
                         Some(Signal::Opened)
                     }
-                    Link::Open(open) => loop {
+                    LinkState::Open(open) => loop {
                         let Rejection { sequence, uptime_ms } = open.rejections.next().await?;
                         open.uptime = Uptime::heard(uptime_ms);
                         if sequence != 0 {
@@ -117,46 +134,49 @@ impl Route {
                     None => true,
                 },
             };
-            self.link = opening(&self.node, closed);
+            self.link = opening(&self.dialer, closed);
         }
     }
 }
 
-fn opening(node: &Node, mut failed: bool) -> Link {
-    let node = node.clone();
+fn opening(dialer: &Dialer, mut failed: bool) -> LinkState {
+    let dialer = dialer.clone();
     let opening = async move {
-        let mut pause = RETRY;
+        let mut pause = BACKOFF_MIN;
         loop {
             if failed {
-                node.leader_lost.notify_one();
+                dialer.failover.on_leader_lost();
                 sleep(pause).await;
-                pause = (pause * 2).min(node.election_timeout() / 6);
+                pause = (pause * 2).min(dialer.consensus.election_timeout() / 6);
             }
             // A new leader restarts the link, so there is nothing to wait for here.
-            let Some(leader) = node.leader() else { return std::future::pending().await };
-            match open(&node, leader).await {
+            let Some(leader) = dialer.consensus.leader() else {
+                return std::future::pending().await;
+            };
+            match open(&dialer, leader).await {
                 Some(open) => return open,
                 None => failed = true,
             }
         }
     };
-    Link::Opening(opening.boxed())
+    LinkState::Opening(opening.boxed())
 }
 
-async fn open(node: &Node, leader: Leader) -> Option<Open> {
+async fn open(dialer: &Dialer, leader: Leader) -> Option<Open> {
     let (proposals, sent) = mpsc::channel(PROPOSALS_MAX);
     let sent = ReceiverStream::new(sent);
-    if node.is_me(leader.id) {
-        // One path for all: the leader's own batches wait their turn as the followers' do.
-        let uptime = Uptime::heard(Some(node.uptime_ms()));
+    if dialer.consensus.is_me(leader.id) {
+        // The leader sends to itself through a channel too, so that there is one path for all batches.
+        let uptime = Uptime::heard(Some(dialer.leadership.uptime_ms()));
         return Some(Open {
             proposals,
-            rejections: node.clone().propose_all(sent).boxed(),
+            rejections: dialer.leadership.clone().propose_all(sent).boxed(),
             uptime,
         });
     }
-    let mut peer = node.call(leader.id, &leader.address, Lane::Requests).ok()?;
-    let answers = timeout(node.election_timeout() * 2, peer.forward(sent)).await.ok()?.ok()?;
+    let mut peer = dialer.consensus.call(leader.id, &leader.address, Lane::Requests).ok()?;
+    let answers =
+        timeout(dialer.consensus.election_timeout() * 2, peer.forward(sent)).await.ok()?.ok()?;
     let header = answers.metadata().get(UPTIME_HEADER);
     let uptime = Uptime::heard(header.and_then(|ms| ms.to_str().ok()?.parse().ok()));
     let rejections = stream::unfold(answers.into_inner(), |mut answers| async {

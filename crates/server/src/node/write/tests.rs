@@ -13,7 +13,7 @@ use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::time::Instant;
 
-use super::proposer::{Caller, Job, Outgoing, Proposer, Verdict};
+use super::proposer::{Caller, Outgoing, Proposer, Verdict, WriteJob};
 
 impl Caller for usize {
     fn has_gone(&self) -> bool {
@@ -21,8 +21,8 @@ impl Caller for usize {
     }
 }
 
-fn job(caller: usize, op: Op, deadline: Instant) -> Job<usize> {
-    Job { txns: vec![CheckedTxn::of(op).unwrap()], bytes: 1, deadline, caller: Some(caller) }
+fn job(caller: usize, op: Op, deadline: Instant) -> WriteJob<usize> {
+    WriteJob { txns: vec![CheckedTxn::of(op).unwrap()], bytes: 1, deadline, caller: Some(caller) }
 }
 
 #[derive(Default)]

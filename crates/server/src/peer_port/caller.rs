@@ -7,18 +7,17 @@ use nxkv_machine::level::LEVEL_1;
 use openraft::async_runtime::WatchReceiver;
 use tonic::{Request, Status};
 
-use super::links::CALLER_HEADER;
-use crate::node::Node;
+use crate::{node::Node, peer::CALLER_HEADER};
 
 /// The id that a call gave. 0.1.0 gives none.
 #[derive(Clone, Copy)]
-pub struct Caller(Option<u64>);
+pub struct CallerId(Option<u64>);
 
 pub fn number_in<T>(request: &Request<T>, header: &str) -> Option<u64> {
     request.metadata().get(header)?.to_str().ok()?.parse().ok()
 }
 
-impl Caller {
+impl CallerId {
     pub fn of<T>(request: &Request<T>) -> Self {
         Self(number_in(request, CALLER_HEADER))
     }
@@ -27,7 +26,7 @@ impl Caller {
     pub fn check(self, node: &Node) -> Result<(), Status> {
         let is_member = match self.0 {
             Some(id) => {
-                let metrics = node.member()?.raft.server_metrics();
+                let metrics = node.control().consensus.member()?.raft.server_metrics();
                 metrics.borrow_watched().membership_config.get_node(&id).is_some()
             }
             // The level rises only once no member runs 0.1.0.

@@ -12,7 +12,7 @@ use crate::peer::LOST_ENTRIES;
 
 /// Why a node must stop for good.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum StopReason {
     Superseded(Successor),
     Removed,
     Reverted,
@@ -20,21 +20,21 @@ pub enum Verdict {
 
 /// The members' ids and peer addresses, as of one log entry.
 #[derive(Clone, Default)]
-pub struct Roster {
+pub struct MemberList {
     pub as_of: Option<LogId>,
     pub addresses: BTreeMap<u64, String>,
 }
 
 /// What a node knows of itself once the answers are in.
-pub struct Own {
+pub struct LocalFacts {
     pub cluster_id: u64,
     pub generation: u64,
     pub last_entry: Option<LogId>,
     /// The newest that it has heard of, which may be ahead of its log.
-    pub roster: Roster,
+    pub member_list: MemberList,
 }
 
-impl Roster {
+impl MemberList {
     pub fn of(membership: &StoredMembership) -> Self {
         let addresses = membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect();
         Self { as_of: *membership.log_id(), addresses }
@@ -54,9 +54,9 @@ impl Roster {
     }
 }
 
-impl Own {
+impl LocalFacts {
     /// `answers` pairs each member that was called with what came back from its address.
-    pub fn judge(&self, answers: &[(Member, Testimony)]) -> Option<Verdict> {
+    pub fn stop_reason(&self, answers: &[(Member, Testimony)]) -> Option<StopReason> {
         let ours =
             || answers.iter().map(|(_, it)| it).filter(|it| it.cluster_id == self.cluster_id);
         // A node that does not know the address as its own got the call through a stale name.
@@ -67,11 +67,11 @@ impl Own {
             replaced: Some(called.clone()),
         });
         if let Some(successor) = others.find(|other| self.is_superseded_by(other)) {
-            Some(Verdict::Superseded(successor))
+            Some(StopReason::Superseded(successor))
         } else if ours().any(|testimony| testimony.removed) {
-            Some(Verdict::Removed)
+            Some(StopReason::Removed)
         } else if ours().any(|testimony| testimony.stored.map(decode_log_id) > self.last_entry) {
-            Some(Verdict::Reverted)
+            Some(StopReason::Reverted)
         } else {
             None
         }
@@ -83,7 +83,7 @@ impl Own {
         let (Some(lineage), Some(replaced)) = (&other.lineage, &other.replaced) else {
             return false;
         };
-        let addresses = &self.roster.addresses;
+        let addresses = &self.member_list.addresses;
         let is_later = other.cluster_id != self.cluster_id && lineage.generation > self.generation;
         let has_our_data = addresses.values().any(|ours| lineage.former_addresses.contains(ours));
         let is_in_our_place = addresses.get(&replaced.id) == Some(&replaced.peer_address);
@@ -91,7 +91,7 @@ impl Own {
     }
 }
 
-impl Verdict {
+impl StopReason {
     /// The cause and the remedy, for the operator of node `id`.
     pub fn reason(&self, id: u64) -> String {
         const REUSE: &str = "empty its data directory, start it, and run `nxkv cluster add`";
@@ -121,10 +121,15 @@ mod tests {
         Some(raft::LogId { term, node: 1, index })
     }
 
-    fn own() -> Own {
+    fn own() -> LocalFacts {
         let addresses = [(1, "a:1".into()), (2, "b:1".into()), (3, "c:1".into())].into();
-        let roster = Roster { as_of: None, addresses };
-        Own { cluster_id: 7, generation: 100, last_entry: entry(2, 50).map(decode_log_id), roster }
+        let member_list = MemberList { as_of: None, addresses };
+        LocalFacts {
+            cluster_id: 7,
+            generation: 100,
+            last_entry: entry(2, 50).map(decode_log_id),
+            member_list,
+        }
     }
 
     fn restored(generation: u64, former_address: &str) -> Testimony {
@@ -132,13 +137,16 @@ mod tests {
         Testimony { cluster_id: 8, id: 1, lineage, knows_address: true, ..Default::default() }
     }
 
-    fn judge(address: &str, testimony: Testimony) -> Option<Verdict> {
-        own().judge(&[(Member { id: 1, peer_address: address.into() }, testimony)])
+    fn stop_reason(address: &str, testimony: Testimony) -> Option<StopReason> {
+        own().stop_reason(&[(Member { id: 1, peer_address: address.into() }, testimony)])
     }
 
     #[test]
     fn only_a_later_restore_of_our_data_in_a_members_place_supersedes() {
-        assert!(matches!(judge("a:1", restored(101, "c:1")), Some(Verdict::Superseded(_))));
+        assert!(matches!(
+            stop_reason("a:1", restored(101, "c:1")),
+            Some(StopReason::Superseded(_))
+        ));
         for (why, address, testimony) in [
             ("no later", "a:1", restored(100, "c:1")),
             ("other data", "a:1", restored(101, "x:1")),
@@ -147,18 +155,18 @@ mod tests {
             ("not restored", "a:1", Testimony { lineage: None, ..restored(101, "c:1") }),
             ("our own", "a:1", Testimony { cluster_id: 7, ..restored(101, "c:1") }),
         ] {
-            assert_eq!(judge(address, testimony), None, "{why}");
+            assert_eq!(stop_reason(address, testimony), None, "{why}");
         }
     }
 
     #[test]
     fn only_our_own_cluster_can_say_that_we_were_removed_or_have_lost_entries() {
         let says = |cluster_id, removed, stored| {
-            judge("a:1", Testimony { cluster_id, removed, stored, ..Default::default() })
+            stop_reason("a:1", Testimony { cluster_id, removed, stored, ..Default::default() })
         };
-        assert_eq!(says(7, true, None), Some(Verdict::Removed));
-        assert_eq!(says(7, false, entry(2, 51)), Some(Verdict::Reverted));
-        assert_eq!(says(7, false, entry(3, 40)), Some(Verdict::Reverted));
+        assert_eq!(says(7, true, None), Some(StopReason::Removed));
+        assert_eq!(says(7, false, entry(2, 51)), Some(StopReason::Reverted));
+        assert_eq!(says(7, false, entry(3, 40)), Some(StopReason::Reverted));
         assert_eq!(says(7, false, entry(2, 50)), None);
         assert_eq!(says(8, true, entry(2, 51)), None);
     }

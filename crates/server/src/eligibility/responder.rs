@@ -11,31 +11,33 @@ use nxkv_store::{
 use openraft::{ReadPolicy, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
 
-use super::verdict::Roster;
+use super::stop_reason::MemberList;
 use crate::{config::Config, node::Member};
 
-pub struct Witness {
+/// What this node can tell the others about themselves.
+pub struct Responder {
     /// `--join` and `--peer-listen`.
     configured_addresses: Vec<String>,
     /// For each member, the last committed entry that it has said it has synced.
     stored: Mutex<HashMap<u64, LogId>>,
 }
 
-impl Witness {
+impl Responder {
     pub fn new(config: &Config) -> Self {
         let addresses = config.join.iter().cloned().chain([config.peer_listen.to_string()]);
         Self { configured_addresses: addresses.collect(), stored: Mutex::default() }
     }
 
-    pub async fn testify(
+    pub async fn answer(
         &self,
         me: &Member,
         lineage: Option<Lineage>,
         inquiry: &Inquiry,
     ) -> Result<Testimony> {
-        let roster = Roster::of(&me.raft.server_metrics().borrow_watched().membership_config);
+        let member_list =
+            MemberList::of(&me.raft.server_metrics().borrow_watched().membership_config);
         let knows_address = self.configured_addresses.contains(&inquiry.address)
-            || roster.addresses.get(&me.id) == Some(&inquiry.address);
+            || member_list.addresses.get(&me.id) == Some(&inquiry.address);
         let (cluster_id, id) = (me.cluster_id, me.id);
         let mut testimony =
             Testimony { cluster_id, id, lineage, knows_address, ..Default::default() };
@@ -43,9 +45,9 @@ impl Witness {
             return Ok(testimony);
         }
 
-        testimony.membership_id = roster.as_of.as_ref().map(encode_log_id);
-        testimony.members = roster.members().collect();
-        if roster.addresses.contains_key(&inquiry.id) {
+        testimony.membership_id = member_list.as_of.as_ref().map(encode_log_id);
+        testimony.members = member_list.members().collect();
+        if member_list.addresses.contains_key(&inquiry.id) {
             testimony.stored = self.note_stored(me, inquiry).as_ref().map(encode_log_id);
         } else {
             self.stored.lock().remove(&inquiry.id);

@@ -1,4 +1,9 @@
-//! The peer port.
+//! The peer port: the receiving side of every call between nodes.
+//!
+//! Each call is checked, and passed to the part that it is for: Raft's own messages to Raft, forwarded
+//! writes and reads to the leader's side, membership changes to `cluster`, and inquiries to `eligibility`.
+
+mod caller;
 
 use std::{
     convert::Infallible,
@@ -22,41 +27,40 @@ use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming, service::interceptor::InterceptedService};
 use tracing::{info, warn};
 
-use super::{
-    caller::{Caller, number_in},
-    links::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER},
-    wire,
-};
+use self::caller::{CallerId, number_in};
 use crate::{
     access::{Access, Role},
     cluster::membership,
+    eligibility::Eligibility,
     limits::PEER_MESSAGE_BYTES_MAX,
     listener::Connection,
     node::{Member, Node},
-    standing::Standing,
+    peer::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER, wire},
 };
 
-type Answer<T> = Result<Response<T>, Status>;
-type Answers<T> = BoxStream<'static, Result<T, Status>>;
+type PeerResult<T> = Result<Response<T>, Status>;
+type PeerStream<T> = BoxStream<'static, Result<T, Status>>;
 
 pub async fn serve(
     node: Node,
-    standing: Arc<Standing>,
+    eligibility: Arc<Eligibility>,
     connections: impl Stream<Item = Connection>,
 ) -> Result<()> {
     // With TLS, a caller has shown a peer's certificate before it gets here.
-    let access = Access(node.config.tokens.clone().filter(|_| node.config.tls.is_none()));
+    let access = Access(
+        node.control().config.tokens.clone().filter(|_| node.control().config.tls.is_none()),
+    );
     let admit = move |request: Request<()>| match access.bearer(request.metadata().as_ref()) {
         Some(Role::Admin) => Ok(request),
         _ => Err(Status::unauthenticated("the peer port needs the admin token")),
     };
-    let patience = node.peers.patience();
+    let timeout = node.control().consensus.peers().answer_timeout();
     let service =
-        PeerServer::new(Service { node, standing, has_explained: AtomicBool::new(false) })
+        PeerServer::new(PeerService { node, eligibility, has_explained: AtomicBool::new(false) })
             .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
     crate::http2::server()
-        .http2_keepalive_interval(Some(patience))
-        .http2_keepalive_timeout(Some(patience * 2))
+        .http2_keepalive_interval(Some(timeout))
+        .http2_keepalive_timeout(Some(timeout * 2))
         .serve_with_incoming(
             InterceptedService::new(service, admit),
             connections.map(Ok::<_, Infallible>),
@@ -65,9 +69,9 @@ pub async fn serve(
     Ok(())
 }
 
-struct Service {
+struct PeerService {
     node: Node,
-    standing: Arc<Standing>,
+    eligibility: Arc<Eligibility>,
     has_explained: AtomicBool,
 }
 
@@ -80,14 +84,14 @@ fn messages<T>(request: Request<Streaming<T>>) -> impl Stream<Item = T> {
     request.into_inner().scan((), |(), message| ready(message.ok()))
 }
 
-impl Service {
+impl PeerService {
     /// This node, if the call is meant for it. Answering for another could elect two leaders.
     fn addressed<T>(&self, request: &Request<T>) -> Result<&Member, Status> {
         let number = |header| number_in(request, header);
         let Some((cluster_id, id)) = number(CLUSTER_HEADER).zip(number(TARGET_HEADER)) else {
             return Err(Status::invalid_argument("the call names no cluster and node"));
         };
-        let Ok(member) = self.node.member() else {
+        let Ok(member) = self.node.control().consensus.member() else {
             let advice = format!(
                 "a cluster expects node {id} here, but this node is empty. It stays out, since it has \
                  forgotten its votes. To replace node {id}, run `nxkv cluster remove {id}` and then \
@@ -108,71 +112,76 @@ impl Service {
     }
 
     /// The caller, if the call is meant for this node and comes from a member.
-    fn member_calling<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
+    fn member_calling<T>(&self, request: &Request<T>) -> Result<CallerId, Status> {
         self.addressed(request)?;
-        let caller = Caller::of(request);
+        let caller = CallerId::of(request);
         caller.check(&self.node).map(|()| caller)
     }
 }
 
 #[tonic::async_trait]
-impl peer_server::Peer for Service {
-    type AppendStream = Answers<AppendResponse>;
-    type ForwardStream = Answers<Rejection>;
-    type ReadIndexStream = Answers<ReadPoint>;
+impl peer_server::Peer for PeerService {
+    type AppendStream = PeerStream<AppendResponse>;
+    type ForwardStream = PeerStream<Rejection>;
+    type ReadIndexStream = PeerStream<ReadPoint>;
 
-    async fn hello(&self, _: Request<Empty>) -> Answer<Greeting> {
+    async fn hello(&self, _: Request<Empty>) -> PeerResult<Greeting> {
         Ok(Response::new(self.node.greeting()))
     }
 
-    async fn enroll(&self, request: Request<Enrollment>) -> Answer<Enrollment> {
+    async fn enroll(&self, request: Request<Enrollment>) -> PeerResult<Enrollment> {
         let (node, offer) = (self.node.clone(), request.into_inner());
         if offer.cluster_id == 0 || offer.node_id == 0 {
             return Err(Status::invalid_argument("an id must not be 0"));
         }
         // On a task of its own, so that a caller who hangs up cannot stop it half way.
-        let enrolled = tokio::spawn(async move { node.enroll(offer).await }).await;
+        let enrolled =
+            tokio::spawn(async move { node.control().consensus.enroll(offer).await }).await;
         Ok(Response::new(enrolled.map_err(failed)?.map_err(failed)?))
     }
 
-    async fn inquire(&self, request: Request<Inquiry>) -> Answer<Testimony> {
-        let Ok(member) = self.node.member() else { return Ok(Response::new(Testimony::default())) };
-        let testimony = self.standing.testify(member, request.into_inner()).await;
+    async fn inquire(&self, request: Request<Inquiry>) -> PeerResult<Testimony> {
+        let Ok(member) = self.node.control().consensus.member() else {
+            return Ok(Response::new(Testimony::default()));
+        };
+        let testimony = self.eligibility.answer(member, request.into_inner()).await;
         Ok(Response::new(testimony.map_err(failed)?))
     }
 
-    async fn retire(&self, request: Request<Retirement>) -> Answer<Empty> {
-        self.standing.hear_of(self.addressed(&request)?, request.into_inner());
+    async fn retire(&self, request: Request<Retirement>) -> PeerResult<Empty> {
+        self.eligibility.on_retirement(self.addressed(&request)?, request.into_inner());
         Ok(Response::new(Empty {}))
     }
 
     async fn append(
         &self,
         request: Request<Streaming<AppendRequest>>,
-    ) -> Answer<Self::AppendStream> {
+    ) -> PeerResult<Self::AppendStream> {
         let raft = &self.addressed(&request)?.raft;
         let requests =
             messages(request).scan((), |(), request| ready(wire::decode_append(request).ok()));
-        let results = raft.stream_append(requests).map_ok(wire::encode_appended).map_err(failed);
+        let env = self.node.env().clone();
+        let encode = move |result| wire::encode_appended(result, env.unix());
+        let results = raft.stream_append(requests).map_ok(encode).map_err(failed);
         Ok(Response::new(results.boxed()))
     }
 
-    async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
+    async fn vote(&self, request: Request<VoteRequest>) -> PeerResult<VoteResponse> {
         let raft = &self.addressed(&request)?.raft;
         let ballot = raft.vote(wire::decode_candidacy(request.into_inner())).await;
         Ok(Response::new(wire::encode_ballot(ballot.map_err(failed)?)))
     }
 
-    async fn pre_vote(&self, request: Request<VoteRequest>) -> Answer<VoteResponse> {
+    async fn pre_vote(&self, request: Request<VoteRequest>) -> PeerResult<VoteResponse> {
         let raft = &self.addressed(&request)?.raft;
         let ballot = raft.pre_vote(wire::decode_candidacy(request.into_inner())).await;
         Ok(Response::new(wire::encode_ballot(ballot.map_err(failed)?)))
     }
 
-    async fn snapshot(&self, request: Request<Streaming<SnapshotChunk>>) -> Answer<raft::Vote> {
+    async fn snapshot(&self, request: Request<Streaming<SnapshotChunk>>) -> PeerResult<raft::Vote> {
         let raft = &self.addressed(&request)?.raft;
         let mut chunks = request.into_inner();
-        let snapshots = self.node.snapshots.clone();
+        let snapshots = self.node.control().compaction.snapshots().clone();
         let mut incoming = spawn_blocking(move || snapshots.receive()).await.map_err(failed)??;
         let mut vote = None;
         while let Some(chunk) = chunks.message().await? {
@@ -188,23 +197,28 @@ impl peer_server::Peer for Service {
         Ok(Response::new(codec::encode_vote(&installed.vote)))
     }
 
-    async fn transfer_leader(&self, request: Request<TransferRequest>) -> Answer<Empty> {
+    async fn transfer_leader(&self, request: Request<TransferRequest>) -> PeerResult<Empty> {
         let raft = &self.addressed(&request)?.raft;
         let taken = raft.handle_transfer_leader(wire::decode_transfer(request.into_inner())).await;
         taken.map_err(failed)?.map_err(failed)?;
         Ok(Response::new(Empty {}))
     }
 
-    async fn suspect(&self, request: Request<raft::Vote>) -> Answer<Suspicion> {
+    async fn suspect(&self, request: Request<raft::Vote>) -> PeerResult<Suspicion> {
         self.addressed(&request)?;
-        Ok(Response::new(self.node.suspect(codec::decode_vote(request.into_inner())).await))
+        Ok(Response::new(
+            self.node.control().failover.suspect(codec::decode_vote(request.into_inner())).await,
+        ))
     }
 
-    async fn forward(&self, request: Request<Streaming<Proposal>>) -> Answer<Self::ForwardStream> {
+    async fn forward(
+        &self,
+        request: Request<Streaming<Proposal>>,
+    ) -> PeerResult<Self::ForwardStream> {
         let caller = self.member_calling(&request)?;
         let node = self.node.clone();
         let proposals = messages(request).map(move |proposal| {
-            node.peers.demand().note_write();
+            node.control().consensus.peers().demand().note_write();
             match caller.check(&node) {
                 Ok(()) => proposal,
                 // A deadline in the past has it rejected, so that its sender can say "not applied".
@@ -212,30 +226,34 @@ impl peer_server::Peer for Service {
                 Err(_) => Proposal { until_uptime_ms: Some(0), ..proposal },
             }
         });
-        let mut response = Response::new(self.node.clone().propose_all(proposals).map(Ok).boxed());
-        response.metadata_mut().insert(UPTIME_HEADER, self.node.uptime_ms().into());
+        let mut response = Response::new(
+            self.node.control().leadership.clone().propose_all(proposals).map(Ok).boxed(),
+        );
+        response
+            .metadata_mut()
+            .insert(UPTIME_HEADER, self.node.control().leadership.uptime_ms().into());
         Ok(response)
     }
 
     async fn read_index(
         &self,
         request: Request<Streaming<Empty>>,
-    ) -> Answer<Self::ReadIndexStream> {
+    ) -> PeerResult<Self::ReadIndexStream> {
         let caller = self.member_calling(&request)?;
         let node = self.node.clone();
         let points = messages(request).then(move |Empty {}| {
             let node = node.clone();
             async move {
                 caller.check(&node)?;
-                let point = node.read_point().await;
-                node.peers.demand().note_read();
+                let point = node.control().leadership.read_point().await;
+                node.control().consensus.peers().demand().note_read();
                 Ok(point.unwrap_or_default())
             }
         });
         Ok(Response::new(points.boxed()))
     }
 
-    async fn change(&self, request: Request<ChangeRequest>) -> Answer<ChangeResponse> {
+    async fn change(&self, request: Request<ChangeRequest>) -> PeerResult<ChangeResponse> {
         self.member_calling(&request)?;
         let change =
             request.into_inner().change.ok_or_else(|| Status::invalid_argument("no change"))?;
@@ -246,8 +264,10 @@ impl peer_server::Peer for Service {
         Ok(Response::new(ChangeResponse { result: Some(result) }))
     }
 
-    async fn digest(&self, request: Request<DigestRequest>) -> Answer<DigestResponse> {
+    async fn digest(&self, request: Request<DigestRequest>) -> PeerResult<DigestResponse> {
         self.addressed(&request)?;
-        Ok(Response::new(self.node.digest(request.into_inner().checkpoint).await?))
+        Ok(Response::new(
+            self.node.control().digests.digest(request.into_inner().checkpoint).await?,
+        ))
     }
 }

@@ -3,47 +3,79 @@
 //! A snapshot is taken once the log has grown by as much as the last one's size. So snapshots at most
 //! double what is written, whatever the size of the state, and a restart has a bounded log to replay.
 //! Half as much is kept behind the snapshot, and more, up to a bound, for a follower that needs it.
+//!
+//! ```text
+//! purged | kept if a follower needs it | always kept
+//! -------+-----------------------------+-------------> the log's end
+//!     the bound          half a period back, or the snapshot if that is older
+//! ```
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::Result;
-use nxkv_store::SnapshotFile;
+use nxkv_store::{Log, SnapshotFile, Snapshots};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::sleep;
 
-use super::Node;
-use crate::error::Error;
+use super::{Consensus, replica::Replica};
+use crate::{
+    error::Error,
+    limits::{
+        CATCH_UP_BYTES_MIN, CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, SNAPSHOT_TRIGGER_INTERVAL,
+    },
+    metrics::Metrics,
+};
 
-const LOOK: Duration = Duration::from_millis(50);
-/// The most log that is kept for a follower, as a multiple of the log between two snapshots.
-const CATCH_UP_FACTOR: u64 = 4;
-const CATCH_UP_BYTES_MIN: u64 = 256 << 20;
+/// Takes snapshots, and purges the log behind them.
+pub struct Compaction {
+    consensus: Arc<Consensus>,
+    log: Log,
+    snapshots: Snapshots,
+}
 
-impl Node {
-    pub(super) async fn compact(self) -> Result<()> {
-        let raft = &self.member.wait().await.raft;
+impl Compaction {
+    pub(super) fn new(consensus: Arc<Consensus>, log: Log, snapshots: Snapshots) -> Self {
+        Self { consensus, log, snapshots }
+    }
+
+    pub fn snapshots(&self) -> &Snapshots {
+        &self.snapshots
+    }
+
+    pub(super) fn log_bytes(&self) -> u64 {
+        self.log.disk_bytes()
+    }
+
+    /// A *period* is the log between two snapshots, and is at least `period_bytes_min`.
+    pub(super) async fn run(
+        self: Arc<Self>,
+        period_bytes_min: u64,
+        replica: Replica,
+        metrics: Arc<Metrics>,
+    ) -> Result<()> {
+        let raft = &self.consensus.await_member().await.raft;
         let period_bytes = || {
             let snapshot_bytes = self.snapshots.current().map_or(0, |file| file.size_bytes());
-            self.config.snapshot_log_bytes.max(snapshot_bytes)
+            period_bytes_min.max(snapshot_bytes)
         };
         let snapshot = async {
             let mut covered_bytes = 0;
             loop {
-                sleep(LOOK).await;
-                let (appended_bytes, index) = (self.log.appended_bytes(), self.applied.now().index);
+                sleep(COMPACTION_POLL_INTERVAL).await;
+                let (appended_bytes, index) = (self.log.appended_bytes(), replica.progress().index);
                 if appended_bytes - covered_bytes >= period_bytes() && index > self.snapshot_index()
                 {
                     self.snapshot_through(index).await?;
-                    self.metrics().snapshots.inc();
+                    metrics.snapshots.inc();
                     covered_bytes = appended_bytes;
                 }
             }
         };
         // It goes on during a snapshot, which can take minutes.
         let purge = async {
-            let retention = self.peers.retention();
+            let retention = self.consensus.peers().retention();
             loop {
-                sleep(LOOK).await;
+                sleep(COMPACTION_POLL_INTERVAL).await;
                 let (period_bytes, covered) = (period_bytes(), self.snapshot_index());
                 let keeping = |bytes| self.log.index_keeping(bytes).unwrap_or(0).min(covered);
                 let bound_bytes =
@@ -71,7 +103,7 @@ impl Node {
 
     /// A snapshot that covers `index`, which must have been applied.
     pub async fn snapshot_through(&self, index: u64) -> Result<SnapshotFile, Error> {
-        let raft = &self.member()?.raft;
+        let raft = &self.consensus.member()?.raft;
         loop {
             if let Some(file) = self.snapshots.current()
                 && file.meta().last_log_id.is_some_and(|id| id.index >= index)
@@ -82,7 +114,7 @@ impl Node {
             raft.trigger().snapshot().await.map_err(|_| Error::stopping())?;
             let mut built = raft.watch_snapshot_progress();
             let covers = built.wait_until(|id| id.is_some_and(|id| id.index >= index));
-            let _ = tokio::time::timeout(LOOK * 20, covers).await;
+            let _ = tokio::time::timeout(SNAPSHOT_TRIGGER_INTERVAL, covers).await;
         }
     }
 }

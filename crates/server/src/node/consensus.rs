@@ -1,28 +1,45 @@
 //! This node as a member of a cluster: its identity, its Raft, and who leads.
+//!
+//! Raft needs a node id, so it starts only once the node has an identity, which it then never changes:
+//!
+//! ```text
+//! empty directory --`enroll`, by `cluster init` or `add`--+
+//!                                                         +--> Member: Raft runs
+//! directory with an identity --`resume`, at the start-----+
+//! ```
+//!
+//! Until then [`Consensus::member`] fails, and with it every request.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use nxkv_proto::peer::Enrollment;
-use nxkv_store::{Identity, Membership, StateMachine, Types, Vote};
+use nxkv_store::{DataDir, Identity, Log, Membership, StateMachine, Types, Vote};
 use openraft::{SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::{Mutex, SetOnce, watch},
+    task::spawn_blocking,
+    time::timeout,
+};
 use tracing::info;
 
-use super::Node;
 use crate::{
+    config::Config,
     error::Error,
-    peer::{Addressee, Lane, Network, Peer},
+    metrics::Metrics,
+    peer::{Addressee, Lane, Network, Peer, Peers},
 };
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
 
+/// A node that has its identity, and whose Raft runs.
 pub struct Member {
     pub cluster_id: u64,
     pub id: u64,
     pub raft: Raft,
 }
 
+/// Who leads, as far as this node knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {
     pub id: u64,
@@ -48,7 +65,7 @@ fn raft_config(election_timeout: Duration) -> Result<openraft::Config> {
         // A leader with no quorum falls silent, so that the followers that it still reaches can vote.
         quorum_loss_probe_interval: Some(timeout_ms * 2),
         backoff: Some("10ms 20ms ...200ms".into()),
-        // `upkeep` decides when to snapshot and purge, by bytes.
+        // `compaction` decides when to snapshot and purge, by bytes.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Default::default()
@@ -56,7 +73,57 @@ fn raft_config(election_timeout: Duration) -> Result<openraft::Config> {
     Ok(config.validate()?)
 }
 
-impl Node {
+/// Raft, and what it takes to start it and to reach the other members.
+pub struct Consensus {
+    election_timeout: Duration,
+    peer_listen: SocketAddr,
+    peers: Peers,
+    dir: Arc<DataDir>,
+    log: Log,
+    /// Raft takes the state machine when the node gets its identity.
+    machine: Mutex<Option<StateMachine>>,
+    member: SetOnce<Member>,
+    leader: watch::Sender<Option<Leader>>,
+}
+
+impl Consensus {
+    pub(super) fn new(
+        config: &Config,
+        peers: Peers,
+        dir: Arc<DataDir>,
+        log: Log,
+        machine: StateMachine,
+    ) -> Self {
+        Self {
+            election_timeout: config.election_timeout,
+            peer_listen: config.peer_listen,
+            peers,
+            dir,
+            log,
+            machine: Mutex::new(Some(machine)),
+            member: SetOnce::new(),
+            leader: Default::default(),
+        }
+    }
+
+    pub fn election_timeout(&self) -> Duration {
+        self.election_timeout
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    /// Waits until this node has its identity.
+    pub async fn await_member(&self) -> &Member {
+        self.member.wait().await
+    }
+
+    /// Tells of each change of [`Self::leader`].
+    pub(super) fn leaders(&self) -> watch::Receiver<Option<Leader>> {
+        self.leader.subscribe()
+    }
+
     pub fn member(&self) -> Result<&Member, Error> {
         self.member.get().ok_or_else(|| {
             Error::unavailable("this node is in no cluster yet; run `nxkv cluster init` or `add`")
@@ -97,37 +164,11 @@ impl Node {
         )
     }
 
-    /// Why a request ran out of time.
-    pub(super) fn why_unserved(&self) -> Error {
-        let (applied, committed) = (self.applied.now().index, self.reads.committed_index());
-        Error::unavailable(match self.leader() {
-            _ if self.is_empty() => "this node has heard from no cluster yet".into(),
-            _ if self.arrival().elapsed() > self.election_timeout() => {
-                "this node was paused or overloaded, and reached no quorum in time".into()
-            }
-            None => "no quorum: there is no leader".into(),
-            Some(_) if applied < committed => {
-                format!("this node is behind: it has applied {applied} of {committed} log entries")
-            }
-            Some(_) if self.was_in_touch_within(self.election_timeout()) => {
-                "the request ran out of time, though a quorum answered a moment ago: the cluster is \
-                 overloaded, or its leader has only just failed"
-                    .into()
-            }
-            Some(leader) if self.is_me(leader.id) => {
-                "no quorum: too few members answer this one".into()
-            }
-            Some(leader) => {
-                format!("no quorum in reach: the last leader, node {}, does not answer", leader.id)
-            }
-        })
-    }
-
     /// Takes the identity offered, unless this node has one. Returns the one that it has then.
     pub async fn enroll(&self, offer: Enrollment) -> Result<Enrollment> {
         let mut machine = self.machine.lock().await;
         if let Some(machine) = machine.take() {
-            let peer_listen = self.config.peer_listen.to_string();
+            let peer_listen = self.peer_listen.to_string();
             let identity =
                 Identity { cluster_id: offer.cluster_id, node_id: offer.node_id, peer_listen };
             let (dir, stored) = (self.dir.clone(), identity.clone());
@@ -158,7 +199,7 @@ impl Node {
     }
 
     /// Publishes who leads, and fails when Raft does.
-    pub(super) async fn follow_raft(self) -> Result<()> {
+    pub(super) async fn follow_raft(self: Arc<Self>, metrics: Arc<Metrics>) -> Result<()> {
         let raft = &self.member.wait().await.raft;
         let mut changes = raft.server_metrics();
         let mut last_vote = None;
@@ -172,7 +213,7 @@ impl Node {
                 && last_vote.replace(leader.vote) != Some(leader.vote)
             {
                 info!(term = leader.vote.leader_id.term, "node {} leads", leader.id);
-                self.metrics().leader_changes.inc();
+                metrics.leader_changes.inc();
             }
             self.leader.send_if_modified(|old| std::mem::replace(old, leader.clone()) != leader);
 

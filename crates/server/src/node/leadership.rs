@@ -1,6 +1,13 @@
 //! What a node does for the others, and for itself, while it leads.
+//!
+//! - It stamps each batch with the cluster's time, and proposes it to Raft.
+//! - It confirms with a quorum how far a reader must have applied the log.
+//! - It proposes empty entries when a key is due to expire and no write moves the clock.
+//!
+//! A batch's outcome does not come back this way: its sender finds that in the log. The leader answers
+//! only with a rejection, which promises that this copy of the batch will never be applied.
 
-use std::{future::ready, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -12,21 +19,23 @@ use openraft::{
     ReadPolicy, async_runtime::WatchReceiver, errors::ClientWriteError, raft::WriteOption,
     type_config::alias::LeaderIdOf,
 };
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-
-use super::{Member, Node, clock::Reign};
-use crate::{
-    clock,
-    limits::{PROPOSALS_MAX, RETRY},
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
-/// While anything waits on the clock, the log is stamped this often. It bounds what a restart of every
-/// node can add to a TTL, besides the time that they are down.
-const TICK_MS: u64 = 150;
-/// How often the leader looks for a deadline that is new.
-const LOOK: Duration = Duration::from_millis(20);
-
-const UPTIME_INTERVAL: Duration = Duration::from_secs(1);
+use super::{
+    Consensus, Member,
+    clock::{ClusterClock, LeaderId},
+    replica::Replica,
+};
+use crate::{
+    env::Env,
+    limits::{
+        EXPIRY_POLL_INTERVAL, PROPOSALS_MAX, STAMP_INTERVAL_MAX_MS, STAMP_INTERVAL_MIN_MS,
+        UPTIME_INTERVAL,
+    },
+};
 
 /// What became of an entry that was offered to Raft.
 #[derive(Debug, PartialEq, Eq)]
@@ -37,23 +46,55 @@ enum Proposed {
     Appended,
 }
 
-impl Node {
+/// The leader's side of writes and reads. On any other node it rejects everything.
+pub struct Leadership {
+    consensus: Arc<Consensus>,
+    replica: Replica,
+    clock: Arc<ClusterClock>,
+    env: Env,
+    started: Instant,
+    /// Held from when an entry's deadline is checked until Raft has the entry.
+    proposing: Mutex<()>,
+}
+
+impl Leadership {
+    pub(super) fn new(
+        consensus: Arc<Consensus>,
+        replica: Replica,
+        clock: Arc<ClusterClock>,
+        env: Env,
+    ) -> Self {
+        Self {
+            consensus,
+            replica,
+            clock,
+            env,
+            started: Instant::now(),
+            proposing: Mutex::default(),
+        }
+    }
+
+    /// The scale on which other nodes give their batches' deadlines.
+    pub fn uptime_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
+
     /// Proposes batches, and yields those that were certainly not appended, and now and then the uptime.
     pub fn propose_all(
-        self,
+        self: Arc<Self>,
         proposals: impl Stream<Item = Proposal> + Send,
     ) -> impl Stream<Item = Rejection> + Send {
-        let uptimes = stream::unfold(self.clone(), |node| async {
+        let uptimes = stream::unfold(self.clone(), |this| async {
             sleep(UPTIME_INTERVAL).await;
-            Some((Some(Rejection { sequence: 0, uptime_ms: Some(node.uptime_ms()) }), node))
+            Some((Some(Rejection { sequence: 0, uptime_ms: Some(this.uptime_ms()) }), this))
         });
         let propose = move |Proposal { sequence, batch, until_uptime_ms }| {
-            let node = self.clone();
+            let this = self.clone();
             async move {
                 let deadline = until_uptime_ms
-                    .and_then(|ms| node.started.checked_add(Duration::from_millis(ms)));
-                let proposed = node.propose(None, Some(&batch), deadline).await;
-                let uptime_ms = Some(node.uptime_ms());
+                    .and_then(|ms| this.started.checked_add(Duration::from_millis(ms)));
+                let proposed = this.propose(None, Some(&batch), deadline).await;
+                let uptime_ms = Some(this.uptime_ms());
                 (proposed == Proposed::Rejected).then_some(Rejection { sequence, uptime_ms })
             }
         };
@@ -80,14 +121,14 @@ impl Node {
         if deadline.is_some_and(|deadline| Instant::now() > deadline) {
             return Proposed::Rejected;
         }
-        let Ok(member) = self.member() else { return Proposed::Rejected };
+        let Ok(member) = self.consensus.member() else { return Proposed::Rejected };
         let Some(((term, node_id), clock)) = self.clock(member) else { return Proposed::Rejected };
-        let only_this_reign = WriteOption::expect_leader(LeaderIdOf::<Types> { term, node_id });
+        let only_this_term = WriteOption::expect_leader(LeaderIdOf::<Types> { term, node_id });
         // After the clock, whose reading shows that all the entries of earlier terms are applied.
-        let summary = self.applied.now().summary;
+        let summary = self.replica.progress().summary;
         let level = new_level.unwrap_or(if summary.is_new { LEVEL_MAX } else { summary.level });
         let entry = Command(encode_entry(level, clock, term, batch));
-        let Ok(mut fate) = member.raft.client_write_many([entry], only_this_reign).await else {
+        let Ok(mut fate) = member.raft.client_write_many([entry], only_this_term).await else {
             return Proposed::Appended;
         };
         drop(in_order);
@@ -101,48 +142,55 @@ impl Node {
     }
 
     /// The cluster's time and Unix time, if this node leads and has applied its term's first entry.
-    fn clock(&self, member: &Member) -> Option<(Reign, Clock)> {
-        let (reign, now_ms) = self.applied.clock.read(member.id)?;
+    fn clock(&self, member: &Member) -> Option<(LeaderId, Clock)> {
+        let (leader_id, now_ms) = self.clock.read(member.id, self.env.steady())?;
         let membership = member.raft.server_metrics().borrow_watched().membership_config.clone();
         let others: Vec<_> = membership.voter_ids().filter(|&id| id != member.id).collect();
-        let unix = self.peers.wall_clocks().agreed(clock::unix(), &others, clock::steady());
-        Some((reign, Clock { now_ms, wall_offset_ms: unix.as_millis() as i64 - now_ms as i64 }))
+        let unix = self.consensus.peers().wall_clocks().agreed(
+            self.env.unix(),
+            &others,
+            self.env.steady(),
+        );
+        Some((leader_id, Clock { now_ms, wall_offset_ms: unix.as_millis() as i64 - now_ms as i64 }))
     }
 
     /// Confirms with a quorum that this node still leads, and tells how far to apply before reading.
     pub async fn read_point(&self) -> Option<ReadPoint> {
-        let member = self.member().ok()?;
+        let member = self.consensus.member().ok()?;
         let confirmed = member.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         let read = confirmed.read_log_id();
-        // The clock is this reign's only once its first entry is applied, so the index is committed.
-        let (reign, clock) = self.clock(member)?;
+        // The clock is this term's only once its first entry is applied, so the index is committed.
+        let (leader_id, clock) = self.clock(member)?;
         let leader = confirmed.noop_log_id().leader_id;
         let point = ReadPoint { index: read.index(), clock: Some(clock) };
-        (reign == (leader.term, leader.node_id)).then_some(point)
+        (leader_id == (leader.term, leader.node_id)).then_some(point)
     }
 
     /// Moves the replicated clock when no write does, so that keys expire and waiters are woken.
-    pub(super) async fn tick(self) -> Result<()> {
-        let id = self.member.wait().await.id;
+    pub(super) async fn tick(self: Arc<Self>) -> Result<()> {
+        let id = self.consensus.await_member().await.id;
         loop {
-            let summary = self.applied.now().summary;
-            let clock = self.applied.clock.read(id).filter(|_| self.is_leader());
+            let summary = self.replica.progress().summary;
+            let clock =
+                self.clock.read(id, self.env.steady()).filter(|_| self.consensus.is_leader());
             let Some(((_, now_ms), due_ms)) = clock.zip(summary.due_ms) else {
-                sleep(LOOK).await;
+                sleep(EXPIRY_POLL_INTERVAL).await;
                 continue;
             };
-            // Work that the last entry left over goes on at once; deadlines in close file share a tick.
-            let soonest_ms = summary.now_ms + RETRY.as_millis() as u64;
+            // If the last entry left expired keys over, the next follows at once. Otherwise it waits a
+            // little, so that keys which expire close together share one entry.
+            let soonest_ms = summary.now_ms + STAMP_INTERVAL_MIN_MS;
             let tick_ms = match due_ms <= summary.now_ms {
                 true => due_ms,
-                false => due_ms.clamp(soonest_ms, summary.now_ms + TICK_MS),
+                false => due_ms.clamp(soonest_ms, summary.now_ms + STAMP_INTERVAL_MAX_MS),
             };
             if now_ms < tick_ms {
-                sleep(Duration::from_millis(tick_ms - now_ms).min(LOOK)).await;
-            } else if timeout(self.election_timeout(), self.propose(None, None, None)).await
+                sleep(Duration::from_millis(tick_ms - now_ms).min(EXPIRY_POLL_INTERVAL)).await;
+            } else if timeout(self.consensus.election_timeout(), self.propose(None, None, None))
+                .await
                 == Ok(Proposed::Rejected)
             {
-                sleep(LOOK).await;
+                sleep(EXPIRY_POLL_INTERVAL).await;
             }
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! Raft tells a node nothing when it has been removed, when its data directory is an old copy, or when
 //! its whole cluster has been replaced by a restore. So every node asks the other members: once before
-//! it opens its ports, and then twice a second. `witness` answers, and `verdict` weighs the answers.
+//! it opens its ports, and then twice a second. `responder` answers, and `stop_reason` weighs the
+//! answers.
 //!
 //! Say that nodes 2 and 3 are lost, and a new cluster is restored at node 1's address:
 //!
@@ -13,8 +14,8 @@
 //!
 //! A node never stops for want of an answer, and 0.1.0 neither asks nor answers.
 
-mod verdict;
-mod witness;
+mod responder;
+mod stop_reason;
 
 use std::{sync::Arc, time::Duration};
 
@@ -34,10 +35,10 @@ use tokio::{
 };
 use tracing::warn;
 
-pub use self::verdict::Verdict;
+pub use self::stop_reason::StopReason;
 use self::{
-    verdict::{Own, Roster},
-    witness::Witness,
+    responder::Responder,
+    stop_reason::{LocalFacts, MemberList},
 };
 use crate::{
     config::Config,
@@ -50,36 +51,37 @@ const INQUIRY_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_WAIT_MIN: Duration = Duration::from_secs(1);
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(3);
 
-pub struct Standing {
+/// Asks the other members whether this node may go on, and answers when they ask.
+pub struct Eligibility {
     dir: Arc<DataDir>,
     peers: Peers,
     answer_wait: Duration,
-    witness: Witness,
+    responder: Responder,
     /// The newest membership that anyone has told of. A removed node finds later leaders by it.
-    heard: Mutex<Roster>,
+    heard: Mutex<MemberList>,
     /// Set when another member brings word of a successor.
-    told: SetOnce<Verdict>,
+    told: SetOnce<StopReason>,
 }
 
-impl Standing {
+impl Eligibility {
     pub fn new(config: &Config, dir: Arc<DataDir>, peers: Peers) -> Self {
         Self {
             dir,
             peers,
             answer_wait: config.election_timeout.clamp(ANSWER_WAIT_MIN, ANSWER_WAIT_MAX),
-            witness: Witness::new(config),
+            responder: Responder::new(config),
             heard: Mutex::default(),
             told: SetOnce::new(),
         }
     }
 
     /// Goes on asking, until this node must stop.
-    pub async fn await_verdict(&self, me: &Member) -> Result<Verdict> {
+    pub async fn await_stop_reason(&self, me: &Member) -> Result<StopReason> {
         let asking = async {
             let mut changes = me.raft.server_metrics();
             loop {
-                if let Some(verdict) = self.inquire(me).await? {
-                    return Ok(verdict);
+                if let Some(stop) = self.inquire(me).await? {
+                    return Ok(stop);
                 }
                 tokio::select! {
                     () = sleep(INQUIRY_INTERVAL) => {}
@@ -90,13 +92,13 @@ impl Standing {
             }
         };
         tokio::select! {
-            verdict = self.told.wait() => Ok(verdict.clone()),
-            verdict = asking => verdict,
+            stop = self.told.wait() => Ok(stop.clone()),
+            stop = asking => stop,
         }
     }
 
     /// Asks every other member once.
-    pub async fn inquire(&self, me: &Member) -> Result<Option<Verdict>> {
+    pub async fn inquire(&self, me: &Member) -> Result<Option<StopReason>> {
         let inquiry = Inquiry {
             cluster_id: me.cluster_id,
             id: me.id,
@@ -117,10 +119,10 @@ impl Standing {
         // Not from Raft's metrics, which can be behind what this node has acknowledged. If Raft has
         // failed, that is reported where its cause is known.
         let last_entry = me.raft.with_raft_state(|state| state.log_ids.last().copied()).await;
-        Ok(last_entry.ok().and_then(|last_entry| self.own(me, last_entry).judge(&answers)))
+        Ok(last_entry.ok().and_then(|last_entry| self.own(me, last_entry).stop_reason(&answers)))
     }
 
-    pub async fn testify(&self, me: &Member, inquiry: Inquiry) -> Result<Testimony> {
+    pub async fn answer(&self, me: &Member, inquiry: Inquiry) -> Result<Testimony> {
         if inquiry.cluster_id == me.cluster_id {
             self.peers.note_retirement(inquiry.id, None);
         }
@@ -128,35 +130,35 @@ impl Standing {
             generation: lineage.generation,
             former_addresses: lineage.former_addresses.into_iter().collect(),
         });
-        self.witness.testify(me, lineage, &inquiry).await
+        self.responder.answer(me, lineage, &inquiry).await
     }
 
     /// Takes another node's word that it is stopping.
-    pub fn hear_of(&self, me: &Member, Retirement { id, reason, successor }: Retirement) {
+    pub fn on_retirement(&self, me: &Member, Retirement { id, reason, successor }: Retirement) {
         let own = self.own(me, None);
-        if own.roster.addresses.contains_key(&id) {
+        if own.member_list.addresses.contains_key(&id) {
             warn!("node {id} has stopped for good: {reason}");
             self.peers.note_retirement(id, Some(reason));
         }
         // The sender's membership may be old, and the address one that this cluster has given up.
         if let Some(successor) = successor.filter(|it| own.is_superseded_by(it)) {
-            self.told.set(Verdict::Superseded(successor)).ok();
+            self.told.set(StopReason::Superseded(successor)).ok();
         }
     }
 
     /// Stops Raft, keeps this node from starting again, and tells the others. Returns what to tell the
     /// operator.
-    pub async fn retire(&self, me: &Member, verdict: Verdict) -> anyhow::Error {
-        let reason = verdict.reason(me.id);
+    pub async fn retire(&self, me: &Member, stop: StopReason) -> anyhow::Error {
+        let reason = stop.reason(me.id);
         me.raft.shutdown().await.ok();
         let (dir, recorded) = (self.dir.clone(), reason.clone());
         if let Ok(Err(error)) = spawn_blocking(move || dir.retire(&recorded)).await {
             warn!("cannot record that this node has stopped for good: {error}");
         }
 
-        let successor = match verdict {
-            Verdict::Superseded(successor) => Some(successor),
-            Verdict::Removed | Verdict::Reverted => None,
+        let successor = match stop {
+            StopReason::Superseded(successor) => Some(successor),
+            StopReason::Removed | StopReason::Reverted => None,
         };
         let retirement = Retirement { id: me.id, reason: reason.clone(), successor };
         let tell = async |other: membership::Member| {
@@ -184,7 +186,7 @@ impl Standing {
     async fn learn_from(&self, testimony: &Testimony) -> Result<()> {
         {
             let mut heard = self.heard.lock();
-            *heard = std::mem::take(&mut *heard).newer(Roster::told(testimony));
+            *heard = std::mem::take(&mut *heard).newer(MemberList::told(testimony));
         }
         if let Some(pb::Lineage { generation, former_addresses }) = testimony.lineage.clone()
             && self.dir.lineage().is_none()
@@ -197,18 +199,23 @@ impl Standing {
         Ok(())
     }
 
-    fn roster(&self, me: &Member) -> Roster {
-        let logged = Roster::of(&me.raft.server_metrics().borrow_watched().membership_config);
+    fn member_list(&self, me: &Member) -> MemberList {
+        let logged = MemberList::of(&me.raft.server_metrics().borrow_watched().membership_config);
         logged.newer(self.heard.lock().clone())
     }
 
     fn others(&self, me: &Member) -> Vec<membership::Member> {
-        self.roster(me).members().filter(|other| other.id != me.id).collect()
+        self.member_list(me).members().filter(|other| other.id != me.id).collect()
     }
 
-    fn own(&self, me: &Member, last_entry: Option<LogId>) -> Own {
+    fn own(&self, me: &Member, last_entry: Option<LogId>) -> LocalFacts {
         let generation = self.dir.lineage().map_or(0, |lineage| lineage.generation);
-        Own { cluster_id: me.cluster_id, generation, last_entry, roster: self.roster(me) }
+        LocalFacts {
+            cluster_id: me.cluster_id,
+            generation,
+            last_entry,
+            member_list: self.member_list(me),
+        }
     }
 }
 

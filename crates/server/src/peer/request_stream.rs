@@ -5,12 +5,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status, Streaming};
 
-pub struct Conversation<Q, A> {
+/// Sends requests of type `Q`, and gets an `A` for each.
+pub struct RequestStream<Q, A> {
     questions: mpsc::Sender<Q>,
     answers: Streaming<A>,
 }
 
-impl<Q, A> Conversation<Q, A> {
+impl<Q, A> RequestStream<Q, A> {
     pub async fn open<F>(call: impl FnOnce(ReceiverStream<Q>) -> F) -> Result<Self, Status>
     where
         F: Future<Output = Result<Response<Streaming<A>>, Status>>,
@@ -19,7 +20,7 @@ impl<Q, A> Conversation<Q, A> {
         Ok(Self { questions, answers: call(asked.into()).await?.into_inner() })
     }
 
-    /// If this fails or is cancelled, drop the conversation: its next answer would be the wrong one.
+    /// If this fails or is cancelled, drop the stream: its next answer would be the wrong one.
     pub async fn ask(&mut self, question: Q) -> Result<A, Status> {
         let ended = || Status::unavailable("the stream has ended");
         self.questions.send(question).await.map_err(|_| ended())?;

@@ -1,0 +1,127 @@
+//! The one place where an applied entry is announced to the rest of the node.
+//!
+//! The store calls in after each entry, in log order, with the state machine's [`Report`]. Each field of
+//! the report has one listener:
+//!
+//! ```text
+//! wakes        ->  locks      a call that waits here was granted its lock
+//! answer       ->  write      a batch from this process has its outcomes
+//! events       ->  watches    keys changed
+//! checkpoints  ->  digests    an operator compares the replicas
+//! summary      ->  Progress   reads that waited for this index may go on
+//! ```
+//!
+//! To announce something new, add a field to `Report`, which does not compile until it is handled here,
+//! and its listener to [`Announcer`]. Tell the listener in `installed` too: a snapshot skips entries.
+//! Listeners run on the task that applies the log, so they only take note and wake others.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use nxkv_machine::{Change, Report, summary};
+use nxkv_store::{Observer, State};
+use tokio::sync::watch;
+
+use super::{
+    clock::ClusterClock,
+    digests::Digests,
+    locks::Waiters,
+    replica::{Progress, Replica},
+    watches::SharedHistory,
+    write::{Inbox, Notice},
+};
+use crate::{env::Env, metrics::Metrics};
+
+/// The store's observer, and all who listen through it.
+pub struct Announcer {
+    /// This process's random name. Answers and wakes for other processes are ignored.
+    pub origin: u64,
+    pub metrics: Arc<Metrics>,
+    pub clock: Arc<ClusterClock>,
+    pub inbox: Arc<Inbox>,
+    pub waiters: Arc<Waiters>,
+    pub history: Arc<SharedHistory>,
+    pub digests: Arc<Digests>,
+    env: Env,
+    /// Moves last, so whoever sees an index here finds all else in step with it.
+    progress: watch::Sender<Progress>,
+    state: OnceLock<State>,
+}
+
+impl Announcer {
+    pub fn new(env: Env) -> Self {
+        Self {
+            origin: env.random(),
+            metrics: Arc::new(Metrics::new()),
+            clock: Arc::default(),
+            inbox: Arc::default(),
+            waiters: Arc::default(),
+            history: Arc::default(),
+            digests: Arc::default(),
+            env,
+            progress: Default::default(),
+            state: OnceLock::new(),
+        }
+    }
+
+    /// Announces the state that the store has opened.
+    pub fn start_from(&self, state: State) -> Replica {
+        let index = state.read().applied_index();
+        assert!(self.state.set(state.clone()).is_ok(), "the store is opened once");
+        self.installed(index);
+        Replica::new(state, self.progress.subscribe())
+    }
+
+    fn state(&self) -> &State {
+        self.state.get().expect("nothing is applied before the store is open")
+    }
+}
+
+impl Observer for Announcer {
+    fn applied(&self, index: u64, leader: (u64, u64), report: Option<Report>) {
+        self.clock.applied(
+            leader,
+            report.as_ref().map(|report| report.summary.now_ms),
+            self.env.steady(),
+        );
+        let Some(Report { answer, events, wakes, checkpoints, summary }) = report else {
+            return self.progress.send_modify(|progress| progress.index = index);
+        };
+
+        // Wakes come before the answer. One batch can both queue a call and grant it the lock. Were the
+        // call answered first, it could end and leave the table; its wake would then look like a grant
+        // that nobody waits for, and the lock would be released under its holder.
+        self.waiters.wake(wakes.into_iter().filter(|wake| wake.origin == self.origin));
+        if let Some(answer) = answer {
+            let count = answer.outcomes.as_ref().map_or(0, Vec::len);
+            self.metrics.transactions_applied.inc_by(count as u64);
+            if answer.origin == self.origin {
+                self.inbox.post(Notice::Answer(answer));
+            }
+        }
+        let expired = events.iter().filter(|event| event.change == Change::Expire);
+        self.metrics.expired_keys.inc_by(expired.count() as u64);
+        self.history.record(events);
+        for name in checkpoints {
+            self.digests.start(name, index, self.state().freeze(&[], None));
+        }
+        self.progress.send_replace(Progress { index, summary });
+    }
+
+    /// The entries that the snapshot covers were never seen here, so all who wait must ask again.
+    fn installed(&self, index: u64) {
+        let summary = summary(&self.state().read());
+        self.clock.restart(summary.now_ms, self.env.steady());
+        self.inbox.post(Notice::Skipped);
+        self.waiters.wake_all();
+        self.history.skip_to(summary.revision);
+        self.progress.send_replace(Progress { index, summary });
+    }
+
+    fn synced(&self, took: Duration, bytes: usize) {
+        self.metrics.fsync_seconds.observe(took.as_secs_f64());
+        self.metrics.fsync_bytes.observe(bytes as f64);
+    }
+}

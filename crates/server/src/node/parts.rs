@@ -1,0 +1,162 @@
+//! Building a node's parts, and starting their tasks.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use nxkv_store::{DataDir, State, Store, watch_files};
+use tokio::{
+    sync::Mutex,
+    task::{JoinSet, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Compaction, Consensus, Digests, Failover, Leadership,
+    announcer::Announcer,
+    execute::Executor,
+    listings::Listings,
+    locks::Locks,
+    read::ReadRounds,
+    status::Reporter,
+    watches::Watches,
+    write::{self, Route, Writer},
+};
+use crate::{config::Config, env::Env, metrics::Metrics, peer::Peers, stalls::Stalls};
+
+/// What `cluster`, `peer_port` and `server` work with.
+pub struct Control {
+    pub config: Arc<Config>,
+    pub consensus: Arc<Consensus>,
+    pub leadership: Arc<Leadership>,
+    pub failover: Arc<Failover>,
+    pub compaction: Arc<Compaction>,
+    pub digests: Arc<Digests>,
+    /// Held while the leader changes the membership.
+    pub changing: Mutex<()>,
+}
+
+/// What a `Node` passes its calls to. No part sees this whole.
+pub struct Parts {
+    pub control: Control,
+    pub executor: Arc<Executor>,
+    pub reads: Arc<ReadRounds>,
+    pub listings: Arc<Listings>,
+    pub watches: Arc<Watches>,
+    pub locks: Arc<Locks>,
+    pub reporter: Reporter,
+    pub state: State,
+    pub stalls: Stalls,
+    pub metrics: Arc<Metrics>,
+    pub env: Env,
+    pub origin: u64,
+    pub stopping: CancellationToken,
+}
+
+impl Parts {
+    /// Each task runs until it is stopped. Whoever owns `tasks` stops the node if one ends.
+    pub async fn start(
+        config: Config,
+        env: Env,
+        dir: Arc<DataDir>,
+        peers: Peers,
+        tasks: &mut JoinSet<Result<()>>,
+    ) -> Result<Self> {
+        let announcer = Arc::new(Announcer::new(env.clone()));
+        let (opening, observer) = (dir.clone(), announcer.clone());
+        let Store { log, machine, state, snapshots } =
+            spawn_blocking(move || Store::open(&opening, observer)).await??;
+        let replica = announcer.start_from(state.clone());
+        let (origin, metrics) = (announcer.origin, announcer.metrics.clone());
+        let (history, digests) = (announcer.history.clone(), announcer.digests.clone());
+        let (config, stalls, stopping) =
+            (Arc::new(config), Stalls::new(), CancellationToken::new());
+
+        let files = watch_files(dir.clone(), log.clone(), snapshots.clone());
+        tasks.spawn(async { Ok(files.await?) });
+        tasks.spawn(stalls.clone().beat());
+
+        let consensus = Arc::new(Consensus::new(&config, peers, dir.clone(), log.clone(), machine));
+        tasks.spawn(consensus.clone().follow_raft(metrics.clone()));
+
+        let clock = announcer.clock.clone();
+        let leadership =
+            Arc::new(Leadership::new(consensus.clone(), replica.clone(), clock, env.clone()));
+        tasks.spawn(leadership.clone().tick());
+
+        let failover = Arc::new(Failover::new(consensus.clone()));
+        tasks.spawn(failover.clone().replace_dead_leaders());
+
+        let compaction = Arc::new(Compaction::new(consensus.clone(), log, snapshots));
+        tasks.spawn(compaction.clone().run(
+            config.snapshot_log_bytes,
+            replica.clone(),
+            metrics.clone(),
+        ));
+
+        let reads =
+            ReadRounds::new(consensus.clone(), leadership.clone(), replica.clone(), stalls.clone());
+        let reads = Arc::new(reads);
+        tasks.spawn(reads.clone().run());
+        tasks.spawn(reads.clone().keep_in_touch());
+
+        let (writer, jobs) = Writer::new(consensus.clone(), reads.clone());
+        let writer = Arc::new(writer);
+        let route = Route::new(consensus.clone(), leadership.clone(), failover.clone());
+        tasks.spawn(write::run(origin, jobs, announcer.inbox.clone(), route, metrics.clone()));
+
+        let executor =
+            Executor::new(reads.clone(), writer.clone(), replica.clone(), metrics.clone(), origin);
+        let executor = Arc::new(executor);
+        let listings = Arc::new(Listings::new(executor.clone(), replica.clone()));
+        let watches = Arc::new(Watches::new(
+            history.clone(),
+            reads.clone(),
+            listings.clone(),
+            replica.clone(),
+            config.election_timeout,
+            stopping.clone(),
+        ));
+
+        let locks = Arc::new(Locks::new(
+            announcer.waiters.clone(),
+            executor.clone(),
+            reads.clone(),
+            stalls.clone(),
+            env.clone(),
+            stopping.clone(),
+        ));
+        tasks.spawn(locks.clone().renew_and_withdraw());
+
+        let reporter = Reporter {
+            config: config.clone(),
+            origin,
+            dir,
+            consensus: consensus.clone(),
+            replica,
+            reads: reads.clone(),
+            writer,
+            history,
+            compaction: compaction.clone(),
+            digests: digests.clone(),
+            stopping: stopping.clone(),
+        };
+        let changing = Mutex::default();
+        let control =
+            Control { config, consensus, leadership, failover, compaction, digests, changing };
+        Ok(Self {
+            control,
+            executor,
+            reads,
+            listings,
+            watches,
+            locks,
+            reporter,
+            state,
+            stalls,
+            metrics,
+            env,
+            origin,
+            stopping,
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! This node's copy of the replicated state, for those who only read it.
+
+use nxkv_machine::Summary;
+use nxkv_store::{State, StateGuard};
+use tokio::sync::watch;
+
+/// How far the log has been applied, and the state in figures at that point.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub index: u64,
+    pub summary: Summary,
+}
+
+/// The state, and news of its progress.
+#[derive(Clone)]
+pub struct Replica {
+    state: State,
+    progress: watch::Receiver<Progress>,
+}
+
+impl Replica {
+    pub fn new(state: State, progress: watch::Receiver<Progress>) -> Self {
+        Self { state, progress }
+    }
+
+    /// Applying waits while this is held.
+    pub fn view(&self) -> StateGuard<'_> {
+        self.state.read()
+    }
+
+    pub fn progress(&self) -> Progress {
+        *self.progress.borrow()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Progress> {
+        self.progress.clone()
+    }
+
+    /// The changes that are not yet written to sled.
+    pub fn buffered_bytes(&self) -> u64 {
+        self.state.buffered_bytes()
+    }
+}

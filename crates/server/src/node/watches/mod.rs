@@ -1,0 +1,147 @@
+//! Watches, each from its start to the reason for its end.
+//!
+//! A watch reads from the `history` of this node's applied events. It ends with an error, never in
+//! silence: when it falls off the history, when the node is cut off, and when the node stops.
+
+mod history;
+
+use std::{sync::Arc, time::Duration};
+
+use nxkv_machine::{Event, check_op, op};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+pub use self::history::Filter;
+use self::history::History;
+use super::{
+    listings::{Listing, Listings},
+    read::ReadRounds,
+    replica::Replica,
+};
+use crate::{error::Error, limits::WATCH_PROGRESS_INTERVAL};
+
+/// Where a watch begins.
+pub enum Start {
+    Now,
+    /// The present keys, and then what happens to them.
+    WithState,
+    /// The first revision to deliver.
+    From(u64),
+}
+
+/// Events, and the revision up to which all have now been delivered.
+pub type Update = (Vec<Event>, u64);
+
+/// One watch. Dropping it ends it.
+pub struct Watch {
+    /// The revision before the first that it delivers.
+    pub started_after: u64,
+    watches: Arc<Watches>,
+    id: u64,
+    wake: Arc<Notify>,
+}
+
+/// The history, shared between the watches and the task that applies the log.
+#[derive(Default)]
+pub struct SharedHistory(Mutex<History<Arc<Notify>>>);
+
+impl SharedHistory {
+    pub fn record(&self, events: Vec<Event>) {
+        self.update(|history| history.record(events));
+    }
+
+    pub fn skip_to(&self, revision: u64) {
+        self.update(|history| history.skip_to(revision));
+    }
+
+    pub fn watchers(&self) -> usize {
+        self.0.lock().watchers()
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut History<Arc<Notify>>) -> T) -> T {
+        let mut history = self.0.lock();
+        let result = change(&mut history);
+        history.wakeups().for_each(|watcher| watcher.notify_one());
+        result
+    }
+}
+
+/// Starts watches.
+pub struct Watches {
+    history: Arc<SharedHistory>,
+    reads: Arc<ReadRounds>,
+    listings: Arc<Listings>,
+    replica: Replica,
+    election_timeout: Duration,
+    stopping: CancellationToken,
+}
+
+impl Watches {
+    pub fn new(
+        history: Arc<SharedHistory>,
+        reads: Arc<ReadRounds>,
+        listings: Arc<Listings>,
+        replica: Replica,
+        election_timeout: Duration,
+        stopping: CancellationToken,
+    ) -> Self {
+        Self { history, reads, listings, replica, election_timeout, stopping }
+    }
+
+    /// Returns the watch, and the initial state if that was asked for.
+    pub async fn watch(
+        self: &Arc<Self>,
+        filter: Filter,
+        start: Start,
+        deadline: Instant,
+    ) -> Result<(Watch, Option<Listing>), Error> {
+        check_op(&op::get(filter.db, filter.key.clone()))?;
+        self.reads.barrier(deadline).await?;
+        let present = self.replica.progress().summary.revision;
+        let (from, state) = match start {
+            Start::Now => (present + 1, None),
+            Start::From(from) if from <= present + 1 => (from, None),
+            Start::From(from) => {
+                let message =
+                    format!("revision {from} is in the future: the store is at {present}");
+                return Err(Error::invalid(message));
+            }
+            Start::WithState => {
+                let state = self
+                    .listings
+                    .list(filter.db, &filter.key, filter.prefix, true, deadline)
+                    .await?;
+                (state.revision + 1, Some(state))
+            }
+        };
+        let wake = Arc::new(Notify::new());
+        let id = self.history.update(|history| history.add(filter, from, wake.clone()))?;
+        Ok((Watch { started_after: from - 1, watches: self.clone(), id, wake }, state))
+    }
+}
+
+impl Watch {
+    pub async fn next(&self) -> Result<Update, Error> {
+        let woken = self
+            .watches
+            .stopping
+            .run_until_cancelled(timeout(WATCH_PROGRESS_INTERVAL, self.wake.notified()));
+        let _ = woken.await.ok_or_else(Error::stopping)?;
+        // An election takes less than this. A node that is cut off must not pass for a quiet one.
+        if !self.watches.reads.was_in_touch_within(self.watches.election_timeout * 3) {
+            return Err(self.watches.reads.why_unserved());
+        }
+        self.watches.history.update(|history| history.read(self.id))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.watches.history.update(|history| history.remove(self.id));
+    }
+}
