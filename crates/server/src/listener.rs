@@ -25,14 +25,21 @@ use tracing::warn;
 
 use crate::{
     limits::{CLIENT_PING, HANDSHAKE},
-    refusal::{Protocol, Refusal, hang_up},
+    refusal::{ConnectionRefusal, PortProtocol, hang_up},
 };
 
 /// Connections past the cap that are being told so.
 const REFUSALS_MAX: usize = 64;
+/// The pause after a failure to accept.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// The least time between two lines in the log about one port's refusals.
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+/// The unanswered TCP probes after which a connection is dropped.
+const KEEPALIVE_PROBES: u32 = 3;
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 22;
 
+/// A port that is bound, and does not accept yet.
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
@@ -42,7 +49,7 @@ pub struct Listener {
 pub struct AcceptPolicy {
     pub tls: Option<TlsAcceptor>,
     pub connections_max: usize,
-    pub protocol: Protocol,
+    pub protocol: PortProtocol,
 }
 
 impl Listener {
@@ -56,18 +63,18 @@ impl Listener {
     /// The connections that got in. Handshakes overlap, so a slow one holds up no other.
     pub fn accept(self, policy: AcceptPolicy) -> impl Stream<Item = Connection> + Send {
         let (port, pending_max) = (self.address.port(), policy.connections_max + REFUSALS_MAX);
-        let room = Arc::new(Semaphore::new(policy.connections_max.min(Semaphore::MAX_PERMITS)));
+        let places = Arc::new(Semaphore::new(policy.connections_max.min(Semaphore::MAX_PERMITS)));
         let policy = Arc::new(policy);
         let sockets = stream::unfold(self.socket, |socket| async {
             let accepted = socket.accept().await;
             if accepted.is_err() {
                 // Most likely out of file descriptors, which an instant retry will not mend.
-                sleep(Duration::from_millis(50)).await;
+                sleep(ACCEPT_PAUSE).await;
             }
             Some((accepted, socket))
         });
         let admitted = sockets.map(move |accepted| {
-            let (policy, permit) = (policy.clone(), room.clone().try_acquire_owned().ok());
+            let (policy, permit) = (policy.clone(), places.clone().try_acquire_owned().ok());
             async move {
                 let (socket, from) = accepted?;
                 let admitted = policy.admit(socket, permit).await;
@@ -85,7 +92,7 @@ impl Listener {
                 && !is_hang_up(error)
                 && Instant::now() >= quiet_until
             {
-                quiet_until = Instant::now() + Duration::from_secs(5);
+                quiet_until = Instant::now() + WARNING_INTERVAL;
                 warn!(port, "refused a connection: {error}");
             }
             std::future::ready(admitted.ok())
@@ -93,7 +100,7 @@ impl Listener {
     }
 }
 
-/// As by a load balancer's check, or a node that is stopping. It is nothing to report.
+/// Whether the caller just went away, as a load balancer's check does. That is nothing to report.
 fn is_hang_up(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
@@ -108,10 +115,10 @@ impl AcceptPolicy {
         socket.set_nodelay(true)?;
         // A lock waiter whose machine has gone must not stay in line.
         let probes = TcpKeepalive::new().with_time(CLIENT_PING).with_interval(CLIENT_PING);
-        SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(3))?;
+        SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(KEEPALIVE_PROBES))?;
 
         let deadline = Instant::now() + HANDSHAKE;
-        let refuse = async |refusal: Refusal, io| {
+        let refuse = async |refusal: ConnectionRefusal, io| {
             let _ = timeout_at(deadline, refusal.send(self.protocol, io)).await;
             Err(io::Error::other(refusal))
         };
@@ -123,7 +130,7 @@ impl AcceptPolicy {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
                 if first != [TLS_HANDSHAKE] {
-                    return refuse(Refusal::PlainText, Either::Left(socket)).await;
+                    return refuse(ConnectionRefusal::PlainText, Either::Left(socket)).await;
                 }
                 match timeout_at(deadline, tls.accept(socket).into_fallible()).await? {
                     Ok(secured) => Either::Right(Box::new(secured)),
@@ -136,11 +143,12 @@ impl AcceptPolicy {
         };
         match permit {
             Some(permit) => Ok(Connection { io, _permit: permit }),
-            None => refuse(Refusal::Crowded, io).await,
+            None => refuse(ConnectionRefusal::Crowded, io).await,
         }
     }
 }
 
+/// An accepted connection. It counts against its port's cap until it is dropped.
 pub struct Connection {
     io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     _permit: OwnedSemaphorePermit,

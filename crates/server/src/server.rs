@@ -20,7 +20,7 @@ use crate::{
     node::Node,
     peer::Peers,
     peer_port, redis,
-    refusal::Protocol,
+    refusal::PortProtocol,
     tls::Tls,
 };
 
@@ -76,10 +76,10 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         connections_max,
         protocol,
     };
-    let grpc = grpc.accept(policy(|tls| &tls.grpc, config.connections_max, Protocol::Grpc));
-    let redis = redis.accept(policy(|tls| &tls.plain, config.connections_max, Protocol::Redis));
-    let peer = peer.accept(policy(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, Protocol::Grpc));
-    let http = http.accept(policy(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, Protocol::Http));
+    let grpc = grpc.accept(policy(|tls| &tls.grpc, config.connections_max, PortProtocol::Grpc));
+    let redis = redis.accept(policy(|tls| &tls.plain, config.connections_max, PortProtocol::Redis));
+    let peer = peer.accept(policy(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, PortProtocol::Grpc));
+    let http = http.accept(policy(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, PortProtocol::Http));
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));

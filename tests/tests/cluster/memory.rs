@@ -17,6 +17,7 @@ use crate::calls::*;
 /// Of 1 MiB each, which is well past the 256 MiB that calls may hold.
 const CALLS: usize = 600;
 const GROWTH_MIB_MAX: u64 = 450;
+const OVER_BUDGET: Refusal = Refusal { reason: Reason::Overloaded, not_applied: true };
 
 fn get(key: &str) -> GetRequest {
     GetRequest { key: bytes(key), db: 0 }
@@ -41,14 +42,28 @@ async fn assert_small_calls_work(node: &Node) {
 }
 
 #[tokio::test]
-async fn a_burst_of_large_reads_waits_for_room() {
+async fn a_burst_of_large_reads_is_served_or_refused_as_not_applied() {
     let (_cluster, node) = with_a_large_value().await;
     let kv = node.kv();
-    let read = async |_| {
-        let reply = kv.clone().get(timed(get("large"), PATIENCE)).await.unwrap();
-        reply.into_inner().item.unwrap().value.len()
+    let read = async |_| match kv.clone().get(timed(get("large"), PATIENCE)).await {
+        Ok(reply) => Some(reply.into_inner().item.unwrap().value.len()),
+        Err(status) => {
+            assert_eq!(refusal(&status), Some(OVER_BUDGET));
+            None
+        }
     };
-    assert_eq!(join_all((0..CALLS).map(read)).await, [MIB; CALLS]);
+    let served: Vec<_> = join_all((0..CALLS).map(read)).await.into_iter().flatten().collect();
+    assert!(served.len() > 200 && served.iter().all(|&bytes| bytes == MIB), "{served:?}");
+}
+
+#[tokio::test]
+async fn a_burst_of_small_writes_that_return_values_takes_turns() {
+    let cluster = Cluster::solo().await;
+    let (kv, client) = (cluster.node(1).kv(), cluster.node(1).client());
+    let request = GetSetRequest { key: bytes("k"), ..Default::default() };
+    let unary = async |_| kv.clone().get_set(timed(request.clone(), PATIENCE)).await.unwrap();
+    join_all((0..CALLS).map(unary)).await;
+    join_all((0..CALLS).map(async |_| client.get_set("k", "v").await.unwrap())).await;
 }
 
 /// Makes many calls and reads no reply. Returns them, and the failure of one that found no room.
@@ -84,21 +99,33 @@ where
 #[tokio::test]
 async fn unread_reads_are_bounded_and_hold_up_no_write() {
     let (_cluster, node) = with_a_large_value().await;
-    // These wait until their deadline. It is the node's own, as a timer here would race its refusal.
     let (unread, failure) = hoard(&node, "Get", || Request::new(get("large"))).await;
-    assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: true }));
+    assert_eq!(refusal(&failure), Some(OVER_BUDGET));
     node.kv().set(set("large", vec![1; MIB])).await.unwrap();
 
     drop(unread);
-    node.kv().get(timed(get("large"), PATIENCE)).await.unwrap();
+    eventually("room", async || node.kv().get(get("large")).await.is_ok()).await;
 }
 
 #[tokio::test]
-async fn a_write_whose_reply_is_dropped_has_an_unknown_outcome() {
+async fn a_write_that_is_refused_for_memory_has_not_run() {
+    let (_cluster, node) = with_a_large_value().await;
+    let incr = IncrRequest { key: bytes("runs"), ..Default::default() };
+    let then = [operation::Request::Incr(incr), operation::Request::Get(get("large"))];
+    let then = then.map(|request| Operation { request: Some(request) }).to_vec();
+    let txn = TxnRequest { then, ..Default::default() };
+    let (answered, failure) = hoard(&node, "Txn", || timed(txn.clone(), PATIENCE)).await;
+    assert_eq!(refusal(&failure), Some(OVER_BUDGET));
+    let runs = node.kv().get(get("runs")).await.unwrap().into_inner().item.unwrap().value;
+    assert_eq!(runs, answered.len().to_string());
+}
+
+#[tokio::test]
+async fn a_lost_claim_whose_reply_does_not_fit_is_not_applied() {
     let (_cluster, node) = with_a_large_value().await;
     let loser = SetNxRequest { key: bytes("large"), ..Default::default() };
     let (unread, failure) = hoard(&node, "SetNx", || timed(loser.clone(), PATIENCE)).await;
-    assert_eq!(refusal(&failure), Some(Refusal { reason: Reason::Overloaded, not_applied: false }));
+    assert_eq!(refusal(&failure), Some(OVER_BUDGET));
     // Together they are one large message.
     let client = node.client();
     let claims = (0..500).map(|number| client.set_nx(format!("k{number}"), [0; 64], None));

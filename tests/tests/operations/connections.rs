@@ -10,7 +10,7 @@ use nxkv_tests::{
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
-    assert_says, await_log, read,
+    await_log, read,
     secrets::secure_cluster,
     wire::{self, call, get},
 };
@@ -50,19 +50,19 @@ async fn a_full_redis_port_says_so_serves_those_it_has_and_recovers() {
 }
 
 #[tokio::test]
-async fn a_full_grpc_port_says_so_and_recovers() {
+async fn a_full_grpc_port_hangs_up_logs_why_and_recovers() {
     let cluster = Cluster::start_with(1, &["--max-connections", "8"]).await;
     let (node, access) = (cluster.node(1), Access::default());
     let describe = async || call(&access, node.grpc_address(), "/nxkv.v1.Cluster/Describe").await;
 
     // Some of the harness's own connections may still be closing, and make room.
     let mut held = Vec::new();
-    let refused = eventually_some("a refusal", async || {
+    eventually_some("a refusal", async || {
         held.extend(occupy(node.grpc_address(), 1).await);
         describe().await.err().filter(|_| held.len() >= 8)
     })
     .await;
-    assert_says(&format!("{refused:?}"), CROWDED);
+    await_log(&node, CROWDED).await;
     assert_eq!(node.http_get("/readyz").await.0, 200);
 
     drop(held);

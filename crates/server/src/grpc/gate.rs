@@ -1,4 +1,4 @@
-//! What every gRPC call passes through: its token and its cluster are checked before its body is read.
+//! What every gRPC call passes through: its access token and its cluster are checked before its body is read.
 
 use axum::{
     extract::{Request, State},
@@ -8,7 +8,7 @@ use axum::{
 };
 use tonic::{Code, Status};
 
-use super::Service;
+use super::GrpcService;
 use crate::{
     access::{Access, Role, why_no_role},
     error::{Error, Reason},
@@ -20,7 +20,7 @@ const CLUSTER_HEADER: &str = "nxkv-cluster";
 
 fn role_needed(path: &str) -> Option<Role> {
     match path {
-        // Load balancers have no token, and learn nothing here that /readyz would not tell them.
+        // Load balancers have no access token, and learn nothing here that /readyz would not tell them.
         "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch" => None,
         "/nxkv.v1.Cluster/Describe" | "/nxkv.v1.Cluster/Status" => Some(Role::Client),
         _ if path.starts_with("/nxkv.v1.Cluster/") => Some(Role::Admin),
@@ -48,7 +48,7 @@ fn check_cluster(node: &Node, request: &Request) -> Result<(), Error> {
 }
 
 pub async fn admit(
-    State((Service { node, memory }, access)): State<(Service, Access)>,
+    State((GrpcService { node, admission }, access)): State<(GrpcService, Access)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -70,7 +70,7 @@ pub async fn admit(
         return refuse(error);
     }
 
-    let mut response = match memory.run(request, next).await {
+    let mut response = match admission.run(request, next).await {
         Ok(response) => response,
         Err(error) => return refuse(error),
     };

@@ -10,11 +10,11 @@ use tonic_health::pb::{
     health_server::Health,
 };
 
-use super::{Answer, Answers, Service};
+use super::{GrpcService, RpcResult, RpcStream};
 
 const SERVICES: [&str; 5] = ["", "nxkv.v1.Kv", "nxkv.v1.Lock", "nxkv.v1.Watch", "nxkv.v1.Cluster"];
 
-impl Service {
+impl GrpcService {
     async fn health(&self, service: &str) -> ServingStatus {
         match SERVICES.contains(&service) {
             true if self.node.probe().await.is_ok() => ServingStatus::Serving,
@@ -25,17 +25,17 @@ impl Service {
 }
 
 #[tonic::async_trait]
-impl Health for Service {
-    type WatchStream = Answers<HealthCheckResponse>;
+impl Health for GrpcService {
+    type WatchStream = RpcStream<HealthCheckResponse>;
 
-    async fn check(&self, request: Request<HealthCheckRequest>) -> Answer<HealthCheckResponse> {
+    async fn check(&self, request: Request<HealthCheckRequest>) -> RpcResult<HealthCheckResponse> {
         match self.health(&request.get_ref().service).await {
             ServingStatus::ServiceUnknown => Err(Status::not_found("there is no such service")),
             status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
         }
     }
 
-    async fn watch(&self, request: Request<HealthCheckRequest>) -> Answer<Self::WatchStream> {
+    async fn watch(&self, request: Request<HealthCheckRequest>) -> RpcResult<Self::WatchStream> {
         let start = (self.clone(), request.into_inner().service, None);
         let changes = stream::unfold(start, |(this, service, last)| async move {
             loop {

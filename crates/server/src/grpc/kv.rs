@@ -1,123 +1,118 @@
-//! The `Kv` service. Each method is a transaction of one operation.
+//! The `Kv` service. What each method means is in `methods`.
 
-use nxkv_machine::{CheckedTxn, command::op::Kind, op};
+use nxkv_machine::{
+    CheckedTxn,
+    command::{Outcome, op::Kind},
+    op,
+};
 use nxkv_proto::v1::{kv_server::Kv, *};
 use prost::Message;
 use tokio::time::Instant;
-use tonic::{Request, Response, Streaming};
+use tonic::{Request, Streaming};
 
-use super::{Answer, Answers, Service, no_room, pipeline, respond, translate};
+use super::{
+    GrpcService, RpcResult, RpcStream,
+    admission::respond,
+    methods::KvMethod,
+    pipeline,
+    txn::{self, Translated},
+};
 use crate::{
     error::Error,
     node::{accepted, only_reply},
 };
 
-impl Service {
-    /// A reply for which there is no room is dropped, not kept waiting. A read then waits for the room,
-    /// and runs again.
-    async fn transact(&self, request: TxnRequest, deadline: Instant) -> Answer<TxnResponse> {
-        self.counted(translate::name(&request), async {
-            let (txn, plan) = translate::txn(request)?;
-            let read = txn.is_read().then(|| txn.clone());
-            let mut share =
-                if read.is_some() { self.memory.read_share() } else { self.memory.share() };
-            let mut outcome = self.node.transact(txn, deadline).await?;
-            while let bytes = outcome.encoded_len()
-                && !share.try_hold(bytes)
-            {
-                drop(outcome);
-                let read = read.clone().ok_or_else(|| no_room().unknown())?;
-                if !share.hold(bytes, deadline).await {
-                    return Err(no_room().into());
-                }
-                outcome = self.node.transact(read, deadline).await?;
-            }
-            Ok(respond(plan.response(accepted(outcome)?), share))
+impl GrpcService {
+    /// Serves a method that is a transaction of its own operations and nothing else.
+    async fn unary<M: KvMethod>(&self, request: Request<M>) -> RpcResult<M::Response> {
+        let deadline = self.deadline(&request);
+        self.counted(M::NAME, async {
+            let request = txn::unary(request.into_inner())?;
+            self.run(request, deadline, |decoder, outcome| decoder.response::<M>(outcome)).await
         })
         .await
     }
-}
 
-/// The body of a method whose request and response are the variant `$method` of an operation.
-macro_rules! one_operation {
-    ($service:ident, $request:ident, $method:ident $(, $id:ident)?) => {{
-        let deadline = $service.deadline(&$request);
-        let request = $request.into_inner();
-        let txn = TxnRequest { $($id: request.$id,)? ..TxnRequest::default() };
-        $(let mut request = request; request.$id = None;)?
-        let then = vec![Operation { request: Some(operation::Request::$method(request)) }];
-        let (metadata, mut answer, extensions) =
-            $service.transact(TxnRequest { then, ..txn }, deadline).await?.into_parts();
-        match answer.results.pop().and_then(|result| result.response) {
-            Some(operation_result::Response::$method(response)) => {
-                Ok(Response::from_parts(metadata, response, extensions))
-            }
-            _ => Err(Error::invalid("the request id was first used for another request").into()),
-        }
-    }};
+    /// Runs a transaction once, within the memory budget.
+    async fn run<D, T: Message>(
+        &self,
+        Translated { txn, reserve_bytes, decoder }: Translated<D>,
+        deadline: Instant,
+        decode: impl FnOnce(D, Outcome) -> Result<T, Error>,
+    ) -> RpcResult<T> {
+        let reservation = self.admission.reserve(reserve_bytes, deadline).await?;
+        let response = decode(decoder, accepted(self.node.transact(txn, deadline).await?)?)?;
+        let permit = match reservation {
+            Some(reservation) => reservation.shrink_to(response.encoded_len()),
+            None => self.admission.unreserved_reply(response.encoded_len())?,
+        };
+        Ok(respond(response, permit))
+    }
 }
 
 #[tonic::async_trait]
-impl Kv for Service {
-    type PipelineStream = Answers<PipelineResponse>;
+impl Kv for GrpcService {
+    type PipelineStream = RpcStream<PipelineResponse>;
 
-    async fn set(&self, request: Request<SetRequest>) -> Answer<SetResponse> {
-        one_operation!(self, request, Set, id)
+    async fn set(&self, request: Request<SetRequest>) -> RpcResult<SetResponse> {
+        self.unary(request).await
     }
 
-    async fn set_nx(&self, request: Request<SetNxRequest>) -> Answer<SetNxResponse> {
-        one_operation!(self, request, SetNx, id)
+    async fn set_nx(&self, request: Request<SetNxRequest>) -> RpcResult<SetNxResponse> {
+        self.unary(request).await
     }
 
-    async fn get_set(&self, request: Request<GetSetRequest>) -> Answer<GetSetResponse> {
-        one_operation!(self, request, GetSet, id)
+    async fn get_set(&self, request: Request<GetSetRequest>) -> RpcResult<GetSetResponse> {
+        self.unary(request).await
     }
 
-    async fn del(&self, request: Request<DelRequest>) -> Answer<DelResponse> {
-        one_operation!(self, request, Del, id)
+    async fn del(&self, request: Request<DelRequest>) -> RpcResult<DelResponse> {
+        self.unary(request).await
     }
 
-    async fn get(&self, request: Request<GetRequest>) -> Answer<GetResponse> {
-        one_operation!(self, request, Get)
+    async fn get(&self, request: Request<GetRequest>) -> RpcResult<GetResponse> {
+        self.unary(request).await
     }
 
-    async fn expire(&self, request: Request<ExpireRequest>) -> Answer<ExpireResponse> {
-        one_operation!(self, request, Expire, id)
+    async fn expire(&self, request: Request<ExpireRequest>) -> RpcResult<ExpireResponse> {
+        self.unary(request).await
     }
 
-    async fn persist(&self, request: Request<PersistRequest>) -> Answer<PersistResponse> {
-        one_operation!(self, request, Persist, id)
+    async fn persist(&self, request: Request<PersistRequest>) -> RpcResult<PersistResponse> {
+        self.unary(request).await
     }
 
-    async fn ttl(&self, request: Request<TtlRequest>) -> Answer<TtlResponse> {
-        one_operation!(self, request, Ttl)
+    async fn ttl(&self, request: Request<TtlRequest>) -> RpcResult<TtlResponse> {
+        self.unary(request).await
     }
 
-    async fn incr(&self, request: Request<IncrRequest>) -> Answer<IncrResponse> {
-        one_operation!(self, request, Incr, id)
+    async fn incr(&self, request: Request<IncrRequest>) -> RpcResult<IncrResponse> {
+        self.unary(request).await
     }
 
-    async fn scan(&self, request: Request<ScanRequest>) -> Answer<ScanResponse> {
-        one_operation!(self, request, Scan)
+    async fn scan(&self, request: Request<ScanRequest>) -> RpcResult<ScanResponse> {
+        self.unary(request).await
     }
 
-    async fn txn(&self, request: Request<TxnRequest>) -> Answer<TxnResponse> {
+    async fn txn(&self, request: Request<TxnRequest>) -> RpcResult<TxnResponse> {
         let deadline = self.deadline(&request);
-        self.transact(request.into_inner(), deadline).await
+        let request = request.into_inner();
+        self.counted(txn::name(&request), async {
+            let request = txn::guarded(request)?;
+            self.run(request, deadline, |decoder, outcome| Ok(decoder.response(outcome))).await
+        })
+        .await
     }
 
     async fn open_session(
         &self,
         request: Request<OpenSessionRequest>,
-    ) -> Answer<OpenSessionResponse> {
+    ) -> RpcResult<OpenSessionResponse> {
         let open = op::global(Kind::OpenSession(self.node.env().random()));
-        self.answer("opensession", async {
-            Ok(OpenSessionResponse {
-                session: only_reply(
-                    self.node.transact(CheckedTxn::of(open)?, self.deadline(&request)).await?,
-                )?
-                .token,
-            })
+        self.reply("opensession", async {
+            let outcome =
+                self.node.transact(CheckedTxn::of(open)?, self.deadline(&request)).await?;
+            Ok(OpenSessionResponse { session: only_reply(outcome)?.token })
         })
         .await
     }
@@ -125,7 +120,7 @@ impl Kv for Service {
     async fn pipeline(
         &self,
         request: Request<Streaming<PipelineRequest>>,
-    ) -> Answer<Self::PipelineStream> {
+    ) -> RpcResult<Self::PipelineStream> {
         Ok(pipeline::serve(self.clone(), request.into_inner()))
     }
 }

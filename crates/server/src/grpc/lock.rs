@@ -13,7 +13,7 @@ use nxkv_proto::v1::{lock_server::Lock, *};
 use tokio::time::Instant;
 use tonic::Request;
 
-use super::{Answer, Service, translate};
+use super::{GrpcService, RpcResult, methods, txn};
 use crate::{
     error::Error,
     limits::WAIT,
@@ -30,7 +30,7 @@ fn held(key: Bytes, item: Item) -> HeldLock {
     }
 }
 
-impl Service {
+impl GrpcService {
     /// Runs `op` if its key is held by `owner`, under `token` unless that is 0.
     async fn as_holder(
         &self,
@@ -52,8 +52,8 @@ impl Service {
 }
 
 #[tonic::async_trait]
-impl Lock for Service {
-    async fn acquire(&self, request: Request<AcquireRequest>) -> Answer<AcquireResponse> {
+impl Lock for GrpcService {
+    async fn acquire(&self, request: Request<AcquireRequest>) -> RpcResult<AcquireResponse> {
         // A caller's deadline covers its time in line too, which is no reason to wait longer for a quorum.
         let deadline = match request.get_ref().wait_ms {
             0 => self.deadline(&request),
@@ -61,7 +61,7 @@ impl Lock for Service {
         };
         let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();
         let claim = Claim { db, key: key.clone(), owner, ttl_ms };
-        self.answer("acquire", async {
+        self.reply("acquire", async {
             Ok(
                 match self
                     .node
@@ -82,10 +82,10 @@ impl Lock for Service {
         .await
     }
 
-    async fn renew(&self, request: Request<RenewRequest>) -> Answer<RenewResponse> {
+    async fn renew(&self, request: Request<RenewRequest>) -> RpcResult<RenewResponse> {
         let deadline = self.deadline(&request);
         let RenewRequest { key, owner, ttl_ms, token, db } = request.into_inner();
-        self.answer("renew", async {
+        self.reply("renew", async {
             // An acquire by the holder never shortens the TTL, so a renewal that comes late does no harm.
             let again = Acquire { owner: owner.clone(), ttl_ms, ..Acquire::default() };
             let renew = op::new(db, key, command::op::Kind::Acquire(again));
@@ -95,11 +95,11 @@ impl Lock for Service {
         .await
     }
 
-    async fn release(&self, request: Request<ReleaseRequest>) -> Answer<ReleaseResponse> {
+    async fn release(&self, request: Request<ReleaseRequest>) -> RpcResult<ReleaseResponse> {
         let deadline = self.deadline(&request);
         let ReleaseRequest { key, owner, token, db, id } = request.into_inner();
-        self.answer("release", async {
-            let (release, id) = (op::del(db, key, op::always()), translate::request_id(id));
+        self.reply("release", async {
+            let (release, id) = (op::del(db, key, op::always()), txn::request_id(id));
             Ok(ReleaseResponse {
                 released: self.as_holder(release, owner, token, id, deadline).await?.done,
             })
@@ -107,11 +107,11 @@ impl Lock for Service {
         .await
     }
 
-    async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
+    async fn list(&self, request: Request<ListRequest>) -> RpcResult<ListResponse> {
         let deadline = self.deadline(&request);
         let ListRequest { prefix, after, limit, db } = request.into_inner();
-        self.answer("list", async {
-            let scan = CheckedTxn::of(translate::scan(db, prefix, after, limit, false))?;
+        self.reply("list", async {
+            let scan = CheckedTxn::of(methods::scan(db, prefix, after, limit, false))?;
             let reply = only_reply(self.node.transact(scan, deadline).await?)?;
             let page = *reply.page.unwrap_or_default();
             let locks = page.items.into_iter().map(|item| held(item.key.clone(), item)).collect();

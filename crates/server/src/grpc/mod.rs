@@ -1,15 +1,34 @@
-//! The gRPC port. `gate` admits each call, within the bounds of `memory`; the services turn it into
-//! the command form and back.
+//! The gRPC port: it turns calls into transactions for the node, and outcomes into responses.
+//!
+//! One `SetNx { key: "job", value: "ann" }` goes this way, all on the task of its call:
+//!
+//! ```text
+//! gate        checks the access token and the cluster id, before the body is read
+//! admission   counts the call, and charges its body to the memory budget as it arrives
+//! kv          `set_nx`, which is `unary::<SetNxRequest>`
+//! methods     the request becomes Op { key: "job", Set { "ann", when absent, return previous } }
+//! txn         the operation becomes a `CheckedTxn`, with the request id
+//!   Node::transact commits and applies it, and returns Reply { done: true, token: 7 }
+//! methods     the reply becomes SetNxResponse { set: true, token: 7 }
+//! admission   the response holds its part of the budget until it is in the socket
+//! ```
+//!
+//! A failure at any step is an [`Error`], which `status` turns into a code and a note of whether the
+//! write may have happened. `pipeline` takes many calls from one stream through the same translation;
+//! the Rust client sends all its key operations that way. `lock`, `watch`, `cluster` and `health` are
+//! the other services.
 
+mod admission;
 mod cluster;
 mod gate;
 mod health;
 mod kv;
+mod limits;
 mod lock;
-mod memory;
+mod methods;
 mod pipeline;
 mod status;
-mod translate;
+mod txn;
 mod watch;
 
 use std::{convert::Infallible, time::Duration};
@@ -24,7 +43,10 @@ use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, service::Routes};
 
-use self::memory::{Memory, no_room, respond};
+use self::{
+    admission::{Admission, respond},
+    limits::DEADLINE_MARGIN_MAX,
+};
 use crate::{
     access::Access,
     budget::MemoryBudget,
@@ -35,14 +57,14 @@ use crate::{
     node::Node,
 };
 
-type Answer<T> = Result<Response<T>, Status>;
-type Answers<T> = BoxStream<'static, Result<T, Status>>;
+type RpcResult<T> = Result<Response<T>, Status>;
+type RpcStream<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Every service is this, under another trait.
+/// What a call needs. This one type implements the traits of all the services.
 #[derive(Clone)]
-struct Service {
+struct GrpcService {
     node: Node,
-    memory: Memory,
+    admission: Admission,
 }
 
 /// Serves until the node is stopping and every call has ended.
@@ -52,7 +74,7 @@ pub async fn serve(
     budget: MemoryBudget,
     connections: impl Stream<Item = Connection>,
 ) -> Result<()> {
-    let service = Service { node: node.clone(), memory: Memory::new(budget) };
+    let service = GrpcService { node: node.clone(), admission: Admission::new(budget) };
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -82,11 +104,12 @@ pub async fn serve(
     Ok(())
 }
 
-fn patience_within(timeout: Duration) -> Duration {
-    timeout - (timeout / 10).min(Duration::from_millis(100))
+/// How long to work on a call whose caller waits for `timeout`.
+fn with_margin(timeout: Duration) -> Duration {
+    timeout - (timeout / 10).min(DEADLINE_MARGIN_MAX)
 }
 
-/// Up to eight digits and a unit.
+/// Parses a `grpc-timeout` header, which is up to eight digits and a unit.
 fn parse_timeout(header: &str) -> Option<Duration> {
     let (digits, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
     let unit = match unit {
@@ -116,13 +139,14 @@ fn in_chunks<M: Message>(messages: impl IntoIterator<Item = M>) -> impl Iterator
     })
 }
 
-impl Service {
+impl GrpcService {
     /// When to give up on a call: a little before its caller does, so that the caller learns why.
     fn deadline<T>(&self, request: &Request<T>) -> Instant {
         let header = request.metadata().get("grpc-timeout").and_then(|header| header.to_str().ok());
-        self.node.arrival() + header.and_then(parse_timeout).map_or(WAIT, patience_within)
+        self.node.arrival() + header.and_then(parse_timeout).map_or(WAIT, with_margin)
     }
 
+    /// Runs a call, and records its duration in the metrics.
     async fn counted<T>(&self, command: &'static str, call: impl Future<Output = T>) -> T {
         let started = Instant::now();
         let result = call.await;
@@ -130,16 +154,14 @@ impl Service {
         result
     }
 
-    /// Runs a call that has one reply.
-    async fn answer<T: Message>(
+    /// Runs a call whose reply is small whenever it has changed something.
+    async fn reply<T: Message>(
         &self,
         command: &'static str,
         call: impl Future<Output = Result<T, Error>>,
-    ) -> Answer<T> {
-        let (reply, mut share) = (self.counted(command, call).await?, self.memory.share());
-        match share.try_hold(reply.encoded_len()) {
-            true => Ok(respond(reply, share)),
-            false => Err(no_room().unknown().into()),
-        }
+    ) -> RpcResult<T> {
+        let reply = self.counted(command, call).await?;
+        let permit = self.admission.unreserved_reply(reply.encoded_len())?;
+        Ok(respond(reply, permit))
     }
 }

@@ -1,7 +1,7 @@
 //! `Kv.Pipeline`: many callers' transactions over one stream.
 //!
 //! The work is done on tasks of its own. A response stream is not polled while its client is not
-//! reading, and a write that was stopped half way would keep its room in the node's queue.
+//! reading, and a write that was stopped half way would keep its place in the node's queue.
 
 use std::{collections::BTreeMap, mem, pin::pin, sync::Arc, time::Duration};
 
@@ -19,45 +19,59 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 
 use super::{
-    Answers, Service, in_chunks,
-    memory::{Unsent, no_room},
-    patience_within,
-    translate::{self, Plan},
+    GrpcService, RpcStream,
+    admission::{Unsent, over_budget},
+    in_chunks,
+    limits::{
+        GROUP_CALLS_MAX, GROUP_RESERVED_BYTES_MAX, GROUPS_MAX, OUTBOX_RESPONSES_MAX, SMALL_BYTES,
+        UNREAD_MAX,
+    },
+    txn::{self, Translated, TxnDecoder},
+    with_margin,
 };
 use crate::{
-    budget::MemoryPermit,
+    budget::{MemoryPermit, RESERVED_BYTES_MAX},
     error::Error,
     limits::WAIT,
     node::{Order, accepted},
 };
 
-/// The groups of one stream that run at once. A client that does not read is held back at that point.
-const GROUPS_MAX: usize = 16;
-const GROUP_CALLS_MAX: usize = 1_024;
-/// A call or an answer up to this size passes even when the node has no room, so that locks go on.
-const SMALL_BYTES: usize = 1_024;
-
-/// A stream that is read this often is keeping up, even if it is never empty.
-const UNREAD_MAX: Duration = Duration::from_millis(500);
+const _: () = assert!(GROUP_RESERVED_BYTES_MAX <= RESERVED_BYTES_MAX);
 
 type Outbox = mpsc::Sender<Result<(PipelineResponse, MemoryPermit), Status>>;
 
-/// Calls that run together: all reads or all writes, with timeouts of about one length.
+/// Calls that run together, since they have the same [`GroupKey`].
 #[derive(Default)]
 struct Group {
     txns: Vec<CheckedTxn>,
-    callers: Vec<Option<Caller>>,
+    /// One for each transaction, until it is answered.
+    calls: Vec<Option<PendingCall>>,
     timeout: Option<Duration>,
+    reserve_bytes: usize,
 }
 
-struct Caller {
+/// What keeps calls from running together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    /// Alone, reads need not go through the log.
+    is_read: bool,
+    /// The timeout of a call in a hurry must not fail the others.
+    timeout_log2: u32,
+    /// A reservation may wait or be refused, which must not happen to a claim beside it.
+    reserves: bool,
+}
+
+struct PendingCall {
     tag: u64,
     command: &'static str,
-    plan: Plan,
+    decoder: TxnDecoder,
 }
 
-/// Tells how old a stream's messages may be. They have lain in its buffer if it went unread for long,
-/// and that goes for all of them until it is next found empty.
+/// Tells how old a stream's messages may be, so that none is applied past its wait limit.
+///
+/// A message that is there already when the stream is polled may have come at any time since the last
+/// one was taken. If that was long ago, the same goes for all that are behind it, until the stream is
+/// next found empty.
 struct Backlog {
     taken: Instant,
     since: Option<Instant>,
@@ -74,21 +88,21 @@ impl Backlog {
 }
 
 pub fn serve(
-    service: Service,
+    service: GrpcService,
     requests: Streaming<PipelineRequest>,
-) -> Response<Answers<PipelineResponse>> {
-    let (outbox, responses) = mpsc::channel(4);
+) -> Response<RpcStream<PipelineResponse>> {
+    let (outbox, responses) = mpsc::channel(OUTBOX_RESPONSES_MAX);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
         if let Err(status) = take_calls(&service, requests, &outbox).await {
             let _ = outbox.send(Err(status)).await;
         }
     }));
     let unsent = Unsent::default();
-    let shares = unsent.clone();
-    let responses = ReceiverStream::new(responses).map_ok(move |(response, share)| {
+    let permits = unsent.clone();
+    let responses = ReceiverStream::new(responses).map_ok(move |(response, permit)| {
         // The stream owns the task.
         _ = &task;
-        shares.add(share);
+        permits.add(permit);
         response
     });
     let mut response = Response::new(responses.boxed());
@@ -97,7 +111,7 @@ pub fn serve(
 }
 
 async fn take_calls(
-    service: &Service,
+    service: &GrpcService,
     mut requests: Streaming<PipelineRequest>,
     outbox: &Outbox,
 ) -> Result<(), Status> {
@@ -119,18 +133,18 @@ async fn take_calls(
             // Calls may have been on their way, so this says nothing of their outcomes.
             None => break Err(Error::stopping().unknown().into()),
         };
-        let mut share = service.memory.share();
-        let has_room = share.try_hold(calls.as_slice().iter().map(Message::encoded_len).sum());
-        let share = Arc::new(share);
+        let mut permit = service.admission.permit();
+        let fits_budget = permit.try_hold(calls.as_slice().iter().map(Message::encoded_len).sum());
+        let permit = Arc::new(permit);
         while calls.len() > 0 {
-            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX), has_room);
-            send(service, refused, false, outbox).await;
-            for group in groups.into_values() {
+            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX), fits_budget);
+            send(service, refused, outbox).await;
+            for group in groups {
                 while running.try_join_next().is_some() {}
                 if running.len() == GROUPS_MAX {
                     running.join_next().await;
                 }
-                running.spawn(run(service.clone(), group, arrival, share.clone(), outbox.clone()));
+                running.spawn(run(service.clone(), group, arrival, permit.clone(), outbox.clone()));
             }
         }
     };
@@ -144,71 +158,108 @@ fn answer(tag: u64, result: Result<TxnResponse, Error>) -> Answer {
     Answer { tag, result: Some(result) }
 }
 
-/// Reads go apart, since alone they need not go through the log. So do calls in a hurry, whose timeout
-/// must not fail the others.
-fn sort(
-    calls: impl Iterator<Item = Call>,
-    has_room: bool,
-) -> (BTreeMap<(bool, u32), Group>, Vec<Answer>) {
-    let (mut groups, mut refused) = (BTreeMap::<_, Group>::new(), Vec::new());
+/// Translates calls and sorts them into groups. Also returns the answers of those that cannot run.
+fn sort(calls: impl Iterator<Item = Call>, fits_budget: bool) -> (Vec<Group>, Vec<Answer>) {
+    let (mut open, mut groups, mut refused) = (BTreeMap::<_, Group>::new(), Vec::new(), Vec::new());
     for Call { tag, txn, timeout_ms } in calls {
         let request = txn.unwrap_or_default();
-        let command = translate::name(&request);
+        let command = txn::name(&request);
         let timeout = if timeout_ms == 0 { WAIT } else { Duration::from_millis(timeout_ms.into()) };
-        let fits = has_room || request.encoded_len() <= SMALL_BYTES;
-        match if fits { translate::txn(request) } else { Err(no_room()) } {
-            Ok((txn, plan)) => {
-                let group = groups.entry((txn.is_read(), timeout.as_millis().ilog2())).or_default();
-                group.txns.push(txn);
-                group.callers.push(Some(Caller { tag, command, plan }));
-                group.timeout = Some(group.timeout.map_or(timeout, |other| other.min(timeout)));
-            }
-            Err(error) => refused.push(answer(tag, Err(error))),
+        let fits = fits_budget || request.encoded_len() <= SMALL_BYTES;
+        let Translated { txn, reserve_bytes, decoder } =
+            match if fits { txn::guarded(request) } else { Err(over_budget()) } {
+                Ok(translated) => translated,
+                Err(error) => {
+                    refused.push(answer(tag, Err(error)));
+                    continue;
+                }
+            };
+        let key = GroupKey {
+            is_read: txn.is_read(),
+            timeout_log2: timeout.as_millis().ilog2(),
+            reserves: reserve_bytes > 0,
+        };
+        let group = open.entry(key).or_default();
+        if group.reserve_bytes + reserve_bytes > GROUP_RESERVED_BYTES_MAX {
+            groups.push(mem::take(group));
         }
+        group.txns.push(txn);
+        group.calls.push(Some(PendingCall { tag, command, decoder }));
+        group.timeout = Some(group.timeout.map_or(timeout, |other| other.min(timeout)));
+        group.reserve_bytes += reserve_bytes;
     }
+    groups.extend(open.into_values());
     (groups, refused)
 }
 
 async fn run(
-    service: Service,
+    service: GrpcService,
     group: Group,
     arrival: Instant,
     _requests: Arc<MemoryPermit>,
     outbox: Outbox,
 ) {
-    let Group { txns, mut callers, timeout } = group;
+    let Group { txns, mut calls, timeout, reserve_bytes } = group;
     let (node, started) = (&service.node, Instant::now());
-    let are_writes = !txns.iter().all(CheckedTxn::is_read);
-    let mut execution =
-        node.execute(txns, Order::Any, arrival + patience_within(timeout.unwrap_or(WAIT)));
-    let (mut answers, mut took) = (Vec::with_capacity(callers.len()), None);
+    let deadline = arrival + with_margin(timeout.unwrap_or(WAIT));
+    let reservation = match service.admission.reserve(reserve_bytes, deadline).await {
+        Ok(reservation) => reservation,
+        Err(error) => {
+            let refused = calls.iter().flatten().map(|call| answer(call.tag, Err(error.clone())));
+            return send(&service, refused.collect(), &outbox).await;
+        }
+    };
+    let mut execution = node.execute(txns, Order::Any, deadline);
+    let (mut answers, mut took) = (Vec::with_capacity(calls.len()), None);
     while let Some((place, outcome)) = execution.next().await {
-        let Caller { tag, command, plan } = callers[place].take().expect("each has one result");
+        let PendingCall { tag, command, decoder } =
+            calls[place].take().expect("each has one result");
         node.metrics().request("grpc", command, *took.get_or_insert_with(|| started.elapsed()));
-        answers.push(answer(tag, outcome.and_then(accepted).map(|outcome| plan.response(outcome))));
-        if execution.is_between_rounds() {
-            send(&service, mem::take(&mut answers), are_writes, &outbox).await;
+        answers.push(answer(tag, outcome.and_then(accepted).map(|it| decoder.response(it))));
+        // Others wait for a reservation to end, so it must not last while a slow client is waited for.
+        if execution.is_between_rounds() && reservation.is_none() {
+            send(&service, mem::take(&mut answers), &outbox).await;
             took = None;
         }
     }
+    if let Some(reservation) = reservation {
+        let permit = reservation.shrink_to(encoded_bytes(&answers));
+        let mut chunks: Vec<_> =
+            in_chunks(answers).map(|it| (it, service.admission.permit())).collect();
+        // The last chunk to leave holds the memory of them all.
+        chunks.last_mut().expect("a group has a call").1 = permit;
+        deliver(&service, chunks, &outbox).await;
+    }
 }
 
-/// Replies for which there is no room become failures, which are small.
-async fn send(service: &Service, answers: Vec<Answer>, may_have_written: bool, outbox: &Outbox) {
-    let respond = |mut answers: Vec<Answer>| {
-        let mut share = service.memory.share();
-        if !share.try_hold(answers.iter().map(Message::encoded_len).sum()) {
-            let error = if may_have_written { no_room().unknown() } else { no_room() };
-            let is_large = |it: &&mut Answer| it.encoded_len() > SMALL_BYTES;
+/// Sends answers that had no reservation. A large one is of a call that changed nothing, so if it does
+/// not fit in the budget it becomes a refusal, which is small.
+async fn send(service: &GrpcService, answers: Vec<Answer>, outbox: &Outbox) {
+    let charge = |mut answers: Vec<Answer>| {
+        let permit = service.admission.unreserved_reply(encoded_bytes(&answers));
+        let permit = permit.unwrap_or_else(|error| {
+            let is_large = |it: &&mut Answer| {
+                matches!(&it.result, Some(answer::Result::Txn(txn)) if txn.encoded_len() > SMALL_BYTES)
+            };
             for large in answers.iter_mut().filter(is_large) {
                 *large = answer(large.tag, Err(error.clone()));
             }
-        }
-        (PipelineResponse { answers, follower: !service.node.is_leader() }, share)
+            service.admission.permit()
+        });
+        (answers, permit)
     };
-    // Every one has its share before any waits.
-    for response in in_chunks(answers).map(respond).collect::<Vec<_>>() {
+    // All chunks are charged first: while one waited for a slow client, the rest would go uncounted.
+    deliver(service, in_chunks(answers).map(charge).collect(), outbox).await;
+}
+
+async fn deliver(service: &GrpcService, chunks: Vec<(Vec<Answer>, MemoryPermit)>, outbox: &Outbox) {
+    for (answers, permit) in chunks {
+        let response = PipelineResponse { answers, follower: !service.node.is_leader() };
         // If the client has gone, this task is about to be stopped.
-        let _ = outbox.send(Ok(response)).await;
+        let _ = outbox.send(Ok((response, permit))).await;
     }
+}
+
+fn encoded_bytes(answers: &[Answer]) -> usize {
+    answers.iter().map(Message::encoded_len).sum()
 }

@@ -5,7 +5,7 @@ use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
 use tonic::{Request, Response};
 
-use super::{Answer, Answers, Service, in_chunks};
+use super::{GrpcService, RpcResult, RpcStream, in_chunks};
 use crate::{
     error::Error,
     node::{Filter, Node, Start, Update},
@@ -31,10 +31,10 @@ fn response((events, revision): Update) -> WatchResponse {
 }
 
 #[tonic::async_trait]
-impl Watch for Service {
-    type WatchStream = Answers<WatchResponse>;
+impl Watch for GrpcService {
+    type WatchStream = RpcStream<WatchResponse>;
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+    async fn watch(&self, request: Request<WatchRequest>) -> RpcResult<Self::WatchStream> {
         // A caller's deadline is for the whole watch.
         let deadline = self.deadline(&request).min(Node::deadline());
         let WatchRequest { key, prefix, from_revision, initial_state, db } = request.into_inner();
