@@ -4,10 +4,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
     Error, Result,
-    connection::Target,
     limits::{self, DURATION_MAX},
     router::Router,
     session::Sessions,
+    target::Target,
 };
 
 /// The gRPC addresses of the local cluster. The first is also that of a lone `nxkv serve`.

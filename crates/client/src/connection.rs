@@ -1,43 +1,28 @@
 //! One HTTP/2 connection to one node.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use tokio::sync::OnceCell;
-use tonic::{
-    Request, Response, Status,
-    metadata::AsciiMetadataValue,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
-};
+use tonic::{Request, Response, Status, metadata::AsciiMetadataValue, transport::Channel};
 
 use crate::{
     Error, Outcome, Result,
-    pipeline::Pipeline,
+    limits::GREETING_TIMEOUT,
+    pipeline::{self, Pipeline},
     proto::{
         DescribeRequest, NodeStatus, cluster_client::ClusterClient, kv_client::KvClient,
         lock_client::LockClient, watch_client::WatchClient,
     },
-    router::Router,
+    target::Target,
 };
 
-/// For connecting and hearing a node describe itself.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
-/// A frozen node is noticed within the sum of these, soon enough for a lock's waiter to keep its
-/// place by coming back on another node.
-const PING_INTERVAL: Duration = Duration::from_millis(400);
-const PING_TIMEOUT: Duration = Duration::from_secs(1);
-/// HTTP/2's largest. Each stream's own window bounds memory, and a small shared one would let a few
-/// unread watches stall every other call. h2 also closes a connection whose unread small messages
-/// come to half of this, counting each as 256 bytes.
-const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
+/// Hears when another node would be a better choice than a connection's.
+pub trait ConnectionObserver: Send + Sync {
+    /// The node answered, but is not the leader.
+    fn follower_answered(self: Arc<Self>);
 
-/// A node's address, and what is needed to talk to it.
-pub struct Target {
-    pub address: String,
-    endpoint: Endpoint,
-    authorization: Option<AsciiMetadataValue>,
+    /// The connection is of no further use.
+    fn failed(&self, connection: &Connection);
 }
 
 /// Closed once the last call that uses it has ended.
@@ -47,64 +32,8 @@ pub struct Connection {
     pub cluster_id: u64,
     cluster_header: Option<AsciiMetadataValue>,
     channel: Channel,
-    router: Weak<Router>,
+    observer: Weak<dyn ConnectionObserver>,
     pipeline: OnceCell<Result<Pipeline>>,
-}
-
-impl Target {
-    pub fn new(address: &str, tls_ca: Option<&[u8]>, token: Option<&str>) -> Result<Self> {
-        let malformed = || Error::invalid(format!("the endpoint {address:?} is not HOST:PORT"));
-        let scheme = if tls_ca.is_some() { "https" } else { "http" };
-        let uri: Uri = format!("{scheme}://{address}").parse().map_err(|_| malformed())?;
-        let host = uri.host().unwrap_or_default();
-        let port = uri.port_u16().ok_or_else(malformed)?;
-        if host.is_empty() || format!("{host}:{port}") != address {
-            return Err(malformed());
-        }
-
-        let mut endpoint = Endpoint::from(uri.clone())
-            .connect_timeout(GREETING_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
-            // Late answers to cancelled calls count as errors, and by default 1,024 end the connection.
-            .http2_max_local_error_reset_streams(None)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-        if let Some(pem) = tls_ca {
-            if !String::from_utf8_lossy(pem).contains("-----BEGIN CERTIFICATE-----") {
-                return Err(Error::invalid("the TLS CA holds no PEM certificate"));
-            }
-            let tls = ClientTlsConfig::new()
-                .ca_certificate(Certificate::from_pem(pem))
-                .domain_name(host.trim_matches(['[', ']']));
-            endpoint = endpoint
-                .tls_config(tls)
-                .map_err(|error| Error::invalid(Error::from_connect(address, &error).message()))?;
-        }
-        let authorization = token.map(authorization).transpose()?;
-        Ok(Self { address: address.to_owned(), endpoint, authorization })
-    }
-
-    /// The error for a node that was asked something and has not answered.
-    pub fn silent(&self) -> Error {
-        Error::unavailable(Outcome::Unknown, format!("{} did not answer in time", self.address))
-    }
-
-    /// The next message of a stream that the node should not have ended.
-    pub fn message<T>(&self, message: Result<Option<T>, Status>) -> Result<T> {
-        message.map_err(|status| Error::from_status(&self.address, &status))?.ok_or_else(|| {
-            Error::unavailable(Outcome::Unknown, format!("{} ended the stream", self.address))
-        })
-    }
-}
-
-fn authorization(token: &str) -> Result<AsciiMetadataValue> {
-    let token = token.trim();
-    let mut value = AsciiMetadataValue::try_from(format!("Bearer {token}"))
-        .ok()
-        .filter(|_| !token.is_empty() && token.is_ascii())
-        .ok_or_else(|| Error::invalid("a token must be one line of printable ASCII"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 impl Connection {
@@ -112,7 +41,7 @@ impl Connection {
     /// shows that it is alive.
     pub async fn open(
         target: Arc<Target>,
-        router: Weak<Router>,
+        observer: Weak<dyn ConnectionObserver>,
     ) -> Result<(Arc<Self>, NodeStatus)> {
         let address = &target.address;
         let greet = async {
@@ -123,7 +52,7 @@ impl Connection {
                 cluster_id: 0,
                 cluster_header: None,
                 channel,
-                router,
+                observer,
                 pipeline: OnceCell::new(),
             };
             let status = this.cluster().describe(this.request(DescribeRequest {})).await;
@@ -157,16 +86,27 @@ impl Connection {
 
     /// The connection's one pipeline. If it cannot be opened, the connection is of no further use.
     pub async fn pipeline(&self) -> Result<&Pipeline> {
-        let open = || Box::pin(Pipeline::open(self, self.router.clone()));
+        let open = || Box::pin(self.open_pipeline());
         let pipeline = self.pipeline.get_or_init(open).await;
         pipeline.as_ref().map_err(|error| {
-            if let Some(router) = self.router.upgrade() {
-                router.abandon(self);
+            if let Some(observer) = self.observer.upgrade() {
+                observer.failed(self);
             }
             error.clone()
         })
     }
 
+    /// Returns once the node has accepted the stream, so a failure here has sent no call.
+    async fn open_pipeline(&self) -> Result<Pipeline> {
+        let (queue, requests) = pipeline::queue();
+        let response = self.kv().pipeline(self.request(requests)).await;
+        let answers =
+            self.reply(response).map_err(|error| error.with_outcome(Outcome::NotApplied))?;
+        let observer = self.observer.clone();
+        Ok(Pipeline::start(queue, answers, self.target.clone(), move || report_follower(&observer)))
+    }
+
+    /// Wraps a message with the access token and the cluster id.
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         if let Some(authorization) = &self.target.authorization {
@@ -181,10 +121,8 @@ impl Connection {
     /// Unwraps a response, and looks for the leader if it did not come from there.
     pub fn reply<T>(&self, response: Result<Response<T>, Status>) -> Result<T> {
         let response = response.map_err(|status| self.error(&status))?;
-        if response.metadata().contains_key("nxkv-follower")
-            && let Some(router) = self.router.upgrade()
-        {
-            router.seek_leader();
+        if response.metadata().contains_key("nxkv-follower") {
+            report_follower(&self.observer);
         }
         Ok(response.into_inner())
     }
@@ -203,5 +141,11 @@ impl Connection {
 
     fn error(&self, status: &Status) -> Error {
         Error::from_status(&self.target.address, status)
+    }
+}
+
+fn report_follower(observer: &Weak<dyn ConnectionObserver>) {
+    if let Some(observer) = observer.upgrade() {
+        observer.follower_answered();
     }
 }

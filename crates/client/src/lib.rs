@@ -15,6 +15,19 @@
 //! ```no_run
 #![doc = include_str!("../examples/gold_bucket.rs")]
 //! ```
+//!
+//! # How a call travels
+//!
+//! This is `set_nx` when the leader dies after committing it. Each module uses only those below it.
+//!
+//! ```text
+//! keys        makes a transaction of one operation, and checks its limits
+//! session     gives it a request id, say session 9, sequence 4
+//! retry       attempt 1                     attempt 2, under the same id
+//! router      chooses node A, the leader    greets every node, and chooses B
+//! connection  to A                          to B
+//! pipeline    sends it; the stream breaks   sends it; B has the first reply: "set, token 7"
+//! ```
 
 #![warn(missing_docs)]
 
@@ -31,6 +44,7 @@ mod pipeline;
 mod retry;
 mod router;
 mod session;
+mod target;
 mod txn;
 mod watch;
 

@@ -1,13 +1,9 @@
 //! Many transactions over one stream.
 //!
 //! A unary call costs HTTP/2 headers and a task at both ends. Here the calls that are waiting leave
-//! in one message, and nothing waits on a timer for company.
+//! in one message, and nothing waits on a timer for more to come.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{Stream, stream};
 use parking_lot::Mutex;
@@ -18,21 +14,22 @@ use tonic::Streaming;
 
 use crate::{
     Error, Outcome, Result,
-    connection::{Connection, Target},
     limits::{self, CALL_FRAMING_BYTES, MESSAGE_BYTES_MAX, QUEUED_CALLS_MAX},
     proto::{
         PipelineRequest, PipelineResponse, TxnRequest, TxnResponse, pipeline_request::Call,
         pipeline_response::answer,
     },
-    router::Router,
+    target::Target,
 };
 
+/// An open `Kv.Pipeline` stream.
 pub struct Pipeline {
     queue: mpsc::Sender<Call>,
     callers: Arc<Mutex<Callers>>,
     _reader: AbortOnDropHandle<()>,
 }
 
+/// Those who wait for an answer, by the tags of their calls.
 #[derive(Default)]
 struct Callers {
     next_tag: u64,
@@ -47,37 +44,44 @@ struct Waiting<'a> {
     tag: u64,
 }
 
+/// A queue for calls, and the messages that they become.
+pub fn queue() -> (mpsc::Sender<Call>, impl Stream<Item = PipelineRequest>) {
+    let (queue, queued) = mpsc::channel(QUEUED_CALLS_MAX);
+    (queue, gather(queued))
+}
+
 impl Pipeline {
-    /// Returns once the node has accepted the stream, so a failure here has sent no call.
-    pub async fn open(connection: &Connection, router: Weak<Router>) -> Result<Self> {
-        let (queue, queued) = mpsc::channel(QUEUED_CALLS_MAX);
-        let response = connection.kv().pipeline(connection.request(gather(queued))).await;
-        let answers =
-            connection.reply(response).map_err(|error| error.with_outcome(Outcome::NotApplied))?;
+    /// Takes over a stream that was opened with the messages of [`queue`]. `on_follower` is called for
+    /// each response that says that its node is not the leader.
+    pub fn start(
+        queue: mpsc::Sender<Call>,
+        answers: Streaming<PipelineResponse>,
+        target: Arc<Target>,
+        on_follower: impl Fn() + Send + 'static,
+    ) -> Self {
         let callers = Arc::<Mutex<Callers>>::default();
-        let reader =
-            tokio::spawn(read(answers, callers.clone(), connection.target.clone(), router));
-        Ok(Self { queue, callers, _reader: AbortOnDropHandle::new(reader) })
+        let reader = tokio::spawn(read(answers, callers.clone(), target, on_follower));
+        Self { queue, callers, _reader: AbortOnDropHandle::new(reader) }
     }
 
     /// Sends one attempt, which the node may hold for `hold`.
     pub async fn call(&self, txn: TxnRequest, hold: Duration) -> Result<TxnResponse> {
-        let room = self.queue.reserve().await;
+        let slot = self.queue.reserve().await;
         let (reply, replied) = oneshot::channel();
-        let (room, tag) = {
+        let (slot, tag) = {
             let mut callers = self.callers.lock();
-            let (Ok(room), None) = (room, &callers.ended) else {
+            let (Ok(slot), None) = (slot, &callers.ended) else {
                 let cause = callers.ended.as_deref().unwrap_or("the connection was lost");
                 return Err(Error::unavailable(Outcome::NotApplied, cause));
             };
             callers.next_tag += 1;
             let tag = callers.next_tag;
             callers.waiting.insert(tag, reply);
-            (room, tag)
+            (slot, tag)
         };
         let _waiting = Waiting { callers: &self.callers, tag };
         let timeout_ms = limits::millis(hold).max(1).try_into().unwrap_or(u32::MAX);
-        room.send(Call { tag, txn: Some(txn), timeout_ms });
+        slot.send(Call { tag, txn: Some(txn), timeout_ms });
         // Whatever the stream's last status says, it does not speak for the calls left unanswered.
         replied.await.unwrap_or_else(|_| {
             let cause = self.callers.lock().ended.clone().unwrap_or_default();
@@ -124,17 +128,15 @@ async fn read(
     mut answers: Streaming<PipelineResponse>,
     callers: Arc<Mutex<Callers>>,
     target: Arc<Target>,
-    router: Weak<Router>,
+    on_follower: impl Fn(),
 ) {
     let error = loop {
         let response = match target.message(answers.message().await) {
             Ok(response) => response,
             Err(error) => break error,
         };
-        if response.follower
-            && let Some(router) = router.upgrade()
-        {
-            router.seek_leader();
+        if response.follower {
+            on_follower();
         }
         let mut callers = callers.lock();
         for answer in response.answers {

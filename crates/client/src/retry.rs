@@ -18,18 +18,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Request;
 
 use crate::{
-    Client, Error, ErrorKind, Outcome, Result, connection::Connection, limits::DURATION_MAX,
+    Client, Error, ErrorKind, Outcome, Result,
+    connection::Connection,
+    limits::{
+        ANSWER_MARGIN, ATTEMPT_TIMEOUT, DURATION_MAX, RETRY_PAUSE_MAX, RETRY_PAUSE_MIN,
+        RETRY_TIME_MIN,
+    },
     proto::RequestId,
 };
-
-/// A backstop: pings notice a frozen node sooner, and a node that is cut off says so.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The most time left for a node's "not applied" to arrive before the attempt times out.
-const ANSWER_MARGIN: Duration = Duration::from_millis(250);
-/// A retry with less time than this would only put the outcome in doubt.
-const RETRY_TIME_MIN: Duration = Duration::from_millis(100);
-const PAUSE_MIN: Duration = Duration::from_millis(5);
-const PAUSE_MAX: Duration = Duration::from_millis(200);
 
 /// What sending a call does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,7 +165,7 @@ impl<'a> Retry<'a> {
     /// Waits before the next attempt, unless there is no time for one. The first retry is at once.
     async fn pause(&mut self) -> bool {
         let pause = self.pause.mul_f64(rand::random_range(0.5..=1.0));
-        self.pause = (self.pause * 2).clamp(PAUSE_MIN, PAUSE_MAX);
+        self.pause = (self.pause * 2).clamp(RETRY_PAUSE_MIN, RETRY_PAUSE_MAX);
         let time_min = RETRY_TIME_MIN.min(self.client.timeout / 4);
         if Instant::now() + pause + time_min >= self.deadline {
             return false;

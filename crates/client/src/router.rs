@@ -2,7 +2,8 @@
 //!
 //! Every node of a cluster serves every call, so among them the choice affects speed and never safety.
 //! Which cluster to use is up to `affinity`. All endpoints are asked at once what they are, which is
-//! why a dead or frozen one costs little. A change of choice leaves calls in flight alone: they hold on to their connection.
+//! why a dead or frozen one costs little. A change of choice leaves calls in flight alone: they
+//! hold on to their connection.
 
 use std::{
     ptr,
@@ -21,26 +22,20 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error, ErrorKind, Outcome, Result,
     affinity::Affinity,
-    connection::{Connection, Target},
+    connection::{Connection, ConnectionObserver},
+    limits::{FIRST_CHOICE_GRACE, READY_GRACE, SEEK_PAUSE_MAX, SEEK_PAUSE_MIN, UNREADY_GRACE},
     proto::{NodeStatus, node_status::Role},
+    target::Target,
 };
 
-/// How long a client that has no cluster yet waits for all endpoints, once one has answered.
-const FIRST_CHOICE_GRACE: Duration = Duration::from_millis(500);
-/// How long to wait for the leader's answer, once a node that can serve has given its own.
-const READY_GRACE: Duration = Duration::from_millis(50);
-/// How long to wait for a better answer than that of a node that cannot serve yet.
-const UNREADY_GRACE: Duration = Duration::from_millis(300);
-/// The pause between searches for the leader doubles while they fail, as it may be no endpoint.
-const SEEK_PAUSE_MIN: Duration = Duration::from_millis(250);
-const SEEK_PAUSE_MAX: Duration = Duration::from_secs(8);
-
+/// A client's endpoints, and its connection to the best of them.
 pub struct Router {
     targets: Vec<Arc<Target>>,
     affinity: Arc<Affinity>,
     state: Mutex<State>,
 }
 
+/// The present choice, and the search for a better one.
 struct State {
     /// Filled by the first caller that needs it, for all who wait meanwhile.
     choice: Arc<OnceCell<Result<Arc<Connection>>>>,
@@ -135,7 +130,7 @@ impl Router {
     }
 
     /// Moves to the leader in the background, unless that was tried a moment ago.
-    pub fn seek_leader(self: &Arc<Self>) {
+    fn seek_leader(self: &Arc<Self>) {
         let mut state = self.state.lock();
         if self.targets.len() == 1 || state.seeker.as_ref().is_some_and(|task| !task.is_finished())
         {
@@ -163,6 +158,16 @@ impl Router {
             None => state.seek_pause = SEEK_PAUSE_MAX.min(state.seek_pause * 2),
         }
         state.seek_pause
+    }
+}
+
+impl ConnectionObserver for Router {
+    fn follower_answered(self: Arc<Self>) {
+        self.seek_leader();
+    }
+
+    fn failed(&self, connection: &Connection) {
+        self.abandon(connection);
     }
 }
 

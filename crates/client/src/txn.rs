@@ -111,7 +111,9 @@ impl Txn {
 
     /// Checks the limits, and fills in `db` wherever no database was named.
     pub(crate) fn into_request(self, db: u32) -> Result<proto::TxnRequest> {
-        let operations = self.guards.len().max(self.then.len() + self.otherwise.len());
+        let count = |op: &Op| if let Request::Del(del) = &op.request { del.keys.len() } else { 1 };
+        let operations: usize = self.then.iter().chain(&self.otherwise).map(count).sum();
+        let operations = operations.max(self.guards.len());
         let build = |ops: Vec<Op>| ops.into_iter().map(|op| op.build(db)).collect::<Result<_>>();
         let request = proto::TxnRequest {
             guards: self.guards.into_iter().map(|guard| guard.build(db)).collect::<Result<_>>()?,

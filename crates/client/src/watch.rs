@@ -4,7 +4,7 @@
 //! again, on any node, from the revision after. The initial state has no such marks. It is gathered
 //! whole before the caller sees any of it, and asked for again if the stream breaks meanwhile.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc};
 
 use tokio::time::{Instant, timeout};
 use tonic::Streaming;
@@ -13,13 +13,11 @@ use crate::{
     Client, Error, ErrorKind, Event, Outcome, Result,
     connection::Connection,
     limits,
+    limits::WATCH_SILENCE_MAX,
     proto::{WatchRequest, WatchResponse},
     retry::{Effect, Retry},
     txn::bytes,
 };
-
-/// A node sends a response at least once a second.
-const SILENCE_MAX: Duration = Duration::from_secs(3);
 
 /// A watch that is yet to start.
 #[derive(Clone, Debug)]
@@ -108,10 +106,10 @@ impl Watch {
         let router = &self.client.router;
         for target in router.targets() {
             if let Ok((connection, _)) =
-                Connection::open(target.clone(), Arc::downgrade(router)).await
+                Connection::open(target.clone(), Arc::downgrade(router) as _).await
                 && router.check(&connection).is_ok()
                 && let Ok(Ok(opened)) =
-                    timeout(SILENCE_MAX, Feed::open(connection, &self.request)).await
+                    timeout(WATCH_SILENCE_MAX, Feed::open(connection, &self.request)).await
             {
                 return Ok(opened);
             }
@@ -210,7 +208,7 @@ impl Feed {
 
     async fn next(&mut self) -> Result<WatchResponse> {
         let target = &self.connection.target;
-        let message = timeout(SILENCE_MAX, self.responses.message()).await;
+        let message = timeout(WATCH_SILENCE_MAX, self.responses.message()).await;
         (message.map_or_else(|_| Err(target.silent()), |message| target.message(message)))
             .map_err(|error| error.with_outcome(Outcome::NotApplied))
     }

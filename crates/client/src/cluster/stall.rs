@@ -7,9 +7,7 @@ use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use tokio::time::{sleep, timeout};
 
-use crate::{Error, Outcome, Result};
-
-const POLL_INTERVAL_MAX: Duration = Duration::from_secs(1);
+use crate::{Error, Outcome, Result, limits::STALL_POLL_INTERVAL_MAX};
 
 /// How far each node that is at work has come, by its id.
 pub type Counts = BTreeMap<u64, u64>;
@@ -30,7 +28,7 @@ where
             let mut stuck = None;
             let advance = async {
                 loop {
-                    sleep(POLL_INTERVAL_MAX.min(patience / 8)).await;
+                    sleep(STALL_POLL_INTERVAL_MAX.min(patience / 8)).await;
                     let now = poll().await;
                     stuck = now.keys().copied().find(|id| last.get(id) == now.get(id));
                     if stuck.is_none() && !now.is_empty() {

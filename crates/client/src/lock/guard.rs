@@ -10,12 +10,10 @@ use super::{
     Claim,
     validity::{self, Loss, Moment, Validity},
 };
-use crate::{Client, Guard, Result};
-
-/// However long the TTL, a holder learns this soon that its lock was deleted.
-const RENEWAL_INTERVAL_MAX: Duration = Duration::from_secs(5);
-/// After a renewal that failed for good reason, such as a refused token.
-const FAILURE_PAUSE: Duration = Duration::from_millis(50);
+use crate::{
+    Client, Guard, Result,
+    limits::{RENEWAL_FAILURE_PAUSE, RENEWAL_INTERVAL_MAX},
+};
 
 /// A lock that is held. It renews itself in the background.
 ///
@@ -129,7 +127,7 @@ impl Renewer {
             let client = client.with_timeout(left.min(ttl / 2));
             let sent = Moment::now();
             let Ok(reply) = client.renew_lock(&key, &owner, token, ttl).await else {
-                pause = FAILURE_PAUSE;
+                pause = RENEWAL_FAILURE_PAUSE;
                 continue;
             };
             validity.send_modify(|validity| {

@@ -15,10 +15,12 @@ use tokio::{runtime::Handle, time::Instant};
 
 use self::validity::Moment;
 pub use self::{guard::LockGuard, validity::Loss};
-use crate::{Client, Error, HeldLock, Outcome, Result, limits::DURATION_MAX, txn::bytes};
+use crate::{
+    Client, Error, HeldLock, Outcome, Result,
+    limits::{DURATION_MAX, LOCK_TTL_MIN},
+    txn::bytes,
+};
 
-/// Below this, a renewal could not be counted on to arrive in time even on a quiet network.
-const TTL_MIN: Duration = Duration::from_millis(100);
 /// `#` and 16 hexadecimal digits.
 const OWNER_SUFFIX_BYTES: usize = 17;
 
@@ -74,7 +76,7 @@ impl Lock {
     /// Waits for the lock for at most `wait`; zero tries once. The inner error is the holder that
     /// was in the way.
     pub async fn try_acquire(&self, wait: Duration) -> Result<Result<LockGuard, HeldLock>> {
-        if self.ttl < TTL_MIN {
+        if self.ttl < LOCK_TTL_MIN {
             return Err(Error::invalid("a lock that renews itself needs a TTL of at least 100 ms"));
         }
         let Self { client, key, ttl, label } = self;

@@ -4,8 +4,7 @@ use std::{fmt, time::Duration};
 
 use tokio::sync::watch;
 
-/// Timers stand still while the machine is suspended, so a wait looks at the clock this often.
-const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+use crate::limits::CLOCK_CHECK_INTERVAL;
 
 /// Why a lock can no longer be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
