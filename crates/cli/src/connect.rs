@@ -12,14 +12,14 @@ use std::{
 use anyhow::{Context, Result};
 use nxkv_client::{Client, LOCAL_ENDPOINTS};
 
-use crate::{input, print::Printer};
+use crate::{
+    input,
+    limits::{ADMIN_TIMEOUT, FILE_BYTES_MAX, TIMEOUT},
+    print::Printer,
+};
 
 pub const TOKEN_VARIABLE: &str = "NXKV_TOKEN";
 pub const ADMIN_TOKEN_VARIABLE: &str = "NXKV_ADMIN_TOKEN";
-const TIMEOUT: Duration = Duration::from_secs(5);
-/// For a change of membership, or for a backup or check to show progress.
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
-const FILE_BYTES_MAX: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options", next_display_order = 100)]

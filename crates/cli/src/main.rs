@@ -4,6 +4,7 @@ mod commands;
 mod connect;
 mod exit;
 mod input;
+mod limits;
 mod print;
 mod signals;
 
@@ -43,8 +44,8 @@ enum Command {
     Restore(restore::Args),
     Bench(bench::Args),
     Completions(completions::Args),
-    #[command(name = lock::warden::NAME, hide = true)]
-    Warden(lock::warden::Args),
+    #[command(name = lock::supervisor::NAME, hide = true)]
+    Supervisor(lock::supervisor::Args),
 }
 
 fn main() -> ExitCode {
@@ -75,7 +76,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Restore(args) => restore::run(args),
         Command::Bench(args) => block_on(bench::run(args)),
         Command::Completions(args) => completions::run(&args, interface()),
-        Command::Warden(args) => lock::warden::run(args),
+        Command::Supervisor(args) => lock::supervisor::run(args),
     }
 }
 

@@ -79,6 +79,6 @@ async fn it_prints_its_version_and_completions() {
     assert_eq!(version, format!("nxkv {}\n", env!("CARGO_PKG_VERSION")));
     for shell in ["bash", "ZSH", "fish"] {
         let script = run(nxkv().args(["completions", shell])).await.success();
-        assert!(script.contains("setnx") && !script.contains("warden"), "{shell}");
+        assert!(script.contains("setnx") && !script.contains("supervisor"), "{shell}");
     }
 }

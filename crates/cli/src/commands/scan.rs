@@ -3,9 +3,7 @@
 use anyhow::Result;
 use nxkv_client::Scan;
 
-use crate::{connect::Options, exit::Exit, input::Word, print};
-
-const PAGE_KEYS: u64 = 1_000;
+use crate::{connect::Options, exit::Exit, input::Word, limits::PAGE_KEYS, print};
 
 /// List keys in byte order, one a line
 #[derive(clap::Args)]

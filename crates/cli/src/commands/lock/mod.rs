@@ -1,6 +1,6 @@
 //! `nxkv lock`: flock for a cluster.
 //!
-//! This process holds the lock, and a [`warden`] process runs the command. Counted in TTLs from the
+//! This process holds the lock, and a [`supervisor`] process runs the command. Counted in TTLs from the
 //! last renewal that was confirmed:
 //!
 //! | | |
@@ -12,7 +12,7 @@
 
 mod descendants;
 mod signals;
-pub mod warden;
+pub mod supervisor;
 
 use std::{ffi::OsString, pin::pin, process, time::Duration};
 
@@ -22,19 +22,14 @@ use nxkv_client::{HeldLock, Lock, LockGuard, Loss};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use self::warden::Warden;
+use self::supervisor::Supervisor;
 use crate::{
     connect::Options,
     exit::Exit,
     input::{self, Word},
+    limits::{GONE_GRACE_MAX, GRACE_MAX, WAITING_NOTE_DELAY},
     print::{self, text::escaped},
 };
-
-/// However long the TTL, SIGTERM comes no sooner than this before SIGKILL.
-const GRACE_MAX: Duration = Duration::from_secs(10);
-/// When the lock is gone, another holder may already be at work.
-const GONE_GRACE_MAX: Duration = Duration::from_millis(500);
-const WAITING_NOTE_DELAY: Duration = Duration::from_secs(1);
 
 /// Run a command while holding a lock, and exit with its code
 ///
@@ -133,14 +128,14 @@ async fn supervise(
     name: &str,
 ) -> Result<Ended> {
     let mut signals = signals::listen()?;
-    let mut warden = Warden::start(command, guard.token())?;
+    let mut supervisor = Supervisor::start(command, guard.token())?;
     let grace = GRACE_MAX.min(ttl / 5);
     let mut lost = pin!(guard.lost_within(grace));
     let mut interrupted = false;
     let loss = loop {
         tokio::select! {
             biased;
-            exit = warden.wait() => {
+            exit = supervisor.wait() => {
                 let exit = exit?;
                 let interrupted = interrupted && exit == Exit::signalled(Signal::SIGINT as i32);
                 return Ok(if interrupted { Ended::Interrupted } else { Ended::Exited(exit) });
@@ -151,23 +146,23 @@ async fn supervise(
                 if caught.from_keyboard {
                     interrupted = true;
                 } else {
-                    warden.pass_on(caught.signal);
+                    supervisor.pass_on(caught.signal);
                 }
             }
         }
     };
 
-    warden.terminate_all();
+    supervisor.terminate_all();
     let grace = match guard.time_left() {
         Ok(left) => grace.min(left),
         Err(Loss::Gone) => grace.min(GONE_GRACE_MAX),
         Err(_) => Duration::ZERO,
     };
     tokio::select! {
-        _ = warden.wait() => {}
-        () = sleep(grace) => warden.kill_all(),
+        _ = supervisor.wait() => {}
+        () = sleep(grace) => supervisor.kill_all(),
     }
-    warden.wait().await?;
+    supervisor.wait().await?;
     // Only now, as a full pipe could block it.
     print::note(format_args!("lost {name}, as {loss}"));
     Ok(Ended::Lost)

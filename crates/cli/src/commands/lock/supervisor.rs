@@ -2,12 +2,12 @@
 //!
 //! A process group would be simpler, but a command in a group of its own cannot read the terminal,
 //! and its children can leave the group. So everything stays in the caller's group, and on Linux the
-//! warden adopts orphans: whatever the command starts remains its descendant. Being a second process,
+//! supervisor adopts orphans: whatever the command starts remains its descendant. Being a second process,
 //! it can also clean up after an `nxkv lock` that was killed. It takes its orders as signals.
 //!
 //! As under `flock`, the command inherits the caller's blocked and ignored signals, except that SIGCHLD
-//! is never ignored. The warden needs its orders whatever the caller did with those signals, and
-//! catching one would undo its being ignored. So the warden starts with its orders blocked, starts the
+//! is never ignored. The supervisor needs its orders whatever the caller did with those signals, and
+//! catching one would undo its being ignored. So the supervisor starts with its orders blocked, starts the
 //! command with the caller's mask, and only then catches them.
 
 use std::{
@@ -17,7 +17,7 @@ use std::{
     process::{self, Command, ExitStatus},
     sync::Arc,
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -33,42 +33,40 @@ use super::{descendants, signals};
 use crate::{
     connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE},
     exit::Exit,
+    limits::{ORPHAN_GRACE, SUPERVISOR_POLL_INTERVAL},
     print,
 };
 
-pub const NAME: &str = "__warden";
+pub const NAME: &str = "__supervisor";
 const TERMINATE_ALL: Signal = Signal::SIGVTALRM;
 const KILL_ALL: Signal = Signal::SIGALRM;
 const ORDERS: [Signal; 2] = [TERMINATE_ALL, KILL_ALL];
-/// For the children of a command that a signal ended. The lock is still held meanwhile.
-const ORPHAN_GRACE: Duration = Duration::from_secs(5);
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The warden, as `nxkv lock` sees it.
-pub struct Warden(tokio::process::Child);
+/// The supervisor, as `nxkv lock` sees it.
+pub struct Supervisor(tokio::process::Child);
 
-impl Warden {
+impl Supervisor {
     pub fn start(command: &[OsString], fencing_token: u64) -> Result<Self> {
         // This name still works if an upgrade replaced the file during the wait.
         let linux = cfg!(target_os = "linux");
         let nxkv = if linux { "/proc/self/exe".into() } else { env::current_exe()? };
-        let mut warden = tokio::process::Command::new(&nxkv);
-        warden.arg0("nxkv");
-        warden.env("NXKV_FENCING_TOKEN", fencing_token.to_string());
-        warden.env_remove(TOKEN_VARIABLE).env_remove(ADMIN_TOKEN_VARIABLE);
+        let mut supervisor = tokio::process::Command::new(&nxkv);
+        supervisor.arg0("nxkv");
+        supervisor.env("NXKV_FENCING_TOKEN", fencing_token.to_string());
+        supervisor.env_remove(TOKEN_VARIABLE).env_remove(ADMIN_TOKEN_VARIABLE);
 
         // While SIGCHLD is ignored, the kernel throws away the exit status of children.
         signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default())?;
         let mut mask = SigSet::from_iter(ORDERS).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let added = ORDERS.iter().filter(|&&order| !mask.contains(order));
-        warden.args([NAME, &process::id().to_string()]).args(added.map(|order| order.as_str()));
-        let spawned = warden.arg("--").args(command).spawn();
+        supervisor.args([NAME, &process::id().to_string()]).args(added.map(|order| order.as_str()));
+        let spawned = supervisor.arg("--").args(command).spawn();
         mask.remove(Signal::SIGCHLD);
         mask.thread_set_mask()?;
         Ok(Self(spawned.with_context(|| format!("cannot run {}", nxkv.display()))?))
     }
 
-    /// The command's exit code, once the warden has finished.
+    /// The command's exit code, once the supervisor has finished.
     pub async fn wait(&mut self) -> Result<Exit> {
         Ok(exit_of(self.0.wait().await?))
     }
@@ -93,7 +91,7 @@ impl Warden {
 #[derive(clap::Args)]
 pub struct Args {
     holder: i32,
-    /// The signals that are blocked for the warden, and not by the caller of `nxkv lock`.
+    /// The signals that are blocked for the supervisor, and not by the caller of `nxkv lock`.
     added_to_mask: Vec<Signal>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -147,7 +145,7 @@ fn exit_of(status: ExitStatus) -> Exit {
 }
 
 /// Has the command start with the signals in `unblock` unblocked. On Linux it also has the holder's
-/// death order the warden to kill all, and the warden's death kill the command.
+/// death order the supervisor to kill all, and the supervisor's death kill the command.
 #[expect(unsafe_code, reason = "a command's mask and death signal are set between fork and exec")]
 fn prepare(command: &mut Command, unblock: SigSet) -> Result<()> {
     #[cfg(target_os = "linux")]
@@ -155,12 +153,12 @@ fn prepare(command: &mut Command, unblock: SigSet) -> Result<()> {
         nix::sys::prctl::set_child_subreaper(true)?;
         nix::sys::prctl::set_pdeathsig(KILL_ALL)?;
     }
-    let warden = getpid();
+    let supervisor = getpid();
     let in_child = move || {
         unblock.thread_unblock()?;
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-        if getppid() == warden { Ok(()) } else { Err(Errno::ESRCH.into()) }
+        if getppid() == supervisor { Ok(()) } else { Err(Errno::ESRCH.into()) }
     };
     // SAFETY: `in_child` makes only system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(in_child) };
@@ -194,7 +192,7 @@ fn await_orphans(signals: &mut SignalsInfo<WithOrigin>) -> Result<()> {
         if !signal_all(None)? {
             break;
         }
-        thread::sleep(POLL_INTERVAL);
+        thread::sleep(SUPERVISOR_POLL_INTERVAL);
     }
     kill_all().map(drop)
 }
@@ -202,7 +200,7 @@ fn await_orphans(signals: &mut SignalsInfo<WithOrigin>) -> Result<()> {
 /// Goes round until none is left, as a process can fork between being listed and being killed.
 fn kill_all() -> Result<Exit> {
     while signal_all(Signal::SIGKILL)? {
-        thread::sleep(POLL_INTERVAL);
+        thread::sleep(SUPERVISOR_POLL_INTERVAL);
         reap().for_each(drop);
     }
     reap().for_each(drop);

@@ -8,16 +8,11 @@ use std::{
     io::{self, ErrorKind, Write},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
-    time::Duration,
 };
 
 use parking_lot::{Condvar, Mutex};
 
-const QUEUE_BYTES_MAX: usize = 1 << 20;
-/// How long a process that is about to end waits for its earlier lines, and again for its last.
-const FLUSH_WAIT: Duration = Duration::from_secs(1);
-/// For an output that another process has made non-blocking.
-const FULL_OUTPUT_PAUSE: Duration = Duration::from_millis(10);
+use crate::limits::{FULL_OUTPUT_PAUSE, LOG_FLUSH_WAIT, LOG_QUEUE_BYTES_MAX};
 
 pub struct LogQueue {
     state: Mutex<State>,
@@ -42,7 +37,7 @@ impl LogQueue {
     /// Never waits for the output.
     pub fn push(&self, line: &[u8]) {
         let mut state = self.state.lock();
-        if state.bytes + line.len() > QUEUE_BYTES_MAX {
+        if state.bytes + line.len() > LOG_QUEUE_BYTES_MAX {
             self.dropped.fetch_add(1, Relaxed);
         } else {
             self.enqueue(&mut state, line);
@@ -50,7 +45,7 @@ impl LogQueue {
     }
 
     /// For the line that says why the process ends. It is never dropped for want of room, and
-    /// replaces the lines that a slow reader has still not taken after [`FLUSH_WAIT`].
+    /// replaces the lines that a slow reader has still not taken after [`LOG_FLUSH_WAIT`].
     pub fn push_last(&self, line: &[u8]) {
         self.flush();
         let mut state = self.state.lock();
@@ -61,9 +56,13 @@ impl LogQueue {
         self.flush();
     }
 
-    /// Waits up to [`FLUSH_WAIT`] for all lines to be written.
+    /// Waits up to [`LOG_FLUSH_WAIT`] for all lines to be written.
     pub fn flush(&self) {
-        self.emptied.wait_while_for(&mut self.state.lock(), |state| state.bytes > 0, FLUSH_WAIT);
+        self.emptied.wait_while_for(
+            &mut self.state.lock(),
+            |state| state.bytes > 0,
+            LOG_FLUSH_WAIT,
+        );
     }
 
     /// Writes lines for ever. Once it has caught up after a loss, it calls `on_loss` with the number
@@ -125,7 +124,7 @@ mod tests {
     fn the_last_line_gets_past_a_full_queue() {
         static DROPPED: AtomicU64 = AtomicU64::new(0);
         static QUEUE: LogQueue = LogQueue::new(&DROPPED);
-        (0..1030).for_each(|_| QUEUE.push(&[b'\n'; QUEUE_BYTES_MAX / 1024]));
+        (0..1030).for_each(|_| QUEUE.push(&[b'\n'; LOG_QUEUE_BYTES_MAX / 1024]));
         assert_eq!(DROPPED.load(Relaxed), 6);
         QUEUE.push_last(b"why\n");
 

@@ -20,10 +20,9 @@ use crate::{
     connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, secret},
     exit::Exit,
     input,
+    limits::FILES_RESERVED,
 };
 
-/// File descriptors that clients may not use up: the log, sled, and the peer and HTTP ports need them.
-const FILES_RESERVED: u64 = 768;
 const LOG_LEVELS: [&str; 4] = ["error", "warn", "info", "debug"];
 
 /// Run a node. Alone, it is a cluster of one
