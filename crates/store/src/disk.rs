@@ -12,13 +12,13 @@ use std::{
     thread,
 };
 
-use crate::error::{Context, Result};
+use crate::{
+    error::{Context, Result},
+    limits::UNSYNCED_BYTES_MAX,
+};
 
 /// Ends the name of a file that is still being written.
 const TEMPORARY: &str = "tmp";
-
-/// A long write syncs this often. One large flush would hold up the log's own syncs.
-const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
 
 pub(crate) trait Device: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<fs::File>;
@@ -174,6 +174,7 @@ impl Drop for File {
     }
 }
 
+/// Reads a shared [`File`] in order, from an offset of its own.
 pub(crate) struct Stream {
     file: Arc<File>,
     offset: u64,

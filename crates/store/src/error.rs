@@ -14,6 +14,7 @@ pub const FATAL: &str = "nxkv::fatal";
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
+/// Why a data directory cannot be opened or used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {path:?}: {cause}")]

@@ -4,6 +4,7 @@ use std::{fs, io, path::Path};
 
 use crate::error::{Context, Error, Result};
 
+/// Which node of which cluster a data directory belongs to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cluster_id: u64,

@@ -3,6 +3,19 @@
 //! The [`Log`] and the snapshot are the durable record, checksummed and synced. The [`State`] is
 //! sled behind a write buffer, and can always be rebuilt from them. A storage fault stops the node:
 //! it reaches Raft as an error or, if it is sled's, ends the process.
+//!
+//! A node that has applied entry 120, and took its last snapshot at 100, may hold this:
+//!
+//! ```text
+//! snapshots/   the state at 100 |
+//! log/                 91 ... 100 | 101 ... 120 | 121 122     91 to 100 are kept for slow followers;
+//! state/       the state at 120                 |             121 and 122 are not committed yet
+//! ```
+//!
+//! Raft appends entry 121 to the [`Log`], which syncs it. Once it is committed, the [`StateMachine`]
+//! gives it to `nxkv_machine::apply`, puts the writes in the [`State`], and tells the [`Observer`],
+//! which is how the caller gets its reply. After a crash the node throws `state/` away, loads the
+//! snapshot, and applies the log again from 101.
 
 pub mod codec;
 mod data_dir;
@@ -51,6 +64,7 @@ pub trait Observer: Send + Sync {
     fn synced(&self, took: Duration, bytes: usize);
 }
 
+/// The parts of an open data directory, which Raft and the node share out between them.
 pub struct Store {
     pub log: Log,
     pub machine: StateMachine,

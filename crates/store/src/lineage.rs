@@ -6,6 +6,7 @@ use std::{collections::BTreeSet, fs, io, path::Path};
 
 use crate::error::{Context, Error, Result};
 
+/// A cluster's descent through restores.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lineage {
     /// The revision at which the cluster began. A later restore has a higher one.

@@ -3,11 +3,7 @@
 //! It runs on a runtime thread that may also have heartbeats to send. So apply yields as it goes,
 //! and all work on snapshots is done on blocking threads.
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, sync::Arc, time::Instant};
 
 use futures::{Stream, TryStreamExt};
 use nxkv_machine::summary;
@@ -19,12 +15,10 @@ use openraft::{
 
 use crate::{
     Frozen, LogId, Observer, SnapshotFile, SnapshotMeta, Snapshots, State, StoredMembership, Types,
-    blocking, data_dir::Format, progress::Replaying,
+    blocking, data_dir::Format, limits::APPLY_YIELD_AFTER, progress::Replaying,
 };
 
-/// A follower's word that it has stored later entries waits this long, and with it their commit.
-const YIELD_AFTER: Duration = Duration::from_micros(200);
-
+/// Applies committed entries to the [`State`], and builds and installs snapshots of it.
 pub struct StateMachine {
     pub(crate) state: State,
     pub(crate) snapshots: Snapshots,
@@ -48,11 +42,11 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         let mut yielded = Instant::now();
         while let Some((entry, responder)) = entries.try_next().await? {
-            if yielded.elapsed() >= YIELD_AFTER {
+            if yielded.elapsed() >= APPLY_YIELD_AFTER {
                 tokio::task::yield_now().await;
                 yielded = Instant::now();
             }
-            self.state.room().await;
+            self.state.wait_for_capacity().await;
             let id = entry.log_id;
             let report = self.state.apply(entry)?;
             if let Some(report) = &report {

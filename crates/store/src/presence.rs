@@ -11,7 +11,6 @@ use std::{
     os::unix::fs::MetadataExt,
     path::Path,
     sync::Arc,
-    time::Duration,
 };
 
 use crate::{
@@ -19,16 +18,15 @@ use crate::{
     data_dir::{FORMAT, IDENTITY, LINEAGE},
     disk::File,
     error::{Context, Error, Result},
+    limits::FILE_CHECK_PERIOD,
 };
-
-const PERIOD: Duration = Duration::from_millis(250);
 
 /// Looks at the durable files several times a second, and fails as soon as one is lost.
 pub async fn watch_files(dir: Arc<DataDir>, log: Log, snapshots: Snapshots) -> io::Result<()> {
     let opened = File::open(dir.path(), false)?;
     let files = Arc::new(Files { dir, opened, log, snapshots });
     loop {
-        tokio::time::sleep(PERIOD).await;
+        tokio::time::sleep(FILE_CHECK_PERIOD).await;
         let files = files.clone();
         blocking(move || match files.check() {
             // A look that failed, as for want of a file descriptor, shows nothing about the file.
@@ -39,6 +37,7 @@ pub async fn watch_files(dir: Arc<DataDir>, log: Log, snapshots: Snapshots) -> i
     }
 }
 
+/// The files that a running node must not lose.
 struct Files {
     dir: Arc<DataDir>,
     /// The directory that was locked.

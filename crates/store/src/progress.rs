@@ -1,16 +1,16 @@
 //! Telling the log how far slow work has come, so that a long start does not look like a hang.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-const PERIOD: Duration = Duration::from_secs(2);
+use crate::limits::PROGRESS_PERIOD;
 
 /// It says nothing of work that ends within the first period.
-pub(crate) struct Progress {
+pub(crate) struct ProgressLog {
     task: &'static str,
     logged: Instant,
 }
 
-impl Progress {
+impl ProgressLog {
     pub fn new(task: &'static str) -> Self {
         Self { task, logged: Instant::now() }
     }
@@ -29,7 +29,7 @@ impl Progress {
     }
 
     fn is_due(&mut self) -> bool {
-        let is_due = self.logged.elapsed() >= PERIOD;
+        let is_due = self.logged.elapsed() >= PROGRESS_PERIOD;
         if is_due {
             self.logged = Instant::now();
         }
@@ -41,7 +41,7 @@ impl Progress {
 pub(crate) struct Replaying {
     applied: u64,
     committed: u64,
-    progress: Progress,
+    progress: ProgressLog,
 }
 
 impl Replaying {
@@ -49,7 +49,7 @@ impl Replaying {
     pub fn begin(applied: u64, committed: u64) -> Option<Self> {
         (applied < committed).then(|| {
             tracing::info!(entries = committed - applied, "replaying the log");
-            Self { applied, committed, progress: Progress::new("replaying the log") }
+            Self { applied, committed, progress: ProgressLog::new("replaying the log") }
         })
     }
 

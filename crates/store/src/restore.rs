@@ -22,7 +22,7 @@ use crate::{
     log,
     snapshot::{
         CURRENT,
-        format::{Reader, Writer},
+        format::{SnapshotReader, SnapshotWriter},
     },
 };
 
@@ -45,6 +45,7 @@ pub fn restore(
     Restore { disk, limits, source, target, identity, unix_us }.run(&mut progress)
 }
 
+/// One restore: where it reads from, and the directory that it fills.
 pub(crate) struct Restore<'a> {
     pub disk: Disk,
     pub limits: Limits,
@@ -54,10 +55,10 @@ pub(crate) struct Restore<'a> {
     pub unix_us: u64,
 }
 
-type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+type OnProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
 impl Restore<'_> {
-    pub fn run(&self, progress: Progress) -> Result<Summary> {
+    pub fn run(&self, progress: OnProgress) -> Result<Summary> {
         let survivor = self.source != STANDARD_INPUT
             && fs::metadata(self.source).cannot("open", self.source)?.is_dir();
         let existed = self.target.exists();
@@ -74,7 +75,7 @@ impl Restore<'_> {
         restored
     }
 
-    fn fill(&self, survivor: bool, progress: Progress) -> Result<Summary> {
+    fn fill(&self, survivor: bool, progress: OnProgress) -> Result<Summary> {
         data_dir::make_private(self.target)?;
         self.disk.settle(self.target)?;
         self.disk.create_dir(&self.target.join(SNAPSHOTS))?;
@@ -86,7 +87,7 @@ impl Restore<'_> {
         Ok(summary)
     }
 
-    fn unpack(&self, progress: Progress) -> Result<(LogId, Summary)> {
+    fn unpack(&self, progress: OnProgress) -> Result<(LogId, Summary)> {
         let mut backup = self.open_backup()?;
         let mut report = throttled(progress, backup.size_bytes);
         self.write_snapshot(backup.meta.clone(), backup.level, || {
@@ -96,21 +97,21 @@ impl Restore<'_> {
         })
     }
 
-    fn open_backup(&self) -> Result<Reader> {
+    fn open_backup(&self) -> Result<SnapshotReader> {
         if self.source == STANDARD_INPUT {
-            return Reader::over(io::stdin(), Path::new("standard input"), 0);
+            return SnapshotReader::over(io::stdin(), Path::new("standard input"), 0);
         }
         let file = fs::File::open(self.source).cannot("open", self.source)?;
         let found = file.metadata().cannot("read", self.source)?;
-        Reader::over(file, self.source, if found.is_file() { found.len() } else { 0 })
+        SnapshotReader::over(file, self.source, if found.is_file() { found.len() } else { 0 })
     }
 
     /// Replays the survivor's snapshot and log into a scratch state, and writes that out.
-    fn salvage(&self, progress: Progress) -> Result<(LogId, Summary)> {
+    fn salvage(&self, progress: OnProgress) -> Result<(LogId, Summary)> {
         data_dir::check_format(self.source)?;
         let _lock = data_dir::lock(self.source)?;
         let path = self.source.join(SNAPSHOTS).join(CURRENT);
-        let snapshot = path.exists().then(|| Reader::open(&path)).transpose()?;
+        let snapshot = path.exists().then(|| SnapshotReader::open(&path)).transpose()?;
         let snapshot_id = snapshot.as_ref().and_then(|snapshot| snapshot.meta.last_log_id);
         let snapshot_bytes = snapshot.as_ref().map_or(0, |snapshot| snapshot.size_bytes);
         let mut entries = log::Replay::open(&self.source.join(LOG), self.limits, snapshot_id)?;
@@ -125,7 +126,7 @@ impl Restore<'_> {
             && !batch.is_empty()
         {
             for entry in batch {
-                state.room_blocking();
+                state.wait_for_capacity_blocking();
                 state.apply(entry).map_err(|error| self.unrestorable(error.to_string()))?;
             }
             report(replay_bytes - entries.remaining_bytes());
@@ -157,7 +158,7 @@ impl Restore<'_> {
         let meta = SnapshotMeta { last_log_id: Some(id), last_membership: members };
 
         let path = self.target.join(SNAPSHOTS).join(CURRENT);
-        let mut writer = Writer::new(self.disk.stage(&path)?, &meta, level)?;
+        let mut writer = SnapshotWriter::new(self.disk.stage(&path)?, &meta, level)?;
         let mut resident = Memory::default();
         while let Some((key, value)) = next()? {
             let Some(value) = restored(&key, value, self.unix_us) else { continue };
@@ -193,7 +194,7 @@ impl Restore<'_> {
 }
 
 /// Passes on only the counts that differ from the last.
-fn throttled(progress: Progress, total_bytes: u64) -> impl FnMut(u64) {
+fn throttled(progress: OnProgress, total_bytes: u64) -> impl FnMut(u64) {
     let mut reported = None;
     move |done_bytes| {
         if reported.replace(done_bytes) != Some(done_bytes) {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use openraft::LogIdOptionExt;
 
 use super::{
-    record::{Purge, Record},
+    record::{LogRecord, Purge},
     segment::{self, Segment},
 };
 use crate::{
@@ -23,21 +23,23 @@ use crate::{
 
 /// Where a record starts.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Place {
+pub(super) struct RecordLocation {
     pub segment: u32,
     pub offset: u32,
 }
 
-const UNWRITTEN: Place = Place { segment: 0, offset: 0 };
+const UNWRITTEN: RecordLocation = RecordLocation { segment: 0, offset: 0 };
 
-struct Slot {
+/// What the index knows of one entry.
+struct IndexedEntry {
     /// The running total of entry bytes, this entry's included.
     total_bytes: u64,
-    place: Place,
+    place: RecordLocation,
 }
 
+/// The log's contents, as far as they are kept in memory.
 #[derive(Default)]
-pub(super) struct Index {
+pub(super) struct LogIndex {
     pub vote: Option<Vote>,
     pub committed: Option<LogId>,
     pub purge: Option<Purge>,
@@ -45,12 +47,12 @@ pub(super) struct Index {
     /// The index of the first slot, and the running total before it.
     first: u64,
     first_total_bytes: u64,
-    slots: VecDeque<Slot>,
+    slots: VecDeque<IndexedEntry>,
     /// The entries of the last slots.
     cache: VecDeque<Entry>,
 }
 
-impl Index {
+impl LogIndex {
     /// The indexes of the entries held.
     pub fn span(&self) -> Range<u64> {
         self.first..self.first + self.slots.len() as u64
@@ -87,25 +89,30 @@ impl Index {
             return false;
         }
         let total_bytes = self.total_before(index) + bytes as u64;
-        self.slots.push_back(Slot { total_bytes, place: UNWRITTEN });
+        self.slots.push_back(IndexedEntry { total_bytes, place: UNWRITTEN });
         self.cache.push_back(entry);
         true
     }
 
     /// Takes note of a record that is in a file. An entry must have been pushed before.
-    pub fn written(&mut self, record: &Record, place: Place) {
+    pub fn written(&mut self, record: &LogRecord, place: RecordLocation) {
         match record {
-            Record::Entry(entry) => {
+            LogRecord::Entry(entry) => {
                 let position = self.position(entry.log_id.index);
+                debug_assert_eq!(
+                    self.first + position as u64,
+                    entry.log_id.index,
+                    "it was not pushed"
+                );
                 self.slots[position].place = place;
             }
-            Record::Vote(vote) => self.vote = Some(*vote),
-            Record::Truncate { from } => {
+            LogRecord::Vote(vote) => self.vote = Some(*vote),
+            LogRecord::Truncate { from } => {
                 let kept = self.position(*from);
                 self.cache.truncate(self.cache.len().saturating_sub(self.slots.len() - kept));
                 self.slots.truncate(kept);
             }
-            Record::Purge(purge) => {
+            LogRecord::Purge(purge) => {
                 let count = self.position(purge.through.index + 1);
                 self.first_total_bytes = self.total_before(self.first + count as u64);
                 self.first = self.first.max(purge.through.index + 1);
@@ -113,9 +120,10 @@ impl Index {
                 self.cache.drain(..self.cache.len().saturating_sub(self.slots.len()));
                 self.purge = Some(*purge);
             }
-            Record::Commit(id) => self.committed = Some(*id),
-            Record::Seal | Record::Mark => {}
+            LogRecord::Commit(id) => self.committed = Some(*id),
+            LogRecord::Seal | LogRecord::Mark => {}
         }
+        assert!(self.cache.len() <= self.slots.len(), "the cache has an entry that the log lacks");
     }
 
     /// The segment that holds an entry, if one does.
@@ -136,11 +144,11 @@ impl Index {
     }
 
     /// Plans to read what the log holds in `range`, stopping short of `bytes_max` after one entry.
-    pub fn plan(&self, range: Range<u64>, bytes_max: u64) -> Plan {
+    pub fn plan(&self, range: Range<u64>, bytes_max: u64) -> ReadPlan {
         let start = range.start.clamp(self.first, self.span().end);
         let limit = self.total_before(start).saturating_add(bytes_max);
         let first_cached = self.first_cached();
-        let mut plan = Plan { runs: Vec::new(), cached: Vec::new() };
+        let mut plan = ReadPlan { runs: Vec::new(), cached: Vec::new() };
         for index in start..range.end.min(self.span().end) {
             let slot = &self.slots[self.position(index)];
             if slot.total_bytes > limit && index > start {
@@ -150,13 +158,14 @@ impl Index {
                 plan.cached.push(self.cache[(index - first_cached) as usize].clone());
                 continue;
             }
+            assert!(slot.place != UNWRITTEN, "entry {index} is neither cached nor in a file");
             let offset = slot.place.offset as usize;
             let record = offset..offset + (slot.total_bytes - self.total_before(index)) as usize;
             match plan.runs.last_mut() {
                 Some(run) if run.segment.number == slot.place.segment => run.records.push(record),
                 _ => {
                     let segment = self.segments[&slot.place.segment].clone();
-                    plan.runs.push(Run { segment, first: index, records: vec![record] });
+                    plan.runs.push(SegmentRead { segment, first: index, records: vec![record] });
                 }
             }
         }
@@ -180,19 +189,19 @@ impl Index {
 
 /// A read that can go ahead without the index's lock. Written bytes never change and its files stay
 /// open, so it gives the log as it was when planned.
-pub(super) struct Plan {
-    runs: Vec<Run>,
+pub(super) struct ReadPlan {
+    runs: Vec<SegmentRead>,
     cached: Vec<Entry>,
 }
 
 /// Consecutive entries in one segment.
-struct Run {
+struct SegmentRead {
     segment: Arc<Segment>,
     first: u64,
     records: Vec<Range<usize>>,
 }
 
-impl Plan {
+impl ReadPlan {
     pub fn needs_disk(&self) -> bool {
         !self.runs.is_empty()
     }
@@ -202,12 +211,13 @@ impl Plan {
             return Ok(self.cached);
         }
         let mut entries = Vec::new();
-        for Run { segment, first, records } in self.runs {
+        for SegmentRead { segment, first, records } in self.runs {
             let (start, end) = (records[0].start, records[records.len() - 1].end);
             let bytes = Bytes::from(segment.file.read(start as u64, end - start)?);
             for (index, record) in (first..).zip(records) {
-                match Record::decode(&mut bytes.slice(record.start - start..record.end - start)) {
-                    Some(Record::Entry(entry)) if entry.log_id.index == index => {
+                match LogRecord::decode(&mut bytes.slice(record.start - start..record.end - start))
+                {
+                    Some(LogRecord::Entry(entry)) if entry.log_id.index == index => {
                         entries.push(entry)
                     }
                     _ => {

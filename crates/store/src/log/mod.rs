@@ -4,6 +4,19 @@
 //! synced them. Every other change returns only when it is durable. The commit point is stored
 //! lazily. It lets a restart replay the log a little at a time, where Raft would otherwise load all of it
 //! at the first commit.
+//!
+//! Appends that arrive during one sync share the next. Here 8 and 9 come while 7 is being synced:
+//!
+//! ```text
+//! append(7) append(8) append(9)     each is in the index, and readable, at once
+//!     |         \       /
+//!     v          v     v            the queue; thread `nxkv-log` takes all of it each time
+//! | header | 7 | 8 9 commit(7) | zeros ...      a segment, of frames: one write and one sync each
+//! ```
+//!
+//! Written bytes never change: a truncation or a purge is one more record. At a start, [`recovery`]
+//! reads all the records in order to make the [`index`] again. It drops a torn last frame, which
+//! nobody was told of, and refuses damage anywhere else.
 
 mod index;
 mod record;
@@ -30,10 +43,10 @@ use openraft::{
 };
 
 use self::{
-    index::Index,
-    record::{Purge, Record},
+    index::LogIndex,
+    record::{LogRecord, Purge},
     segment::Segment,
-    writer::{Shared, Writer},
+    writer::{LogWriter, WriterShared},
 };
 use crate::{
     Entry, LogId, Observer, Types, Vote, blocking,
@@ -44,10 +57,11 @@ use crate::{
 
 /// A handle on the log. Any number may read; only Raft's own may write.
 #[derive(Clone)]
-pub struct Log(Arc<Owner>);
+pub struct Log(Arc<OpenLog>);
 
-struct Owner {
-    shared: Arc<Shared>,
+/// What the handles share. Dropping it stops the writer's thread.
+struct OpenLog {
+    shared: Arc<WriterShared>,
     limits: Limits,
     appended_bytes: AtomicU64,
     writer: Option<JoinHandle<()>>,
@@ -73,7 +87,7 @@ impl Log {
         let thread = thread::Builder::new().name("nxkv-log".into());
         let writer = thread.spawn(move || writer.run(&*observer));
         let writer = Some(writer.cannot("start a thread for", dir)?);
-        Ok(Self(Arc::new(Owner { shared, limits, appended_bytes, writer })))
+        Ok(Self(Arc::new(OpenLog { shared, limits, appended_bytes, writer })))
     }
 
     /// Whether the log has no vote, entry or purge point.
@@ -133,7 +147,7 @@ impl Log {
     }
 
     /// Waits until the writer's queue is within its bound.
-    async fn room(&self) {
+    async fn wait_for_capacity(&self) {
         loop {
             let taken = self.0.shared.taken.notified();
             {
@@ -148,7 +162,7 @@ impl Log {
 
     fn submit(
         &self,
-        records: impl IntoIterator<Item = Record>,
+        records: impl IntoIterator<Item = LogRecord>,
         bytes: usize,
         callback: IOFlushed<Types>,
     ) -> io::Result<()> {
@@ -164,14 +178,14 @@ impl Log {
         Ok(())
     }
 
-    async fn write_durably(&self, record: Record) -> io::Result<()> {
+    async fn write_durably(&self, record: LogRecord) -> io::Result<()> {
         let (sender, synced) = Types::oneshot();
         self.submit([record], 0, IOFlushed::signal(sender))?;
         synced.await.map_err(|_| io::Error::other("the log's writer has stopped"))?
     }
 }
 
-impl Drop for Owner {
+impl Drop for OpenLog {
     fn drop(&mut self) {
         self.shared.queue.lock().closed = true;
         self.shared.queued.notify_one();
@@ -228,7 +242,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write_durably(Record::Vote(*vote)).await
+        self.write_durably(LogRecord::Vote(*vote)).await
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
@@ -246,16 +260,16 @@ impl RaftLogStorage<Types> for Log {
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        self.room().await;
+        self.wait_for_capacity().await;
         let (mut records, mut total_bytes) = (Vec::new(), 0);
         let mut index = self.0.shared.index.lock();
         for entry in entries {
-            let bytes = Record::entry_bytes(&entry);
+            let bytes = LogRecord::entry_bytes(&entry);
             if !index.push(entry.clone(), bytes) {
                 let id = entry.log_id;
                 return Err(io::Error::other(format!("entry {id} does not follow the log's last")));
             }
-            records.push(Record::Entry(entry));
+            records.push(LogRecord::Entry(entry));
             total_bytes += bytes;
         }
         drop(index);
@@ -264,7 +278,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.write_durably(Record::Truncate { from: last.next_index() }).await
+        self.write_durably(LogRecord::Truncate { from: last.next_index() }).await
     }
 
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
@@ -293,12 +307,12 @@ pub(crate) fn create_after(
 ) -> Result<()> {
     create(disk, &limits, dir)?;
     let (_, mut writer) = recover(disk, limits, dir, None)?;
-    writer.write(vec![Record::Vote(vote), purge(snapshot)]).map(drop)
+    writer.write(vec![LogRecord::Vote(vote), purge(snapshot)]).map(drop)
 }
 
 /// The entries that follow a snapshot, in a log that is not open and is left unchanged.
 pub(crate) struct Replay {
-    index: Index,
+    index: LogIndex,
     limits: Limits,
     next: u64,
 }
@@ -327,17 +341,18 @@ fn recover(
     limits: Limits,
     dir: &Path,
     snapshot: Option<LogId>,
-) -> Result<(Arc<Shared>, Writer)> {
+) -> Result<(Arc<WriterShared>, LogWriter)> {
     let recovered = recovery::read(dir, true)?;
     check_continues(&recovered.index, dir, snapshot)?;
     recovered.repair(disk, dir)?;
-    let shared = Arc::new(Shared { index: recovered.index.into(), ..Shared::default() });
+    let shared =
+        Arc::new(WriterShared { index: recovered.index.into(), ..WriterShared::default() });
     let tail = (recovered.active, recovered.end);
-    Ok((shared.clone(), Writer::new(disk.clone(), limits, dir.to_owned(), shared, tail)))
+    Ok((shared.clone(), LogWriter::new(disk.clone(), limits, dir.to_owned(), shared, tail)))
 }
 
 /// Checks that a log and a snapshot make one history, with nothing lost between them.
-fn check_continues(index: &Index, dir: &Path, snapshot: Option<LogId>) -> Result<()> {
+fn check_continues(index: &LogIndex, dir: &Path, snapshot: Option<LogId>) -> Result<()> {
     if let Some(purged) = index.purged().filter(|purged| purged.index >= snapshot.next_index()) {
         let detail = format!(
             "it starts after entry {}, but the snapshot that reached there is missing",
@@ -352,6 +367,6 @@ fn check_continues(index: &Index, dir: &Path, snapshot: Option<LogId>) -> Result
 }
 
 /// The writer fills in which segments this frees.
-fn purge(through: LogId) -> Record {
-    Record::Purge(Purge { through, keep_segment: segment::FIRST })
+fn purge(through: LogId) -> LogRecord {
+    LogRecord::Purge(Purge { through, keep_segment: segment::FIRST })
 }

@@ -22,7 +22,8 @@ const SEAL: u8 = 5;
 const MARK: u8 = 6;
 const COMMIT: u8 = 7;
 
-pub(super) enum Record {
+/// One change to the log. A frame holds any number.
+pub(super) enum LogRecord {
     Entry(Entry),
     Vote(Vote),
     /// Entries from this index on are void.
@@ -38,6 +39,7 @@ pub(super) enum Record {
     Mark,
 }
 
+/// The point up to which entries have been dropped.
 #[derive(Clone, Copy)]
 pub(super) struct Purge {
     pub through: LogId,
@@ -45,7 +47,7 @@ pub(super) struct Purge {
     pub keep_segment: u32,
 }
 
-impl Record {
+impl LogRecord {
     /// How many bytes `encode` writes for this entry.
     pub fn entry_bytes(entry: &Entry) -> usize {
         HEADER_BYTES + codec::encode_entry(entry).encoded_len()

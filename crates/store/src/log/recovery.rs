@@ -9,18 +9,19 @@ use std::{ops::Range, path::Path, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    index::{Index, Place},
-    record::Record,
+    index::{LogIndex, RecordLocation},
+    record::LogRecord,
     segment::{self, FRAME_HEADER_BYTES, HEADER_BYTES, Segment},
 };
 use crate::{
     disk::Disk,
     error::{Error, Result},
-    progress::Progress,
+    progress::ProgressLog,
 };
 
+/// What reading the segments at a start has found.
 pub(super) struct Recovered {
-    pub index: Index,
+    pub index: LogIndex,
     /// The segment in which the log ends, and where.
     pub active: Arc<Segment>,
     pub end: usize,
@@ -36,10 +37,10 @@ pub(super) fn read(dir: &Path, writable: bool) -> Result<Recovered> {
     let numbers = segment::numbers(dir)?;
     let missing = |number| Error::damaged(dir, format!("segment {number} is missing"));
     let first = *numbers.first().ok_or_else(|| Error::damaged(dir, "it holds no segments"))?;
-    let mut index = Index::default();
+    let mut index = LogIndex::default();
     let mut last_frame = None;
     let mut number = first;
-    let mut progress = Progress::new("reading the log");
+    let mut progress = ProgressLog::new("reading the log");
     let (active, end, torn_bytes) = loop {
         if numbers.binary_search(&number).is_err() {
             return Err(missing(number));
@@ -50,7 +51,7 @@ pub(super) fn read(dir: &Path, writable: bool) -> Result<Recovered> {
         let contents = contents(&segment)?;
         let (mut end, mut sealed) = (HEADER_BYTES, false);
         while !sealed && let Some((records, frame_end)) = frame(&segment, &contents, end) {
-            sealed = matches!(records.last(), Some((Record::Seal, _)));
+            sealed = matches!(records.last(), Some((LogRecord::Seal, _)));
             replay(&mut index, &segment, records)?;
             segment.note_frame(end, &contents[end..]);
             last_frame = Some((segment.clone(), end..frame_end));
@@ -103,30 +104,33 @@ impl Recovered {
     }
 }
 
-type Records = Vec<(Record, Range<usize>)>;
+type FrameRecords = Vec<(LogRecord, Range<usize>)>;
 
 /// The records of the frame at `offset` and where it ends, if all of it is intact.
-fn frame(segment: &Segment, contents: &Bytes, offset: usize) -> Option<(Records, usize)> {
+fn frame(segment: &Segment, contents: &Bytes, offset: usize) -> Option<(FrameRecords, usize)> {
     let start = offset + FRAME_HEADER_BYTES;
     let end = start + segment.frame_at(contents, offset)?;
     let mut rest = contents.slice_ref(contents.get(start..end)?);
     let mut records = Vec::new();
     while !rest.is_empty() {
         let start = end - rest.len();
-        records.push((Record::decode(&mut rest)?, start..end - rest.len()));
+        records.push((LogRecord::decode(&mut rest)?, start..end - rest.len()));
     }
     Some((records, end))
 }
 
-fn replay(index: &mut Index, segment: &Segment, records: Records) -> Result<()> {
+fn replay(index: &mut LogIndex, segment: &Segment, records: FrameRecords) -> Result<()> {
     for (record, bytes) in records {
-        if let Record::Entry(entry) = &record
+        if let LogRecord::Entry(entry) = &record
             && !index.push(entry.clone(), bytes.len())
         {
             let detail = format!("entry {} is out of order", entry.log_id.index);
             return Err(Error::damaged(&segment.file.path, detail));
         }
-        index.written(&record, Place { segment: segment.number, offset: bytes.start as u32 });
+        index.written(
+            &record,
+            RecordLocation { segment: segment.number, offset: bytes.start as u32 },
+        );
     }
     Ok(())
 }

@@ -35,6 +35,7 @@ const MAGIC: &[u8; 8] = b"NXKV.LOG";
 const VERSION: u32 = 1;
 const ZEROS_BYTES: usize = 1 << 20;
 
+/// One file of the log.
 pub(super) struct Segment {
     pub number: u32,
     pub file: File,

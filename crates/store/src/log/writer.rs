@@ -8,7 +8,7 @@ use std::{
     path::PathBuf,
     sync::Arc,
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use openraft::storage::IOFlushed;
@@ -16,36 +16,30 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use super::{
-    index::{Index, Place},
-    record::Record,
+    index::{LogIndex, RecordLocation},
+    record::LogRecord,
     segment::{FRAME_HEADER_BYTES, HEADER_BYTES, Segment},
 };
 use crate::{
     LogId, Observer, Types,
     disk::Disk,
     error::{Context, Result},
-    limits::Limits,
+    limits::{FRAME_CAPACITY_BYTES, Limits, MARK_AFTER},
 };
-
-/// After this long without writes, a mark follows the last frame. Damage to that frame can then no
-/// longer be taken for a torn write.
-const MARK_AFTER: Duration = Duration::from_millis(500);
-
-/// The frame's buffer shrinks back to this after a large batch.
-const FRAME_CAPACITY_BYTES: usize = 2 << 20;
 
 /// What the writer shares with the log's handles.
 #[derive(Default)]
-pub(super) struct Shared {
-    pub index: Mutex<Index>,
-    pub queue: Mutex<Queue>,
+pub(super) struct WriterShared {
+    pub index: Mutex<LogIndex>,
+    pub queue: Mutex<WriteQueue>,
     pub queued: Condvar,
     pub taken: Notify,
 }
 
+/// What waits for the next frame.
 #[derive(Default)]
-pub(super) struct Queue {
-    pub records: Vec<Record>,
+pub(super) struct WriteQueue {
+    pub records: Vec<LogRecord>,
     pub callbacks: Vec<IOFlushed<Types>>,
     /// Rides at the end of the next frame, and is never worth a frame of its own.
     pub committed: Option<LogId>,
@@ -55,11 +49,12 @@ pub(super) struct Queue {
     pub failure: Option<String>,
 }
 
-pub(super) struct Writer {
+/// The state of the thread that writes and syncs frames.
+pub(super) struct LogWriter {
     disk: Disk,
     limits: Limits,
     dir: PathBuf,
-    shared: Arc<Shared>,
+    shared: Arc<WriterShared>,
     active: Arc<Segment>,
     end: usize,
     frame: Vec<u8>,
@@ -67,12 +62,12 @@ pub(super) struct Writer {
     removing: Option<JoinHandle<Result<()>>>,
 }
 
-impl Writer {
+impl LogWriter {
     pub fn new(
         disk: Disk,
         limits: Limits,
         dir: PathBuf,
-        shared: Arc<Shared>,
+        shared: Arc<WriterShared>,
         (active, end): (Arc<Segment>, usize),
     ) -> Self {
         let (frame, preparing, removing) = (Vec::new(), None, None);
@@ -84,7 +79,7 @@ impl Writer {
         let mut marked = true;
         loop {
             let mut queue = self.shared.queue.lock();
-            let idle = |queue: &mut Queue| queue.callbacks.is_empty() && !queue.closed;
+            let idle = |queue: &mut WriteQueue| queue.callbacks.is_empty() && !queue.closed;
             if marked {
                 self.shared.queued.wait_while(&mut queue, idle);
             } else {
@@ -95,7 +90,7 @@ impl Writer {
             }
             let mut records = mem::take(&mut queue.records);
             marked = records.is_empty();
-            records.extend(queue.committed.take().map(Record::Commit));
+            records.extend(queue.committed.take().map(LogRecord::Commit));
             let callbacks = mem::take(&mut queue.callbacks);
             queue.bytes = 0;
             drop(queue);
@@ -114,7 +109,7 @@ impl Writer {
     }
 
     /// Writes and syncs one frame, and returns its size.
-    pub fn write(&mut self, mut records: Vec<Record>) -> Result<usize> {
+    pub fn write(&mut self, mut records: Vec<LogRecord>) -> Result<usize> {
         self.complete(&mut records);
         self.frame.clear();
         self.frame.shrink_to(FRAME_CAPACITY_BYTES);
@@ -127,7 +122,7 @@ impl Writer {
         let full = self.end + self.frame.len() >= self.active.size_bytes;
         let next = full.then(|| self.next_segment()).transpose()?;
         if full {
-            Record::Seal.encode(&mut self.frame);
+            LogRecord::Seal.encode(&mut self.frame);
         }
         self.active.finish_frame(self.end, &mut self.frame);
         self.disk.write(&self.active.file, self.end as u64, &self.frame)?;
@@ -137,7 +132,7 @@ impl Writer {
 
         let mut index = self.shared.index.lock();
         for (record, offset) in records.iter().zip(offsets) {
-            index.written(record, Place { segment: self.active.number, offset });
+            index.written(record, RecordLocation { segment: self.active.number, offset });
         }
         index.trim_cache(self.limits.tail_cache_bytes);
         if let Some(next) = next {
@@ -154,21 +149,21 @@ impl Writer {
     }
 
     /// Adds to a frame's records what only the writer knows.
-    fn complete(&self, records: &mut Vec<Record>) {
+    fn complete(&self, records: &mut Vec<LogRecord>) {
         let index = self.shared.index.lock();
         for record in records.iter_mut() {
-            if let Record::Purge(purge) = record {
+            if let LogRecord::Purge(purge) = record {
                 let needed = index.segment_of(purge.through.index + 1);
                 purge.keep_segment = needed.unwrap_or(self.active.number);
             }
         }
         // Each segment restates the vote and the purge point, so that older ones can go.
         if self.end == HEADER_BYTES {
-            let restated = [index.vote.map(Record::Vote), index.purge.map(Record::Purge)];
+            let restated = [index.vote.map(LogRecord::Vote), index.purge.map(LogRecord::Purge)];
             records.splice(..0, restated.into_iter().flatten());
         }
         if records.is_empty() {
-            records.push(Record::Mark);
+            records.push(LogRecord::Mark);
         }
     }
 
@@ -227,7 +222,7 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for LogWriter {
     /// Leaves no thread at work in the directory. The next start finishes what they could not.
     fn drop(&mut self) {
         self.preparing.take().map(join);

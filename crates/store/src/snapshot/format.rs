@@ -43,7 +43,8 @@ const POSITION: u8 = 1;
 const RECORDS: u8 = 2;
 const END: u8 = 3;
 
-pub(crate) struct Writer {
+/// Writes a snapshot from records that are given in key order.
+pub(crate) struct SnapshotWriter {
     staged: Staged,
     /// Room for a header, then the body so far.
     block: Vec<u8>,
@@ -51,7 +52,7 @@ pub(crate) struct Writer {
     digest: Xxh3Default,
 }
 
-impl Writer {
+impl SnapshotWriter {
     pub fn new(mut staged: Staged, meta: &SnapshotMeta, level: u32) -> Result<Self> {
         staged.append(&[MAGIC.as_slice(), &level.to_le_bytes()].concat())?;
         let block = vec![0; BLOCK_HEADER_BYTES];
@@ -97,7 +98,7 @@ impl Writer {
 }
 
 /// Reads and checks a snapshot. It is known to be whole only once `next` has returned `None`.
-pub(crate) struct Reader {
+pub(crate) struct SnapshotReader {
     pub meta: SnapshotMeta,
     pub level: u32,
     /// Only for showing progress, and 0 for a pipe.
@@ -111,7 +112,7 @@ pub(crate) struct Reader {
     digest: Xxh3Default,
 }
 
-impl Reader {
+impl SnapshotReader {
     pub fn new(file: Arc<File>) -> Result<Self> {
         Self::over(file.clone().stream(), &file.path, file.size_bytes()?)
     }

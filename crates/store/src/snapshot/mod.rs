@@ -8,7 +8,7 @@ pub(crate) mod format;
 
 use std::{
     fmt,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -18,22 +18,24 @@ use std::{
 
 use parking_lot::Mutex;
 
-use self::format::{Reader, Writer};
+use self::format::{SnapshotReader, SnapshotWriter};
 use crate::{
     Frozen, SnapshotMeta,
     disk::{Disk, File, Staged},
     error::{Context, Result},
     presence::{self, Sample},
-    progress::Progress,
+    progress::ProgressLog,
 };
 
 pub(crate) const CURRENT: &str = "current.snap";
 /// A snapshot ends with a count and a hash of all that it holds.
 const ENDING_BYTES: u64 = 16;
 
+/// A handle on `snapshots/`.
 #[derive(Clone)]
 pub struct Snapshots(Arc<Directory>);
 
+/// What the handles share.
 struct Directory {
     disk: Disk,
     path: PathBuf,
@@ -80,7 +82,7 @@ impl Snapshots {
     /// Writes a snapshot of the whole state, and returns once it is durable.
     pub(crate) fn build(&self, state: Frozen) -> io::Result<SnapshotFile> {
         let meta = state.position().clone();
-        let mut writer = Writer::new(self.stage()?, &meta, state.level())?;
+        let mut writer = SnapshotWriter::new(self.stage()?, &meta, state.level())?;
         for record in state {
             let (key, value) = record?;
             writer.push(&key, &value)?;
@@ -92,19 +94,10 @@ impl Snapshots {
         Ok(snapshot)
     }
 
-    /// Durably makes a snapshot the current one, unless a later one got there first.
+    /// Durably makes a snapshot the current one, unless a later one got there first. It must have
+    /// been built or received here.
     pub(crate) fn publish(&self, snapshot: &SnapshotFile) -> io::Result<()> {
-        let Some(staged) = snapshot.0.staged.lock().take() else {
-            // It belongs to another store.
-            let mut copy = self.receive()?;
-            let mut input = BufReader::new(snapshot.open()?);
-            while let chunk @ [_, ..] = input.fill_buf()? {
-                let length = chunk.len();
-                copy.write(chunk)?;
-                input.consume(length);
-            }
-            return self.publish(&copy.finish()?);
-        };
+        let staged = snapshot.0.staged.lock().take().expect("a snapshot is published only once");
         let _replacing = self.0.replacing.lock();
         let reach = |snapshot: &SnapshotFile| snapshot.0.meta.last_log_id;
         if self.current().is_none_or(|current| reach(&current) <= reach(snapshot)) {
@@ -149,6 +142,7 @@ impl Incoming {
 #[derive(Clone)]
 pub struct SnapshotFile(Arc<Contents>);
 
+/// An open snapshot file, and what is known of it.
 struct Contents {
     file: Arc<File>,
     meta: SnapshotMeta,
@@ -167,8 +161,8 @@ impl SnapshotFile {
     }
 
     fn verify(file: Arc<File>, staged: Option<Staged>) -> Result<Self> {
-        let mut reader = Reader::new(file.clone())?;
-        let mut progress = Progress::new("verifying a snapshot");
+        let mut reader = SnapshotReader::new(file.clone())?;
+        let mut progress = ProgressLog::new("verifying a snapshot");
         while reader.next()?.is_some() {
             progress.report(reader.read_bytes, reader.size_bytes);
         }
@@ -188,8 +182,8 @@ impl SnapshotFile {
         Ok(self.0.file.clone().stream())
     }
 
-    pub(crate) fn records(&self) -> Result<Reader> {
-        Reader::new(self.0.file.clone())
+    pub(crate) fn records(&self) -> Result<SnapshotReader> {
+        SnapshotReader::new(self.0.file.clone())
     }
 }
 

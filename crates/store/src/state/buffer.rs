@@ -11,25 +11,23 @@ use std::{
 use bytes::Bytes;
 use nxkv_machine::Key;
 
-use super::filter::Filter;
+use super::filter::KeyFilter;
+use crate::limits::{DRAIN_BYTES_MAX, DRAIN_RECORDS_MAX, DRAIN_VISITS_MAX};
 
 /// What a slot costs beyond its key and value: its share of a B-tree node, and its allocations.
 const SLOT_OVERHEAD_BYTES: usize = 200;
 
-/// A chunk ends after looking at this many slots, or taking this many, or this many bytes.
-const CHUNK_VISITS_MAX: usize = 2048;
-const CHUNK_CHANGES_MAX: usize = 256;
-const CHUNK_BYTES_MAX: usize = 1 << 20;
-
+/// Recent writes that sled does not have yet.
 #[derive(Default)]
-pub(super) struct Buffer {
-    slots: BTreeMap<Key, Slot>,
+pub(super) struct WriteBuffer {
+    slots: BTreeMap<Key, BufferedRecord>,
     pub bytes: usize,
     /// Counts writes.
     pub version: u64,
 }
 
-struct Slot {
+/// A key's latest value, or its deletion.
+struct BufferedRecord {
     value: Option<Bytes>,
     version: u64,
     /// If not, a delete need not reach sled.
@@ -37,13 +35,13 @@ struct Slot {
 }
 
 /// A slot's content on its way to sled.
-pub(super) struct Change {
+pub(super) struct SledWrite {
     pub key: Key,
     pub value: Option<Bytes>,
     version: u64,
 }
 
-impl Buffer {
+impl WriteBuffer {
     /// `Some(None)` if the key is deleted.
     pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
         self.slots.get(key).map(|slot| slot.value.clone())
@@ -58,7 +56,7 @@ impl Buffer {
         slots.map(|(key, slot)| (key.clone(), slot.value.clone()))
     }
 
-    pub fn write(&mut self, key: Key, value: Option<Bytes>, in_sled: &Filter) {
+    pub fn write(&mut self, key: Key, value: Option<Bytes>, in_sled: &KeyFilter) {
         self.version += 1;
         let (version, bytes) = (self.version, cost(&key, &value));
         match self.slots.entry(key) {
@@ -66,7 +64,7 @@ impl Buffer {
                 self.bytes -= cost(old.key(), &old.get().value);
                 let may_be_in_sled = old.get().may_be_in_sled;
                 if value.is_some() || may_be_in_sled {
-                    old.insert(Slot { value, version, may_be_in_sled });
+                    old.insert(BufferedRecord { value, version, may_be_in_sled });
                     self.bytes += bytes;
                 } else {
                     old.remove();
@@ -75,7 +73,7 @@ impl Buffer {
             btree_map::Entry::Vacant(new) => {
                 let may_be_in_sled = in_sled.may_hold(new.key());
                 if value.is_some() || may_be_in_sled {
-                    new.insert(Slot { value, version, may_be_in_sled });
+                    new.insert(BufferedRecord { value, version, may_be_in_sled });
                     self.bytes += bytes;
                 }
             }
@@ -84,7 +82,7 @@ impl Buffer {
 
     /// Picks, from the next slots after `cursor`, the deletes and what was last written at or before
     /// `version`. It moves the cursor on, to `None` at the end.
-    pub fn pick(&mut self, cursor: &mut Option<Key>, version: u64) -> Vec<Change> {
+    pub fn pick(&mut self, cursor: &mut Option<Key>, version: u64) -> Vec<SledWrite> {
         let after = cursor.take().map_or(Bound::Unbounded, Bound::Excluded);
         let (mut changes, mut bytes) = (Vec::new(), 0);
         for (visits, (key, slot)) in (1..).zip(self.slots.range_mut((after, Bound::Unbounded))) {
@@ -92,11 +90,11 @@ impl Buffer {
                 slot.may_be_in_sled = true;
                 bytes += cost(key, &slot.value);
                 let value = slot.value.clone();
-                changes.push(Change { key: key.clone(), value, version: slot.version });
+                changes.push(SledWrite { key: key.clone(), value, version: slot.version });
             }
-            if visits == CHUNK_VISITS_MAX
-                || changes.len() == CHUNK_CHANGES_MAX
-                || bytes >= CHUNK_BYTES_MAX
+            if visits == DRAIN_VISITS_MAX
+                || changes.len() == DRAIN_RECORDS_MAX
+                || bytes >= DRAIN_BYTES_MAX
             {
                 *cursor = Some(key.clone());
                 break;
@@ -106,9 +104,9 @@ impl Buffer {
     }
 
     /// Frees the slot of a change that sled now has, unless it was written again meanwhile.
-    pub fn settle(&mut self, change: &Change) {
+    pub fn settle(&mut self, change: &SledWrite) {
         let btree_map::Entry::Occupied(mut slot) = self.slots.entry(change.key.clone()) else {
-            unreachable!("a picked slot stays until it is settled");
+            unreachable!("a picked slot stays until it is sled_tier");
         };
         if slot.get().version == change.version {
             self.bytes -= cost(&change.key, &slot.remove().value);

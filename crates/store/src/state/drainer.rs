@@ -13,16 +13,14 @@ use std::{
 
 use nxkv_machine::Key;
 
-use super::{Shared, buffer::Change, rewrite::Rewriter};
+use super::{DrainerShared, buffer::SledWrite, rewrite::Rewriter};
+use crate::limits::SWEEPS_PER_AGE;
 
-/// How many sweeps the buffer gets in the time that a record may stay in it.
-const SWEEPS_PER_AGE: u32 = 8;
-
-pub(super) fn run(shared: &Shared) {
+pub(super) fn run(shared: &DrainerShared) {
     thread::scope(|removals| drain(shared, removals));
 }
 
-fn drain<'scope>(shared: &Shared, removals: &'scope thread::Scope<'scope, '_>) {
+fn drain<'scope>(shared: &DrainerShared, removals: &'scope thread::Scope<'scope, '_>) {
     let (age, mut rewriter) = (shared.limits.buffer_age, Rewriter::new());
     // The buffer's version at past moments, which dates its slots without a clock in each.
     let mut versions = VecDeque::new();
@@ -50,7 +48,11 @@ fn drain<'scope>(shared: &Shared, removals: &'scope thread::Scope<'scope, '_>) {
 }
 
 /// Drains deletes and what was last written at or before `version`; under pressure, anything.
-pub(super) fn sweep(shared: &Shared, version: u64, mut after_chunk: impl FnMut(&[Change])) {
+pub(super) fn sweep(
+    shared: &DrainerShared,
+    version: u64,
+    mut after_chunk: impl FnMut(&[SledWrite]),
+) {
     let mut cursor = None;
     loop {
         after_chunk(&drain_chunk(shared, &mut cursor, version));
@@ -60,21 +62,21 @@ pub(super) fn sweep(shared: &Shared, version: u64, mut after_chunk: impl FnMut(&
     }
 }
 
-fn drain_chunk(shared: &Shared, cursor: &mut Option<Key>, version: u64) -> Vec<Change> {
+fn drain_chunk(shared: &DrainerShared, cursor: &mut Option<Key>, version: u64) -> Vec<SledWrite> {
     let mut layers = shared.layers.write();
     let version = if shared.is_pressed(&layers) { u64::MAX } else { version };
     let changes = layers.buffer.pick(cursor, version);
-    let settled = layers.settled.clone();
+    let sled_tier = layers.sled_tier.clone();
     drop(layers);
     if changes.is_empty() {
         return changes;
     }
 
-    let replaced = settled.write(&changes);
+    let replaced = sled_tier.write(&changes);
 
     let mut layers = shared.layers.write();
     // Unless a snapshot has replaced the state meanwhile.
-    if Arc::ptr_eq(&settled, &layers.settled) {
+    if Arc::ptr_eq(&sled_tier, &layers.sled_tier) {
         for (change, old) in changes.iter().zip(&replaced) {
             layers.account(&change.key, old.as_deref(), change.value.as_deref());
             layers.buffer.settle(change);

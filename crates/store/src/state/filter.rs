@@ -9,14 +9,15 @@ use std::hash::{BuildHasher, RandomState};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub(super) struct Filter {
+/// Tells that a key is certainly not in sled, which spares the lookup.
+pub(super) struct KeyFilter {
     buckets: Vec<Vec<u16>>,
     /// Random, so that nobody can choose keys that crowd one bucket.
     seed: u64,
     keys: u64,
 }
 
-impl Filter {
+impl KeyFilter {
     pub fn new() -> Self {
         Self { buckets: vec![Vec::new(); 1 << 16], seed: RandomState::new().hash_one(()), keys: 0 }
     }

@@ -19,23 +19,24 @@ use nxkv_machine::{Key, merge, summary};
 use parking_lot::Mutex;
 
 use super::{
-    buffer::Change,
+    buffer::SledWrite,
     layers::{Layers, as_change},
     tree::Tree,
 };
-use crate::SnapshotMeta;
-
-const CHUNK_RECORDS_MAX: usize = 256;
-const CHUNK_BYTES_MAX: usize = 1 << 20;
+use crate::{
+    SnapshotMeta,
+    limits::{FROZEN_BYTES_MAX, FROZEN_RECORDS_MAX},
+};
 
 /// A tree and the scans that are under way in it.
-pub(super) struct Settled {
+pub(super) struct SledTier {
     pub tree: Tree,
     turn: Mutex<()>,
-    scans: Mutex<Vec<Weak<Mutex<Scan>>>>,
+    scans: Mutex<Vec<Weak<Mutex<FrozenCursor>>>>,
 }
 
-struct Scan {
+/// How far one [`Frozen`] has read sled, and what it must see in place of later writes.
+struct FrozenCursor {
     /// The first key not yet read; `None` at the end.
     cursor: Option<Bytes>,
     to: Option<Bytes>,
@@ -43,7 +44,7 @@ struct Scan {
     originals: BTreeMap<Bytes, Option<Bytes>>,
 }
 
-impl Settled {
+impl SledTier {
     pub fn new(tree: Tree) -> Self {
         Self { tree, turn: Mutex::new(()), scans: Mutex::new(Vec::new()) }
     }
@@ -52,10 +53,10 @@ impl Settled {
     ///
     /// A scan that begins meanwhile needs none of those: the changes are still in the buffer, so
     /// they are in its copy.
-    pub fn write(&self, changes: &[Change]) -> Vec<Option<Bytes>> {
+    pub fn write(&self, changes: &[SledWrite]) -> Vec<Option<Bytes>> {
         let _turn = self.turn.lock();
         let scans: Vec<_> = self.scans.lock().iter().filter_map(Weak::upgrade).collect();
-        let write = |change: &Change| {
+        let write = |change: &SledWrite| {
             let old = self.tree.write(&change.key, change.value.as_deref());
             scans.iter().for_each(|scan| scan.lock().preserve(&change.key, &old));
             old
@@ -76,7 +77,7 @@ impl Settled {
     }
 }
 
-impl Scan {
+impl FrozenCursor {
     fn preserve(&mut self, key: &[u8], old: &Option<Bytes>) {
         let ahead = self.cursor.as_ref().is_some_and(|cursor| **cursor <= *key);
         if ahead && self.to.as_ref().is_none_or(|to| *key < **to) {
@@ -89,7 +90,7 @@ impl Scan {
         let Some(from) = self.cursor.take() else { return Vec::new() };
         let (mut records, mut bytes) = (Vec::new(), 0);
         for (key, value) in tree.range(&from, self.to.as_deref()) {
-            if records.len() == CHUNK_RECORDS_MAX || bytes >= CHUNK_BYTES_MAX {
+            if records.len() == FROZEN_RECORDS_MAX || bytes >= FROZEN_BYTES_MAX {
                 self.cursor = Some(key);
                 break;
             }
@@ -111,21 +112,21 @@ pub struct Frozen {
     /// Records that are ready to be returned.
     ready: vec::IntoIter<(Bytes, Bytes)>,
     buffered: Peekable<vec::IntoIter<(Key, Option<Bytes>)>>,
-    settled: Arc<Settled>,
+    sled_tier: Arc<SledTier>,
     /// `None` once everything has been made ready.
-    scan: Option<Arc<Mutex<Scan>>>,
+    scan: Option<Arc<Mutex<FrozenCursor>>>,
 }
 
 impl Frozen {
     pub(super) fn new(layers: &Layers, from: &[u8], to: Option<&[u8]>) -> Self {
         let to = to.map(|to| to.max(from));
         let end = to.map_or(Bound::Unbounded, Bound::Excluded);
-        let scan = Arc::new(Mutex::new(Scan {
+        let scan = Arc::new(Mutex::new(FrozenCursor {
             cursor: Some(Bytes::copy_from_slice(from)),
             to: to.map(Bytes::copy_from_slice),
             originals: BTreeMap::new(),
         }));
-        let mut scans = layers.settled.scans.lock();
+        let mut scans = layers.sled_tier.scans.lock();
         scans.retain(|scan| scan.strong_count() > 0);
         scans.push(Arc::downgrade(&scan));
         drop(scans);
@@ -134,7 +135,7 @@ impl Frozen {
             level: summary(layers).level,
             ready: layers.resident_range(from, end).collect::<Vec<_>>().into_iter(),
             buffered: layers.buffer.range(from, end).collect::<Vec<_>>().into_iter().peekable(),
-            settled: layers.settled.clone(),
+            sled_tier: layers.sled_tier.clone(),
             scan: Some(scan),
         }
     }
@@ -156,11 +157,11 @@ impl Iterator for Frozen {
     fn next(&mut self) -> Option<Self::Item> {
         while self.ready.len() == 0 {
             let scan = self.scan.take()?;
-            let turn = self.settled.turn.lock();
-            if self.settled.tree.is_closed() {
+            let turn = self.sled_tier.turn.lock();
+            if self.sled_tier.tree.is_closed() {
                 return Some(Err(super::closed()));
             }
-            let records = scan.lock().advance(&self.settled.tree);
+            let records = scan.lock().advance(&self.sled_tier.tree);
             drop(turn);
 
             let cursor = scan.lock().cursor.clone();

@@ -6,20 +6,22 @@ use bytes::Bytes;
 use nxkv_machine::{Key, Records, View, Writes, is_resident, merge};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{buffer::Buffer, filter::Filter, frozen::Settled, tree::Tree};
+use super::{buffer::WriteBuffer, filter::KeyFilter, frozen::SledTier, tree::Tree};
 use crate::{
-    SnapshotMeta, error::Result, limits::Limits, progress::Progress, snapshot::format::Reader,
+    SnapshotMeta, error::Result, limits::Limits, progress::ProgressLog,
+    snapshot::format::SnapshotReader,
 };
 
+/// Every place that a record can be in, and the entry that they reflect together.
 pub(super) struct Layers {
     pub position: SnapshotMeta,
     /// The machine's small, busy tables, which sort before all else and never go to sled.
     pub resident: BTreeMap<Key, Bytes>,
-    pub buffer: Buffer,
-    pub settled: Arc<Settled>,
+    pub buffer: WriteBuffer,
+    pub sled_tier: Arc<SledTier>,
     /// The keys in sled, and a sum of the hashes of its records. Both lag behind a write to sled
     /// for as long as the buffer hides it.
-    pub filter: Filter,
+    pub filter: KeyFilter,
     pub digest: u64,
     /// The size of sled's records, and of those that it has lost since a rewrite last began.
     pub live_bytes: u64,
@@ -31,9 +33,9 @@ impl Layers {
         Self {
             position: SnapshotMeta::default(),
             resident: BTreeMap::new(),
-            buffer: Buffer::default(),
-            settled: Arc::new(Settled::new(tree)),
-            filter: Filter::new(),
+            buffer: WriteBuffer::default(),
+            sled_tier: Arc::new(SledTier::new(tree)),
+            filter: KeyFilter::new(),
             digest: 0,
             live_bytes: 0,
             dead_bytes: 0,
@@ -44,8 +46,8 @@ impl Layers {
     pub fn build(
         dir: &Path,
         limits: &Limits,
-        snapshot: Option<Reader>,
-        progress: impl FnMut(&Reader),
+        snapshot: Option<SnapshotReader>,
+        progress: impl FnMut(&SnapshotReader),
     ) -> Result<Self> {
         let mut layers = Self::over(Tree::open(dir, limits)?);
         if let Some(snapshot) = snapshot {
@@ -55,12 +57,16 @@ impl Layers {
     }
 
     /// Takes the position and the records of a snapshot. None of its keys may be here already.
-    pub fn load(&mut self, mut snapshot: Reader, mut progress: impl FnMut(&Reader)) -> Result<()> {
+    pub fn load(
+        &mut self,
+        mut snapshot: SnapshotReader,
+        mut progress: impl FnMut(&SnapshotReader),
+    ) -> Result<()> {
         while let Some((key, value)) = snapshot.next()? {
             if is_resident(&key) {
                 self.resident.insert(Key::from_slice(&key), Bytes::copy_from_slice(&value));
             } else {
-                self.settled.tree.write(&key, Some(&value));
+                self.sled_tier.tree.write(&key, Some(&value));
                 self.account(&key, None, Some(&value));
             }
             progress(&snapshot);
@@ -111,7 +117,7 @@ impl View for Layers {
         }
         match self.buffer.get(key) {
             Some(value) => value,
-            None if self.filter.may_hold(key) => self.settled.tree.get(key),
+            None if self.filter.may_hold(key) => self.sled_tier.tree.get(key),
             None => None,
         }
     }
@@ -125,7 +131,7 @@ impl View for Layers {
         if self.filter.is_empty() {
             return Box::new(resident.chain(merge(iter::empty(), buffered)));
         }
-        Box::new(resident.chain(merge(self.settled.tree.range(from, Some(to)), buffered)))
+        Box::new(resident.chain(merge(self.sled_tier.tree.range(from, Some(to)), buffered)))
     }
 }
 
@@ -135,7 +141,7 @@ pub(super) fn as_change((key, value): (Key, Option<Bytes>)) -> (Bytes, Option<By
 }
 
 /// Logs how far a long load has come, every few seconds.
-pub(super) fn log_progress(task: &'static str) -> impl FnMut(&Reader) {
-    let mut progress = Progress::new(task);
+pub(super) fn log_progress(task: &'static str) -> impl FnMut(&SnapshotReader) {
+    let mut progress = ProgressLog::new(task);
     move |snapshot| progress.report(snapshot.read_bytes, snapshot.size_bytes)
 }

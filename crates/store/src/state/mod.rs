@@ -2,6 +2,18 @@
 //!
 //! None of it is durable. It is a cache of the snapshot and the log, rebuilt from them after any
 //! stop but a clean one. One lock covers all its [`layers`], so a reader sees whole entries.
+//!
+//! ```text
+//! apply --+--> resident records    counters, sessions, wait queues: always in memory
+//!         +--> write buffer        keys that changed lately, and deletions
+//!                   | thread `nxkv-drain`, once a record is old or the buffer is half full
+//!                   v
+//!                 sled             all other keys; a filter tells which it cannot have
+//! ```
+//!
+//! A read takes the first layer that knows the key. `SET lock` followed a second later by `DEL lock`
+//! changes only the buffer, so sled never hears of it. A key that stays is moved to sled, and leaves
+//! the buffer only once it is there, so no read can miss it.
 
 mod buffer;
 mod drainer;
@@ -39,20 +51,23 @@ use crate::{
     disk::{self, Disk},
     error::{Context, Result},
     limits::Limits,
-    snapshot::format::Reader,
+    snapshot::format::SnapshotReader,
 };
 
+/// A handle on the applied state. Any number may read; one thread applies.
 #[derive(Clone)]
-pub struct State(Arc<Owner>);
+pub struct State(Arc<OpenState>);
 
-struct Owner {
-    shared: Arc<Shared>,
+/// What the handles share. Dropping it stops the drainer's thread.
+struct OpenState {
+    shared: Arc<DrainerShared>,
     drainer: Thread,
     /// Taken by whoever stops the drainer.
     running: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Shared {
+/// What the drainer shares with the state's handles.
+struct DrainerShared {
     /// `state/`. Each sled database has a directory of its own in it.
     dir: PathBuf,
     limits: Limits,
@@ -62,7 +77,7 @@ struct Shared {
     closing: AtomicBool,
 }
 
-impl Shared {
+impl DrainerShared {
     fn is_pressed(&self, layers: &Layers) -> bool {
         layers.buffer.bytes > self.limits.buffer_bytes / 2
     }
@@ -95,8 +110,8 @@ impl State {
     pub(crate) fn build(
         dir: &Path,
         limits: Limits,
-        snapshot: Option<Reader>,
-        progress: impl FnMut(&Reader),
+        snapshot: Option<SnapshotReader>,
+        progress: impl FnMut(&SnapshotReader),
     ) -> Result<Self> {
         if dir.is_dir() {
             disk::list(dir)?.iter().try_for_each(|path| disk::remove_all(path))?;
@@ -108,7 +123,7 @@ impl State {
     }
 
     fn start(dir: &Path, limits: Limits, layers: Layers) -> Result<Self> {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(DrainerShared {
             dir: dir.to_owned(),
             limits,
             layers: RwLock::new(layers),
@@ -120,7 +135,7 @@ impl State {
         let running =
             thread.spawn(move || drainer::run(&drained)).cannot("start a thread for", dir)?;
         let drainer = running.thread().clone();
-        Ok(Self(Arc::new(Owner { shared, drainer, running: Mutex::new(Some(running)) })))
+        Ok(Self(Arc::new(OpenState { shared, drainer, running: Mutex::new(Some(running)) })))
     }
 
     /// A view of the state between two entries. Apply waits for it, so hold it briefly: never across
@@ -158,7 +173,7 @@ impl State {
     }
 
     /// Waits until the write buffer is within its bound.
-    pub(crate) async fn room(&self) {
+    pub(crate) async fn wait_for_capacity(&self) {
         let shared = &self.0.shared;
         loop {
             let drained = shared.drained.notified();
@@ -170,7 +185,7 @@ impl State {
     }
 
     /// The same for a thread outside the runtime.
-    pub(crate) fn room_blocking(&self) {
+    pub(crate) fn wait_for_capacity_blocking(&self) {
         while self.buffered_bytes() >= self.0.shared.limits.buffer_bytes as u64 {
             thread::sleep(Duration::from_millis(1));
         }
@@ -198,6 +213,12 @@ impl State {
         }
         // The drainer may have moved records since they were read, but has changed none.
         self.commit(writes, |position| {
+            assert!(
+                position.last_log_id.is_none_or(|last| last.index < entry.log_id.index),
+                "entry {} is applied again, after {:?}",
+                entry.log_id.index,
+                position.last_log_id
+            );
             position.last_log_id = Some(entry.log_id);
             if let Some(membership) = membership {
                 position.last_membership = membership;
@@ -244,7 +265,7 @@ impl State {
     }
 }
 
-impl Owner {
+impl OpenState {
     /// False if it was stopped already.
     fn stop_drainer(&self) -> bool {
         let Some(running) = self.running.lock().take() else { return false };
@@ -257,11 +278,11 @@ impl Owner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for OpenState {
     /// Leaves no thread at work in the directory. With no marker, the next start clears it.
     fn drop(&mut self) {
         if self.stop_drainer() {
-            self.shared.layers.write().settled.close();
+            self.shared.layers.write().sled_tier.close();
         }
     }
 }

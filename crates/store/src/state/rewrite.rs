@@ -13,23 +13,22 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Shared, buffer::Change, frozen::Settled, tree::Tree, unused_dir};
-use crate::error::stop;
+use super::{DrainerShared, buffer::SledWrite, frozen::SledTier, tree::Tree, unused_dir};
+use crate::{
+    error::stop,
+    limits::{REWRITE_BYTES_MAX, REWRITE_RECORDS_MAX, SLED_SIZE_FACTOR_MAX},
+};
 
-/// How many times the size of its records sled may take up, besides `Limits::sled_slack_bytes`.
-const SIZE_FACTOR_MAX: u64 = 4;
-/// More than the drainer writes at a time, so that the copy gains on keys that are added at the end.
-const CHUNK_RECORDS_MAX: usize = 512;
-const CHUNK_BYTES_MAX: usize = 2 << 20;
-
+/// Decides when sled has wasted enough disk to be copied, and drives the copy.
 pub(super) struct Rewriter {
     under_way: Option<Rewrite>,
     /// When sled's files were last measured.
     measured: Instant,
 }
 
+/// A copy that is under way.
 struct Rewrite {
-    of: Arc<Settled>,
+    of: Arc<SledTier>,
     copy: Tree,
     /// The first key not yet copied.
     cursor: Bytes,
@@ -46,15 +45,15 @@ impl Rewriter {
 
     /// Begins a rewrite if one is due. That takes as many bytes replaced or deleted as there are to copy,
     /// so rewrites add no more to the writing than the changes that led to them.
-    pub fn consider(&mut self, shared: &Shared) {
+    pub fn consider(&mut self, shared: &DrainerShared) {
         if self.is_busy() || self.measured.elapsed() < shared.limits.buffer_age {
             return;
         }
         self.measured = Instant::now();
         let layers = shared.layers.read();
-        let (of, live, dead) = (layers.settled.clone(), layers.live_bytes, layers.dead_bytes);
+        let (of, live, dead) = (layers.sled_tier.clone(), layers.live_bytes, layers.dead_bytes);
         drop(layers);
-        let bytes_max = live * SIZE_FACTOR_MAX + shared.limits.sled_slack_bytes;
+        let bytes_max = live * SLED_SIZE_FACTOR_MAX + shared.limits.sled_slack_bytes;
         if dead >= live && of.tree.disk_bytes() > bytes_max {
             shared.layers.write().dead_bytes = 0;
             let copy = Tree::open(&unused_dir(&shared.dir), &shared.limits);
@@ -65,9 +64,9 @@ impl Rewriter {
 
     /// Follows the changes that have just been written to sled, and copies the next chunk. At the end, or if a
     /// snapshot or a stop has made it pointless, it returns the tree that is no longer needed.
-    pub fn step(&mut self, shared: &Shared, written: &[Change]) -> Option<Tree> {
+    pub fn step(&mut self, shared: &DrainerShared, written: &[SledWrite]) -> Option<Tree> {
         let rewrite = self.under_way.take()?;
-        let is_replaced = !Arc::ptr_eq(&rewrite.of, &shared.layers.read().settled);
+        let is_replaced = !Arc::ptr_eq(&rewrite.of, &shared.layers.read().sled_tier);
         if is_replaced || shared.closing.load(Ordering::Relaxed) {
             return Some(rewrite.copy);
         }
@@ -94,7 +93,7 @@ impl Rewrite {
     fn copy_chunk(&self) -> Option<Bytes> {
         let mut bytes = 0;
         for (count, (key, value)) in self.of.tree.range(&self.cursor, None).enumerate() {
-            if count == CHUNK_RECORDS_MAX || bytes >= CHUNK_BYTES_MAX {
+            if count == REWRITE_RECORDS_MAX || bytes >= REWRITE_BYTES_MAX {
                 return Some(key);
             }
             bytes += key.len() + value.len();

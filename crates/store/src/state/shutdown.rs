@@ -22,8 +22,8 @@ use crate::{
     disk::{self, Disk},
     error::{Context, Error, Result},
     limits::Limits,
-    progress::Progress,
-    snapshot::format::{Reader, Writer},
+    progress::ProgressLog,
+    snapshot::format::{SnapshotReader, SnapshotWriter},
 };
 
 /// In `state/`: the files' checksum and the records' digest, then the name of sled's directory.
@@ -34,11 +34,12 @@ const RESIDENT: &str = "resident.snap";
 /// Closes sled and marks `dir` clean. The buffer must be empty.
 pub(super) fn save(dir: &Path, layers: &Layers) -> Result<()> {
     let disk = Disk::os();
-    let sled_dir = &layers.settled.tree.dir();
-    layers.settled.close();
+    let sled_dir = &layers.sled_tier.tree.dir();
+    layers.sled_tier.close();
 
     let path = sled_dir.join(RESIDENT);
-    let mut writer = Writer::new(disk.stage(&path)?, &layers.position, summary(layers).level)?;
+    let mut writer =
+        SnapshotWriter::new(disk.stage(&path)?, &layers.position, summary(layers).level)?;
     layers.resident.iter().try_for_each(|(key, value)| writer.push(key, value))?;
     writer.finish()?.commit(&path)?;
 
@@ -72,7 +73,7 @@ pub(super) fn reuse(
         Some(sled_dir) if files == Ok(checksum(sled_dir)?) => sled_dir,
         _ => return Err(Error::damaged(dir, "its files have changed since the shutdown")),
     };
-    let resident = Reader::open(&sled_dir.join(RESIDENT))?;
+    let resident = SnapshotReader::open(&sled_dir.join(RESIDENT))?;
     if !fits(&resident.meta)? {
         return Ok(None);
     }
@@ -80,8 +81,8 @@ pub(super) fn reuse(
 
     let mut layers = Layers::over(Tree::open(sled_dir, limits)?);
     layers.load(resident, |_| {})?;
-    let mut progress = Progress::new("verifying the stored state");
-    for record in layers.settled.clone().tree.try_range(&[], None) {
+    let mut progress = ProgressLog::new("verifying the stored state");
+    for record in layers.sled_tier.clone().tree.try_range(&[], None) {
         let (key, value) = record?;
         layers.account(&key, None, Some(&value));
         progress.report_bytes(layers.live_bytes);
@@ -97,7 +98,7 @@ pub(super) fn reuse(
 /// A hash of the names and contents of all that is under a directory.
 fn checksum(dir: &Path) -> Result<u64> {
     let mut hasher = Xxh3Default::new();
-    let (mut progress, mut read_bytes) = (Progress::new("checksumming the state's files"), 0);
+    let (mut progress, mut read_bytes) = (ProgressLog::new("checksumming the state's files"), 0);
     for path in walk(dir)?.iter().filter(|path| path.is_file()) {
         hasher.update(path.strip_prefix(dir).unwrap_or(path).as_os_str().as_bytes());
         let mut file =

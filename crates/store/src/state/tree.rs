@@ -159,6 +159,7 @@ impl Drop for Database {
     }
 }
 
+/// Removes a directory when it is dropped.
 struct Removal(PathBuf);
 
 impl Drop for Removal {

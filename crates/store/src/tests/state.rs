@@ -58,7 +58,7 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewrit
 
     for step in 1..=4000 {
         let writes: Writes = (0..8).map(|_| (key(&mut rng)[..].into(), value(&mut rng))).collect();
-        state.room_blocking();
+        state.wait_for_capacity_blocking();
         state.commit(writes.clone(), |_| {}).unwrap();
         model.write(writes);
         assert!(state.buffered_bytes() < TINY.buffer_bytes as u64 + 8 * 4400);
@@ -100,7 +100,7 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewrit
 fn leave_waste(state: &State) {
     for (numbers, value) in [(0..4_000, Some(Bytes::from(vec![7; 2_000]))), (10..4_000, None)] {
         for [high, low] in numbers.map(u16::to_be_bytes) {
-            state.room_blocking();
+            state.wait_for_capacity_blocking();
             let writes = Writes::from([([0x20, high, low][..].into(), value.clone())]);
             state.commit(writes, |_| {}).unwrap();
         }
