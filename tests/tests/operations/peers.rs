@@ -80,7 +80,7 @@ async fn init_names_a_node_with_tls_or_tokens_that_this_one_lacks() {
     assert_eq!(init.code, Some(3));
     assert_says(&init.stderr, "needs");
     let status = cluster.node(1).cli(&["cluster", "status"]).await.stdout;
-    await_log(&cluster.node(2), "this port needs TLS").await;
+    assert_says(&status, "needs TLS");
     assert_says(&status, "the peer port needs the admin token");
     for node in cluster.nodes() {
         assert_eq!(node.status().await.cluster_id, 0);

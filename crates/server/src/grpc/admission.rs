@@ -12,8 +12,8 @@
 //! | has a large one only if it changed nothing | `Get`, `SetNx`, `Acquire` | is refused if it is large and does not fit |
 //! | may write and have a large one | `GetSet`, a `Txn` that sets and gets | has the most it can need reserved first |
 //!
-//! Watches and backups hold no permit: they are sent a piece at a time. Nor does the buffer that tonic
-//! keeps for each stream, which is as large as its largest message.
+//! Watch events and backups hold no permit: they are sent a piece at a time. Nor does the buffer that
+//! tonic keeps for each stream, which is as large as its largest message.
 
 use std::{mem, sync::Arc};
 
@@ -28,7 +28,7 @@ use tonic::Status;
 use crate::{
     budget::{self, MemoryBudget, MemoryPermit, ReplyReservation},
     error::{Error, Reason},
-    limits::{CALL_BYTES_FREE, CALLS_MAX},
+    limits::{CALL_BYTES_FREE, CALLS_MAX, CHUNK_BYTES},
 };
 
 /// Lets calls in while there is a place and memory for them.
@@ -77,6 +77,12 @@ impl Admission {
     /// changed nothing, because the error says so.
     pub fn unreserved_reply(&self, bytes: usize) -> Result<MemoryPermit, Error> {
         let mut permit = self.permit();
+        if permit.hold_reply(bytes) { Ok(permit) } else { Err(over_budget()) }
+    }
+
+    /// A permit for a watch's initial state. One chunk is free, as it is for the events that follow.
+    pub fn listing(&self, bytes: usize) -> Result<MemoryPermit, Error> {
+        let mut permit = self.budget.permit(CHUNK_BYTES);
         if permit.hold_reply(bytes) { Ok(permit) } else { Err(over_budget()) }
     }
 

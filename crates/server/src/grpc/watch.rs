@@ -52,17 +52,20 @@ impl Watch for GrpcService {
             let (watch, state) =
                 self.node.watch(Filter { db, key, prefix }, start, deadline).await?;
 
-            let initial = state.into_iter().flat_map(|state| {
-                let room = state.room;
+            let permit = self.admission.listing(state.as_ref().map_or(0, |state| state.bytes))?;
+            let initial = state.map(|state| {
                 let chunks =
-                    in_chunks(state.items.into_iter().map(present)).inspect(move |_| _ = &room);
+                    in_chunks(state.items.into_iter().map(present)).inspect(move |_| _ = &permit);
                 chunks.map(|events| WatchResponse { events, revision: 0, initial: true })
             });
             let started = response((Vec::new(), watch.started_after));
             let updates = stream::try_unfold(watch, |watch| async {
                 Ok::<_, Error>(Some((response(watch.next().await?), watch)))
             });
-            Ok(stream::iter(initial.chain([started])).map(Ok).chain(updates.err_into()).boxed())
+            Ok(stream::iter(initial.into_iter().flatten().chain([started]))
+                .map(Ok)
+                .chain(updates.err_into())
+                .boxed())
         });
         Ok(Response::new(responses.await?))
     }

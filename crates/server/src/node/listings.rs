@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nxkv_machine::{CheckedTxn, command::Item};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
     task::spawn_blocking,
     time::{Instant, timeout_at},
 };
@@ -12,31 +12,28 @@ use tokio::{
 use super::{execute::Executor, replica::Replica};
 use crate::{
     error::{Error, Reason},
-    limits::{CHUNK_BYTES, LISTING_BYTES_MAX, LISTINGS_MAX, MIB},
+    limits::{LISTING_BYTES_MAX, LISTINGS_MAX, MIB},
 };
 
 /// Keys as they were at one revision.
 pub struct Listing {
     pub revision: u64,
     pub items: Vec<Item>,
-    /// Keep this for as long as the items.
-    pub room: OwnedSemaphorePermit,
+    /// The memory that the items take. Whoever keeps them for a client charges it to the budget.
+    pub bytes: usize,
 }
 
-/// Makes listings, and bounds how many there are.
+/// Makes listings, and bounds how many are being made.
 pub struct Listings {
     executor: Arc<Executor>,
     replica: Replica,
     /// A permit for each listing that is being made.
     under_way: Semaphore,
-    /// A permit for each byte of the listings that are made and not yet sent.
-    listed_bytes: Arc<Semaphore>,
 }
 
 impl Listings {
     pub fn new(executor: Arc<Executor>, replica: Replica) -> Self {
-        let listed_bytes = Arc::new(Semaphore::new(LISTINGS_MAX * LISTING_BYTES_MAX));
-        Self { executor, replica, under_way: Semaphore::new(LISTINGS_MAX), listed_bytes }
+        Self { executor, replica, under_way: Semaphore::new(LISTINGS_MAX) }
     }
 
     /// Reads `key`, or with `as_prefix` every key that starts with it, without stopping writes.
@@ -58,7 +55,6 @@ impl Listings {
             let records = view.freeze(&listing.from, Some(&listing.to));
             (listing, records)
         };
-        let room = self.listed_bytes.clone();
         let read = spawn_blocking(move || {
             let (mut items, mut bytes) = (Vec::new(), 0);
             for record in records {
@@ -74,10 +70,7 @@ impl Listings {
                 }
                 items.push(item);
             }
-            // Small ones are not counted, so that readers who are stuck keep out only large ones.
-            let counted = if bytes > CHUNK_BYTES { bytes as u32 } else { 0 };
-            let room = room.try_acquire_many_owned(counted).map_err(|_| busy())?;
-            Ok(Listing { revision: listing.revision, items, room })
+            Ok(Listing { revision: listing.revision, items, bytes })
         });
         read.await.map_err(|_| Error::stopping())?
     }

@@ -116,6 +116,13 @@ pub fn cause(status: &Status) -> String {
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
+/// Whether a call got a connection, and then no answer.
+fn broke_once_connected(status: &Status) -> bool {
+    let first = std::error::Error::source(status);
+    let mut causes = std::iter::successors(first, |error| error.source());
+    first.is_some() && !causes.any(|cause| cause.is::<tonic::ConnectError>())
+}
+
 impl Peers {
     pub fn new(config: &Config, env: Env, tls: Option<ClientTlsConfig>) -> Self {
         let token = config.tokens.as_ref().filter(|_| tls.is_none());
@@ -187,9 +194,12 @@ impl Peers {
     /// Asks whoever is at an address who it is, over a new connection.
     pub async fn hello(&self, address: &str) -> Result<Greeting, Error> {
         let greeting = self.call_afresh(address)?.hello(Empty {}).await;
-        greeting
-            .map(tonic::Response::into_inner)
-            .map_err(|status| Error::unavailable(cause(&status)))
+        greeting.map(tonic::Response::into_inner).map_err(|status| {
+            // A port with TLS hangs up on a caller without it, and cannot say why.
+            let may_need_tls = self.0.tls.is_none() && broke_once_connected(&status);
+            let hint = if may_need_tls { "; if it needs TLS, this node has none" } else { "" };
+            Error::unavailable(format!("{}{hint}", cause(&status)))
+        })
     }
 
     /// Logs when a member stops or starts answering heartbeats.
