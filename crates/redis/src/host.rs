@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use nxkv_machine::View;
 
+/// The node, as commands and scripts see it.
 pub trait Host: Send + Sync {
     /// Calls `read` once, with the node's present state. The state cannot move meanwhile.
     fn with_view(&self, read: &mut dyn FnMut(&dyn View));
 
     /// Whether clients must authenticate.
-    fn requires_token(&self) -> bool;
+    fn requires_access_token(&self) -> bool;
 
-    fn accepts_token(&self, token: &[u8]) -> bool;
+    /// Whether AUTH succeeds with this password.
+    fn accepts_access_token(&self, token: &[u8]) -> bool;
 
-    fn facts(&self) -> Facts;
+    fn server_info(&self) -> ServerInfo;
 }
 
 impl dyn Host + '_ {
@@ -26,7 +28,7 @@ impl dyn Host + '_ {
 
 /// What INFO and WAIT report about the node.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct ServerInfo {
     /// New at each start.
     pub run_id: u64,
     pub uptime: Duration,

@@ -1,38 +1,42 @@
 //! The Redis protocol, commands and Lua scripting, without sockets.
 //!
-//! A [`Parser`] cuts a connection's bytes into requests. Its [`Session`] looks each one up in the
-//! command table and says what [`Work`] will answer it. Most work is one transaction of the state
-//! machine. The rest is a [`Program`], which an [`Engine`] runs outside the log to find out which
-//! transaction it amounts to. The caller does the waiting, and encodes the [`Value`]s that come back.
+//! ```text
+//!  bytes --Parser--> Request --Session::accept--> Dispatch
+//!                                                    |  the caller carries it out, and waits
+//!  bytes <--Value::encode-- Session::settle <-- Value
+//! ```
+//!
+//! For `SETNX job ann` the [`Dispatch`] is a transaction of one conditional `Set`, with a
+//! [`ReplyBuilder`] that turns its outcome into 1 or 0. For `EVALSHA` it is a [`ScriptJob`], which a
+//! [`ScriptEngine`] runs outside the log to find out which transaction it amounts to.
+//!
+//! Each module uses only those above it, and `limits` and `host`:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `protocol` | RESP: requests from bytes, and replies to bytes |
+//! | `commands` | what each command means; new ones are added here |
+//! | `scripts` | running Lua, and commands, over a speculation |
+//! | `dispatch` | what the caller is asked to do about a request |
+//! | `transactions` | MULTI's queue and WATCH's keys |
+//! | `session` | one connection's state |
 
 mod commands;
-mod engine;
+mod dispatch;
 mod host;
-mod inline;
 pub mod limits;
-mod lua;
-mod multi;
-mod number;
-mod parser;
-mod program;
-mod script;
+mod protocol;
+mod scripts;
 mod session;
-mod stage;
-mod step;
-mod table;
-mod value;
-mod work;
+mod transactions;
 
-pub use engine::{Engine, Lane, Round};
-pub use host::{Facts, Host};
+pub use commands::{ErrorCode, LockRequest, ReplyBuilder, command_names};
+pub use dispatch::{Dispatch, PlannedTxn};
+pub use host::{Host, ServerInfo};
 pub use nxkv_machine::Glob;
-pub use parser::{Parser, ProtocolError, Request};
-pub use program::Program;
-pub use session::Session;
-pub use step::refusal;
-pub use table::command_names;
-pub use value::{Protocol, Value};
-pub use work::{Action, Lock, Reading, Work};
+pub use protocol::{Parser, ProtocolError, Request, RespVersion, Value};
+pub use scripts::{RoundResult, ScriptEngine, ScriptJob, ScriptLane};
+pub use session::{ReplySlot, Session};
 
 /// The version of Redis that clients are told. Some choose their commands by it, and this is the first
 /// with `SET IFEQ`, `DELEX` and `MSETEX`.

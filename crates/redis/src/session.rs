@@ -1,32 +1,61 @@
 //! One connection's state: its settings, its open MULTI and its watched keys.
+//!
+//! Requests may be accepted ahead of their replies, which is what lets a pipeline share a commit. The
+//! exception is a request whose result changes the session, as only then is the next one's meaning known:
+//!
+//! ```text
+//! accept(SET a 1)    accept(WATCH k)    has_pending_change(): accept no more for now
+//! settle(OK)         settle(OK, with the outcome)    k is watched from that outcome's revision
+//! accept(MULTI) ...
+//! ```
 
 use std::{mem, sync::Arc};
 
 use bytes::Bytes;
-use nxkv_machine::op;
+use nxkv_machine::{command::Outcome, op};
 
 use crate::{
-    Action, Host, Protocol, Request, Value, Work,
-    commands::Settings,
-    multi::{self, Queue, Watched},
-    table::{self, Command, Control, Unknown},
-    work::Form,
+    Host,
+    commands::{
+        ReplyBuilder, Settings,
+        spec::{CommandSpec, Control, NO_AUTH},
+        table::{self, LookupError},
+    },
+    dispatch::Dispatch,
+    protocol::{Request, RespVersion, Value},
+    transactions::{MultiQueue, WatchedKeys, discarded},
 };
 
+/// An accepted request's place among the replies. It is handed back to [`Session::settle`].
+#[derive(Debug)]
+pub struct ReplySlot {
+    /// The command's name in the table, or `unknown`.
+    pub command: &'static str,
+    /// What it costs to run, counted in simple commands.
+    pub weight: usize,
+    /// The version in force when it was accepted. A HELLO behind it may have changed the session's since.
+    protocol: RespVersion,
+    /// The session's pending change waits for this reply.
+    is_awaited: bool,
+}
+
+/// What one connection has set up with the commands so far.
 pub struct Session {
     host: Arc<dyn Host>,
     settings: Settings,
-    queue: Option<Queue>,
-    watched: Watched,
-    unsettled: Option<Unsettled>,
+    queue: Option<MultiQueue>,
+    watched: WatchedKeys,
+    pending: Option<PendingChange>,
     closed: bool,
 }
 
 /// A change to the session that depends on the last command's reply.
-enum Unsettled {
+enum PendingChange {
+    /// The keys to watch, from the revision at which they were read.
     Watch(Vec<Bytes>),
-    /// An EXEC may not run. It has watched keys, or holds a command such as SELECT.
-    Exec(Settings, Watched),
+    /// The settings that an EXEC leaves if it runs, as after a queued SELECT, and the watched keys to put
+    /// back if it fails.
+    Exec(Settings, WatchedKeys),
 }
 
 impl Session {
@@ -36,14 +65,14 @@ impl Session {
             settings: Settings::new(id, &*host),
             host,
             queue: None,
-            watched: Watched::default(),
-            unsettled: None,
+            watched: WatchedKeys::default(),
+            pending: None,
             closed: false,
         }
     }
 
-    /// The protocol for the reply to the last request.
-    pub fn protocol(&self) -> Protocol {
+    /// The version that the connection speaks now.
+    pub fn protocol(&self) -> RespVersion {
         self.settings.protocol
     }
 
@@ -57,82 +86,108 @@ impl Session {
     }
 
     /// Whether the last request's reply must pass through [`Self::settle`] before another is accepted.
-    pub fn is_unsettled(&self) -> bool {
-        self.unsettled.is_some()
+    pub fn has_pending_change(&self) -> bool {
+        self.pending.is_some()
     }
 
     /// The memory that queued commands and watched keys take.
     pub fn held_bytes(&self) -> usize {
-        self.queue.as_ref().map_or(0, Queue::held_bytes) + self.watched.held_bytes()
+        self.queue.as_ref().map_or(0, MultiQueue::held_bytes) + self.watched.held_bytes()
     }
 
-    /// Takes the next request. Its work must take effect after that of the requests before it.
-    pub fn accept(&mut self, request: Request) -> Action {
-        assert!(self.unsettled.is_none(), "the last reply has not been settled");
-        if request == (Request::TooLarge { is_watch: true }) {
-            self.watched.fail();
-        }
-        let Request::Command(args) = request else {
-            let error = Value::err("request is over the limit of 4 MiB or 32,768 arguments");
-            return Action { command: "unknown", weight: 1, work: self.refuse(error) };
+    /// Takes the next request. It must take effect after the requests before it.
+    pub fn accept(&mut self, request: Request) -> (ReplySlot, Dispatch) {
+        assert!(self.pending.is_none(), "the last reply has not been settled");
+        let (spec, dispatch) = self.route(request);
+        let ops = if let Dispatch::Txn(planned) = &dispatch { planned.txn.ops.len() } else { 0 };
+        let slot = ReplySlot {
+            command: spec.map_or("unknown", |spec| spec.name),
+            weight: spec.map_or(1, CommandSpec::weight).max(ops),
+            protocol: self.settings.protocol,
+            is_awaited: self.pending.is_some(),
         };
-        let (command, work) = match table::find(&args) {
-            Ok(command) => (Some(command), self.run(command, args)),
-            Err(Unknown::Arity(command)) if command.control() == Some(Control::Exec) => {
+        (slot, dispatch)
+    }
+
+    /// Takes the result of a request, with its transaction's outcome if it had one. Gives the reply to
+    /// send, and the version to send it in.
+    pub fn settle(
+        &mut self,
+        slot: ReplySlot,
+        result: Value,
+        outcome: Option<&Outcome>,
+    ) -> (Value, RespVersion) {
+        if !slot.is_awaited {
+            return (result, slot.protocol);
+        }
+        let reply = match self.pending.take().expect("a change is pending until its reply comes") {
+            PendingChange::Watch(keys) => self.settle_watch(&keys, result, outcome),
+            PendingChange::Exec(settings, watched) => {
+                match result {
+                    Value::Array(_) => self.settings = settings,
+                    // The client may send the transaction again, and its guards must then still stand.
+                    Value::Error(_) => self.watched = watched,
+                    _ => {}
+                }
+                result
+            }
+        };
+        (reply, self.settings.protocol)
+    }
+
+    fn settle_watch(&mut self, keys: &[Bytes], result: Value, outcome: Option<&Outcome>) -> Value {
+        let added = match result {
+            Value::Error(_) => Err(result),
+            _ => {
+                let revision = outcome.expect("a WATCH that succeeded has an outcome").revision;
+                self.watched.add(self.settings.db, keys, revision)
+            }
+        };
+        let Err(error) = added else { return Value::OK };
+        self.watched.fail();
+        error
+    }
+
+    fn route(&mut self, request: Request) -> (Option<&'static CommandSpec>, Dispatch) {
+        let args = match request {
+            Request::Command(args) => args,
+            Request::TooLarge { is_watch } => {
+                if is_watch {
+                    self.watched.fail();
+                }
+                let error = Value::err("request is over the limit of 4 MiB or 32,768 arguments");
+                return (None, self.refuse(error));
+            }
+        };
+        match table::find(&args) {
+            Ok(spec) => (Some(spec), self.run(spec, args)),
+            Err(LookupError::Arity(spec)) if spec.control() == Some(Control::Exec) => {
                 (self.queue, self.watched) = Default::default();
-                (Some(command), multi::discarded("wrong number of arguments for 'exec' command"))
+                (Some(spec), discarded("wrong number of arguments for 'exec' command"))
             }
             Err(unknown) => (None, self.refuse(unknown.error(&args))),
-        };
-        let ops = if let Work::Txn(txn, _) = &work { txn.ops.len() } else { 0 };
-        let weight = command.map_or(1, Command::weight).max(ops);
-        Action { command: command.map_or("unknown", |command| command.name), weight, work }
-    }
-
-    /// Takes the result of the last request's work, and gives the reply to send.
-    pub fn settle(&mut self, result: Value) -> Value {
-        match (self.unsettled.take(), result) {
-            (Some(Unsettled::Watch(keys)), result) => {
-                let added = match result {
-                    Value::Integer(since) => {
-                        self.watched.add(self.settings.db, &keys, since as u64)
-                    }
-                    error => Err(error),
-                };
-                added.inspect_err(|_| self.watched.fail()).err().unwrap_or(Value::OK)
-            }
-            (Some(Unsettled::Exec(settings, _)), ran @ Value::Array(_)) => {
-                self.settings = settings;
-                ran
-            }
-            // The client may send the transaction again, and its guards must then still stand.
-            (Some(Unsettled::Exec(_, watched)), failed @ Value::Error(_)) => {
-                self.watched = watched;
-                failed
-            }
-            (_, result) => result,
         }
     }
 
-    fn run(&mut self, command: &'static Command, args: Vec<Bytes>) -> Work {
-        if !self.settings.authenticated && !command.has(table::NO_AUTH) {
+    fn run(&mut self, spec: &'static CommandSpec, args: Vec<Bytes>) -> Dispatch {
+        if !self.settings.authenticated && !spec.has(NO_AUTH) {
             return self.refuse(Value::error("NOAUTH Authentication required."));
         }
-        match (command.control(), &mut self.queue) {
-            (None | Some(Control::Unwatch), Some(queue)) => match queue.push(command, args) {
-                Ok(()) => Work::Reply(Value::status("QUEUED")),
+        match (spec.control(), &mut self.queue) {
+            (None | Some(Control::Unwatch), Some(queue)) => match queue.push(spec, args) {
+                Ok(()) => Dispatch::Reply(Value::status("QUEUED")),
                 Err(error) => self.refuse(error),
             },
-            (None, None) => Work::alone(command.step(&args, &mut self.settings, &*self.host)),
+            (None, None) => Dispatch::command(spec.parse(&args, &mut self.settings, &*self.host)),
             (Some(control), _) => self.control(control, args),
         }
     }
 
-    fn control(&mut self, control: Control, mut args: Vec<Bytes>) -> Work {
-        let error = |text: &str| Work::Reply(Value::err(text));
+    fn control(&mut self, control: Control, mut args: Vec<Bytes>) -> Dispatch {
+        let error = |text: &str| Dispatch::Reply(Value::err(text));
         match (control, self.queue.is_some()) {
             (Control::Multi, true) => return error("MULTI calls can not be nested"),
-            (Control::Multi, false) => self.queue = Some(Queue::default()),
+            (Control::Multi, false) => self.queue = Some(MultiQueue::default()),
             (Control::Exec, _) => {
                 return self
                     .queue
@@ -149,31 +204,33 @@ impl Session {
                 // Reading the keys expires any that are overdue, which must not count as a change.
                 let ops =
                     keys.iter().map(|key| op::inspect(self.settings.db, key.clone())).collect();
-                self.unsettled = Some(Unsettled::Watch(keys));
-                return Work::checked(op::txn(ops), Form::Revision);
+                self.pending = Some(PendingChange::Watch(keys));
+                return Dispatch::txn(op::txn(ops), ReplyBuilder::constant(Value::OK))
+                    .unwrap_or_else(|invalid| Dispatch::Reply(Value::err(invalid)));
             }
             (Control::Reset, _) => {
                 *self = Session::new(self.host.clone(), self.settings.id);
-                return Work::Reply(Value::status("RESET"));
+                return Dispatch::Reply(Value::status("RESET"));
             }
             (Control::Quit, _) => self.closed = true,
         }
-        Work::Reply(Value::OK)
+        Dispatch::Reply(Value::OK)
     }
 
-    fn exec(&mut self, queue: Queue) -> Work {
+    fn exec(&mut self, queue: MultiQueue) -> Dispatch {
         let mut settings = self.settings.clone();
         let watched = mem::take(&mut self.watched);
-        let work = queue.exec(&watched, &mut settings, &*self.host);
-        let has_stake = settings != self.settings || !watched.is_empty();
-        if has_stake && !matches!(work, Work::Reply(_)) {
-            self.unsettled = Some(Unsettled::Exec(settings, watched));
+        let dispatch = queue.exec(&watched, &mut settings, &*self.host);
+        let changes_session = settings != self.settings || !watched.is_empty();
+        if changes_session && !matches!(dispatch, Dispatch::Reply(_)) {
+            self.pending = Some(PendingChange::Exec(settings, watched));
         }
-        work
+        dispatch
     }
 
-    fn refuse(&mut self, error: Value) -> Work {
-        self.queue.iter_mut().for_each(Queue::spoil);
-        Work::Reply(error)
+    /// Replies with an error that also dooms the open MULTI, if there is one.
+    fn refuse(&mut self, error: Value) -> Dispatch {
+        self.queue.iter_mut().for_each(MultiQueue::spoil);
+        Dispatch::Reply(error)
     }
 }

@@ -72,8 +72,22 @@ pub const REDIS_BYTES_FREE: usize = 128 * 1024;
 pub const CALLS_MAX: usize = 100_000;
 /// The input that a Redis connection takes in while it cannot send, or waits for a lock.
 pub const REDIS_READ_AHEAD_BYTES: usize = 16 * MIB;
+/// The input buffer of a Redis connection that sends little.
+pub const REDIS_BUFFER_BYTES_MIN: usize = 4 * 1024;
+/// The most that it reads at a time, and the replies that it gathers before it writes them.
+pub const REDIS_IO_BYTES: usize = REDIS_BYTES_FREE / 4;
+const _: () = assert!(REDIS_BUFFER_BYTES_MIN <= REDIS_IO_BYTES);
+/// A closing one is read until it has been quiet for this long, but no longer than the maximum.
+pub const REDIS_LINGER: Duration = Duration::from_millis(100);
+pub const REDIS_LINGER_MAX: Duration = Duration::from_secs(1);
 /// The commands of a pipeline that are in flight together.
 pub const REDIS_BATCH_COMMANDS: usize = 256;
+/// The script jobs that are offered to one round.
+pub const SCRIPT_ROUND_JOBS_MAX: usize = 4 * REDIS_BATCH_COMMANDS;
+/// The rounds that wait for one Lua thread.
+pub const SCRIPT_ROUNDS_QUEUED_MAX: usize = 1024;
+/// The least time that a round's barrier is given, however long its scripts have waited behind others.
+pub const SCRIPT_BARRIER_MIN: Duration = Duration::from_secs(1);
 
 /// The events kept for watches.
 pub const HISTORY_BYTES_MAX: usize = 32 * MIB;

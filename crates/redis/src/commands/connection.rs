@@ -3,17 +3,41 @@
 use bytes::Bytes;
 use nxkv_machine::limits::DATABASES;
 
-use super::{Call, Parsed, integer, is, reply, syntax_error};
+use super::{
+    Invocation, Parsed,
+    args::{integer, is},
+    errors::{syntax_error, wrong_arity},
+    help::help,
+    invocation::reply,
+    spec::*,
+};
 use crate::{
-    Protocol, REDIS_VERSION, Value, limits::CLIENT_NAME_BYTES_MAX, number, table::wrong_arity,
-    value::excerpt,
+    REDIS_VERSION,
+    limits::CLIENT_NAME_BYTES_MAX,
+    protocol::{RespVersion, Value, excerpt, number},
 };
 
-pub fn hello(call: &mut Call) -> Parsed {
+pub(super) const COMMANDS: &[CommandSpec] = &[
+    command("hello", -1, NO_AUTH | NO_SCRIPT, NONE, hello),
+    command("auth", -2, NO_AUTH | NO_SCRIPT, NONE, auth),
+    command("ping", -1, 0, NONE, ping),
+    command("echo", 2, 0, NONE, echo),
+    command("select", 2, 0, NONE, select),
+    control("reset", 1, NO_AUTH, NONE, Control::Reset),
+    control("quit", -1, NO_AUTH, NONE, Control::Quit),
+    group("client", -2),
+    command("client|id", 2, NO_SCRIPT, NONE, id),
+    command("client|getname", 2, NO_SCRIPT, NONE, getname),
+    command("client|setname", 3, NO_SCRIPT, NONE, setname),
+    command("client|setinfo", 4, NO_SCRIPT, NONE, setinfo),
+    command("client|help", 2, 0, NONE, help),
+];
+
+fn hello(call: &mut Invocation) -> Parsed {
     let protocol = match call.args.get(1).map(|version| number::integer(version)) {
         None => call.settings.protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(2)) => RespVersion::Resp2,
+        Some(Some(3)) => RespVersion::Resp3,
         Some(Some(_)) => return Err(Value::error("NOPROTO unsupported protocol version")),
         Some(None) => return Err(Value::err("Protocol version is not an integer or out of range")),
     };
@@ -21,8 +45,8 @@ pub fn hello(call: &mut Call) -> Parsed {
     let mut options = call.args.get(2..).unwrap_or_default();
     while let Some(word) = options.first() {
         options = match options {
-            [_, user, token, rest @ ..] if is(word, "auth") => {
-                credentials = Some((user, token));
+            [_, user, access_token, rest @ ..] if is(word, "auth") => {
+                credentials = Some((user, access_token));
                 rest
             }
             [_, given, rest @ ..] if is(word, "setname") => {
@@ -37,8 +61,8 @@ pub fn hello(call: &mut Call) -> Parsed {
             }
         };
     }
-    if let Some((user, token)) = credentials {
-        authenticate(call, user, token)?;
+    if let Some((user, access_token)) = credentials {
+        authenticate(call, user, access_token)?;
     }
     if !call.settings.authenticated {
         return Err(Value::error(
@@ -54,7 +78,7 @@ pub fn hello(call: &mut Call) -> Parsed {
     reply(Value::fields([
         ("server", Value::bulk("redis")),
         ("version", Value::bulk(REDIS_VERSION)),
-        ("proto", Value::Integer(if protocol == Protocol::Resp3 { 3 } else { 2 })),
+        ("proto", Value::Integer(if protocol == RespVersion::Resp3 { 3 } else { 2 })),
         ("id", Value::Integer(call.settings.id as i64)),
         ("mode", Value::bulk("standalone")),
         ("role", Value::bulk("master")),
@@ -62,28 +86,30 @@ pub fn hello(call: &mut Call) -> Parsed {
     ]))
 }
 
-pub fn auth(call: &mut Call) -> Parsed {
+fn auth(call: &mut Invocation) -> Parsed {
     match &call.args[1..] {
-        [_] if !call.host.requires_token() => Err(Value::err(
+        [_] if !call.host.requires_access_token() => Err(Value::err(
             "AUTH <password> called without any password configured for the default user. Are you \
              sure your configuration is correct?",
         )),
-        [token] => authenticate(call, b"default", token),
-        [user, token] => authenticate(call, user, token),
+        [access_token] => authenticate(call, b"default", access_token),
+        [user, access_token] => authenticate(call, user, access_token),
         _ => Err(syntax_error()),
     }?;
     reply(Value::OK)
 }
 
-fn authenticate(call: &mut Call, user: &[u8], token: &[u8]) -> Result<(), Value> {
-    if user != b"default" || (call.host.requires_token() && !call.host.accepts_token(token)) {
+fn authenticate(call: &mut Invocation, user: &[u8], access_token: &[u8]) -> Result<(), Value> {
+    if user != b"default"
+        || (call.host.requires_access_token() && !call.host.accepts_access_token(access_token))
+    {
         return Err(Value::error("WRONGPASS invalid username-password pair or user is disabled."));
     }
     call.settings.authenticated = true;
     Ok(())
 }
 
-pub fn ping(call: &mut Call) -> Parsed {
+fn ping(call: &mut Invocation) -> Parsed {
     match call.args.len() {
         1 => reply(Value::status("PONG")),
         2 => echo(call),
@@ -91,11 +117,11 @@ pub fn ping(call: &mut Call) -> Parsed {
     }
 }
 
-pub fn echo(call: &mut Call) -> Parsed {
+fn echo(call: &mut Invocation) -> Parsed {
     reply(Value::Bulk(call.args[1].clone()))
 }
 
-pub fn select(call: &mut Call) -> Parsed {
+fn select(call: &mut Invocation) -> Parsed {
     let db = i32::try_from(integer(&call.args[1])?).map_err(|_| {
         Value::err("value is out of range, value must between -2147483648 and 2147483647")
     })?;
@@ -104,22 +130,22 @@ pub fn select(call: &mut Call) -> Parsed {
     reply(Value::OK)
 }
 
-pub fn id(call: &mut Call) -> Parsed {
+fn id(call: &mut Invocation) -> Parsed {
     reply(Value::Integer(call.settings.id as i64))
 }
 
-pub fn getname(call: &mut Call) -> Parsed {
+fn getname(call: &mut Invocation) -> Parsed {
     let name = &call.settings.name;
     reply(if name.is_empty() { Value::Null } else { Value::Bulk(name.clone()) })
 }
 
-pub fn setname(call: &mut Call) -> Parsed {
+fn setname(call: &mut Invocation) -> Parsed {
     call.settings.name = label(&call.args[2], "Client names")?;
     reply(Value::OK)
 }
 
 /// No command shows a client's library, so it is checked and not kept.
-pub fn setinfo(call: &mut Call) -> Parsed {
+fn setinfo(call: &mut Invocation) -> Parsed {
     let what = excerpt(&call.args[2]);
     if !is(&call.args[2], "lib-name") && !is(&call.args[2], "lib-ver") {
         return Err(Value::err(format!("Unrecognized option '{what}'")));

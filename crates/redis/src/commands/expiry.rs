@@ -5,26 +5,45 @@ use nxkv_machine::{
     op,
 };
 
-use super::{Call, Parsed, done, integer, is, options::Unit};
-use crate::{Value, step::invalid_expire_time, value::excerpt};
+use super::{
+    Invocation, Parsed,
+    args::{integer, is},
+    errors::invalid_expire_time,
+    options::TimeUnit,
+    reply::done,
+    spec::*,
+};
+use crate::protocol::{Value, excerpt};
 
-pub fn expire(call: &mut Call) -> Parsed {
-    change(call, Unit::Seconds)
+pub(super) const COMMANDS: &[CommandSpec] = &[
+    command("expire", -3, WRITE, ONE, expire),
+    command("pexpire", -3, WRITE, ONE, pexpire),
+    command("expireat", -3, WRITE, ONE, expireat),
+    command("pexpireat", -3, WRITE, ONE, pexpireat),
+    command("persist", 2, WRITE, ONE, persist),
+    command("ttl", 2, READ, ONE, ttl),
+    command("pttl", 2, READ, ONE, pttl),
+    command("expiretime", 2, READ, ONE, expiretime),
+    command("pexpiretime", 2, READ, ONE, pexpiretime),
+];
+
+fn expire(call: &mut Invocation) -> Parsed {
+    change(call, TimeUnit::Seconds)
 }
 
-pub fn pexpire(call: &mut Call) -> Parsed {
-    change(call, Unit::Milliseconds)
+fn pexpire(call: &mut Invocation) -> Parsed {
+    change(call, TimeUnit::Milliseconds)
 }
 
-pub fn expireat(call: &mut Call) -> Parsed {
-    change(call, Unit::UnixSeconds)
+fn expireat(call: &mut Invocation) -> Parsed {
+    change(call, TimeUnit::UnixSeconds)
 }
 
-pub fn pexpireat(call: &mut Call) -> Parsed {
-    change(call, Unit::UnixMilliseconds)
+fn pexpireat(call: &mut Invocation) -> Parsed {
+    change(call, TimeUnit::UnixMilliseconds)
 }
 
-fn change(call: &Call, unit: Unit) -> Parsed {
+fn change(call: &Invocation, unit: TimeUnit) -> Parsed {
     let mut expire = Expire::default();
     for word in &call.args[3..] {
         match word {
@@ -46,28 +65,28 @@ fn change(call: &Call, unit: Unit) -> Parsed {
     call.one(call.op(Kind::Expire(expire)), done)
 }
 
-pub fn persist(call: &mut Call) -> Parsed {
+fn persist(call: &mut Invocation) -> Parsed {
     call.one(op::expire(call.db(), call.key(), op::never()), done)
 }
 
-pub fn ttl(call: &mut Call) -> Parsed {
+fn ttl(call: &mut Invocation) -> Parsed {
     inspect(call, |reply| deadline(reply, |_, ttl_ms| seconds(ttl_ms)))
 }
 
-pub fn pttl(call: &mut Call) -> Parsed {
+fn pttl(call: &mut Invocation) -> Parsed {
     inspect(call, |reply| deadline(reply, |_, ttl_ms| ttl_ms))
 }
 
-pub fn expiretime(call: &mut Call) -> Parsed {
+fn expiretime(call: &mut Invocation) -> Parsed {
     inspect(call, |reply| deadline(reply, |item, _| seconds(item.expires_unix_ms as u64)))
 }
 
-pub fn pexpiretime(call: &mut Call) -> Parsed {
+fn pexpiretime(call: &mut Invocation) -> Parsed {
     inspect(call, |reply| deadline(reply, |item, _| item.expires_unix_ms as u64))
 }
 
-fn inspect(call: &Call, read: fn(&Reply) -> Value) -> Parsed {
-    call.one(op::inspect(call.db(), call.key()), read)
+fn inspect(call: &Invocation, build: impl Fn(&Reply) -> Value + Send + Sync + 'static) -> Parsed {
+    call.one(op::inspect(call.db(), call.key()), build)
 }
 
 /// -2 for an absent key, and -1 for one that does not expire.

@@ -1,6 +1,6 @@
 //! HELP, which every group of subcommands has.
 
-use super::{Call, Parsed, reply};
+use super::{Invocation, Parsed, invocation::reply};
 use crate::Value;
 
 /// How each subcommand is written, and what it does.
@@ -24,7 +24,7 @@ const USAGES: &[(&str, &str)] = &[
 ];
 
 /// In the layout of Redis: a heading, then two lines for each subcommand.
-pub fn help(call: &mut Call) -> Parsed {
+pub fn help(call: &mut Invocation) -> Parsed {
     let group = call.name.trim_end_matches("|help").to_uppercase();
     let mut lines =
         vec![format!("{group} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:")];

@@ -1,24 +1,49 @@
 //! Commands on keys and databases, whatever the values.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use nxkv_machine::{
+    Glob,
     command::{Op, Rename, Reply, Scan, Unit, op::Kind},
     limits::{DATABASES, TXN_OPS_MAX},
     op,
 };
 
-use super::{Call, Parsed, counted, done, integer, is, is_flush_mode, ok, syntax_error};
-use crate::{Glob, Value, limits::SCAN_KEYS_MIN, step::Shape, table::wrong_arity};
+use super::{
+    InScript, Invocation, Operations, Parsed, ParsedCommand,
+    args::{integer, is, is_flush_mode},
+    errors::{syntax_error, wrong_arity},
+    reply::{counted, done, ok},
+    spec::*,
+};
+use crate::{limits::SCAN_KEYS_MIN, protocol::Value};
+
+pub(super) const COMMANDS: &[CommandSpec] = &[
+    command("del", -2, WRITE, ALL, del),
+    command("unlink", -2, WRITE, ALL, del),
+    command("delex", -2, WRITE, ONE, delex),
+    command("delifeq", 3, WRITE, ONE, delifeq),
+    command("exists", -2, READ, ALL, exists),
+    command("type", 2, READ, ONE, kind),
+    command("rename", 3, WRITE, TWO, rename),
+    command("renamenx", 3, WRITE, TWO, renamenx),
+    command("scan", -2, READ | COSTLY, NONE, scan),
+    command("keys", 2, READ | COSTLY, NONE, keys),
+    command("dbsize", 1, READ, NONE, dbsize),
+    command("flushdb", -1, WRITE, NONE, flushdb),
+    command("flushall", -1, WRITE, NONE, flushall),
+];
 
 fn count(replies: &[Reply], counts: fn(&&Reply) -> bool) -> Value {
     Value::Integer(replies.iter().filter(counts).count() as i64)
 }
 
-pub fn del(call: &mut Call) -> Parsed {
+fn del(call: &mut Invocation) -> Parsed {
     call.each(|db, key| op::del(db, key, op::always()), |replies| count(replies, |one| one.done))
 }
 
-pub fn delex(call: &mut Call) -> Parsed {
+fn delex(call: &mut Invocation) -> Parsed {
     let when = match &call.args[2..] {
         [] => op::always(),
         [word, value] if is(word, "ifeq") => op::equal(value.clone()),
@@ -33,29 +58,29 @@ pub fn delex(call: &mut Call) -> Parsed {
     call.one(call.op(Kind::Del(when)), done)
 }
 
-pub fn delifeq(call: &mut Call) -> Parsed {
+fn delifeq(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Del(op::equal(call.args[2].clone()))), done)
 }
 
-pub fn exists(call: &mut Call) -> Parsed {
+fn exists(call: &mut Invocation) -> Parsed {
     call.each(op::inspect, |replies| count(replies, |one| one.item.is_some()))
 }
 
-pub fn kind(call: &mut Call) -> Parsed {
+fn kind(call: &mut Invocation) -> Parsed {
     call.one(op::inspect(call.db(), call.key()), |reply| {
         Value::status(if reply.item.is_some() { "string" } else { "none" })
     })
 }
 
-pub fn rename(call: &mut Call) -> Parsed {
+fn rename(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Rename(Rename { to: call.args[2].clone(), if_absent: false })), ok)
 }
 
-pub fn renamenx(call: &mut Call) -> Parsed {
+fn renamenx(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Rename(Rename { to: call.args[2].clone(), if_absent: true })), done)
 }
 
-pub fn scan(call: &mut Call) -> Parsed {
+fn scan(call: &mut Invocation) -> Parsed {
     let cursor = str::from_utf8(&call.args[1]).ok().and_then(|text| text.parse().ok());
     let cursor = cursor.ok_or_else(|| Value::err("invalid cursor"))?;
     let (mut pattern, mut limit, mut strings): (&[u8], _, _) = (b"*", 0, true);
@@ -67,36 +92,61 @@ pub fn scan(call: &mut Call) -> Parsed {
             _ => return Err(syntax_error()),
         }
     }
-    let glob = Box::new(Glob::new(pattern).map_err(Value::err)?);
+    let glob = Arc::new(Glob::new(pattern).map_err(Value::err)?);
     let op = page(call, &glob, (limit as usize).clamp(SCAN_KEYS_MIN, TXN_OPS_MAX), Some(cursor));
-    call.ops(vec![op], Shape::Page(strings.then_some(glob)))
+    // Every key holds a string, so none is wanted if TYPE names something else.
+    let wanted = strings.then_some(glob);
+    let in_script = wanted.clone().map_or(InScript::Plain, InScript::Matching);
+    let scan = call.operations(vec![op], move |replies| {
+        let cursor = replies[0].page.as_ref().map_or(0, |page| page.next_cursor);
+        let keys = wanted.as_ref().map_or(Vec::new(), |glob| matching(&replies[0], glob));
+        Value::Array(vec![Value::bulk(cursor.to_string()), Value::Array(keys)])
+    });
+    Ok(ParsedCommand::Ops(Operations { in_script, ..scan }))
 }
 
-pub fn keys(call: &mut Call) -> Parsed {
-    let glob = Box::new(Glob::new(&call.args[1]).map_err(Value::err)?);
-    call.ops(vec![page(call, &glob, TXN_OPS_MAX, None)], Shape::Keys(glob))
+fn keys(call: &mut Invocation) -> Parsed {
+    let glob = Arc::new(Glob::new(&call.args[1]).map_err(Value::err)?);
+    let wanted = glob.clone();
+    let scan = call.operations(vec![page(call, &glob, TXN_OPS_MAX, None)], move |replies| {
+        if replies[0].page.iter().any(|page| page.next_after.is_some()) {
+            return Value::err(
+                "KEYS in a transaction or script is limited to 10,000 keys, 2 MiB of names and \
+                 16 MiB of values; use SCAN",
+            );
+        }
+        Value::Array(matching(&replies[0], &wanted))
+    });
+    let atomic = Operations { in_script: InScript::Matching(glob.clone()), ..scan };
+    Ok(ParsedCommand::ListKeys { db: call.db(), glob, atomic })
 }
 
-fn page(call: &Call, glob: &Glob, limit: usize, cursor: Option<u64>) -> Op {
+/// The keys in a scan's reply that match. The scan itself went by the pattern's prefix alone.
+fn matching(reply: &Reply, glob: &Glob) -> Vec<Value> {
+    let keys = reply.page.iter().flat_map(|page| &page.items).map(|item| &item.key);
+    keys.filter(|key| glob.matches(key)).cloned().map(Value::Bulk).collect()
+}
+
+fn page(call: &Invocation, glob: &Glob, limit: usize, cursor: Option<u64>) -> Op {
     let scan = Scan { after: None, limit: limit as u32, without_values: true, cursor };
     op::new(call.db(), glob.prefix().clone(), Kind::Scan(scan))
 }
 
-pub fn dbsize(call: &mut Call) -> Parsed {
+fn dbsize(call: &mut Invocation) -> Parsed {
     call.one(op::new(call.db(), Bytes::new(), Kind::Count(Unit {})), counted)
 }
 
-pub fn flushdb(call: &mut Call) -> Parsed {
+fn flushdb(call: &mut Invocation) -> Parsed {
     flush(call, [call.db()])
 }
 
-pub fn flushall(call: &mut Call) -> Parsed {
+fn flushall(call: &mut Invocation) -> Parsed {
     flush(call, 0..DATABASES)
 }
 
-fn flush(call: &Call, databases: impl IntoIterator<Item = u32>) -> Parsed {
+fn flush(call: &Invocation, databases: impl IntoIterator<Item = u32>) -> Parsed {
     if !is_flush_mode(&call.args[1..]) {
         return Err(syntax_error());
     }
-    call.ops(databases.into_iter().map(op::flush).collect(), Shape::First(ok))
+    call.many(databases.into_iter().map(op::flush).collect(), |_| Value::OK)
 }

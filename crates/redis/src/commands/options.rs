@@ -6,9 +6,13 @@ use nxkv_machine::{
     op,
 };
 
-use super::{integer, is, syntax_error};
-use crate::{Value, step::invalid_expire_time};
+use super::{
+    args::{integer, is},
+    errors::{invalid_expire_time, syntax_error},
+};
+use crate::protocol::Value;
 
+/// An option's keyword.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Word {
     Nx,
@@ -18,12 +22,12 @@ pub(super) enum Word {
     Get,
     KeepTtl,
     Persist,
-    Time(Unit),
+    Time(TimeUnit),
 }
 
 /// How a time is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Unit {
+pub(super) enum TimeUnit {
     Seconds,
     Milliseconds,
     UnixSeconds,
@@ -32,27 +36,31 @@ pub(super) enum Unit {
 
 const WORDS: [(&str, Word); 11] = [
     ("nx", Word::Nx),
-    ("px", Word::Time(Unit::Milliseconds)),
-    ("ex", Word::Time(Unit::Seconds)),
+    ("px", Word::Time(TimeUnit::Milliseconds)),
+    ("ex", Word::Time(TimeUnit::Seconds)),
     ("xx", Word::Xx),
     ("get", Word::Get),
     ("ifeq", Word::IfEq),
     ("ifne", Word::IfNe),
     ("keepttl", Word::KeepTtl),
     ("persist", Word::Persist),
-    ("exat", Word::Time(Unit::UnixSeconds)),
-    ("pxat", Word::Time(Unit::UnixMilliseconds)),
+    ("exat", Word::Time(TimeUnit::UnixSeconds)),
+    ("pxat", Word::Time(TimeUnit::UnixMilliseconds)),
 ];
 
-impl Unit {
+impl TimeUnit {
     /// `None` if it overflows.
     pub fn to_ms(self, time: i64) -> Option<i64> {
-        time.checked_mul(if matches!(self, Unit::Seconds | Unit::UnixSeconds) { 1000 } else { 1 })
+        time.checked_mul(if matches!(self, TimeUnit::Seconds | TimeUnit::UnixSeconds) {
+            1000
+        } else {
+            1
+        })
     }
 
     pub fn expiry(self, ms: i64) -> Expiry {
         match self {
-            Unit::Seconds | Unit::Milliseconds if ms > 0 => op::after_ms(ms as u64),
+            TimeUnit::Seconds | TimeUnit::Milliseconds if ms > 0 => op::after_ms(ms as u64),
             _ => op::at_unix_ms(ms.max(0)),
         }
     }

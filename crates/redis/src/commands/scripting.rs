@@ -6,25 +6,41 @@ use nxkv_machine::{
     op,
 };
 
-use super::{Call, Parsed, done, integer, is_flush_mode, ok, reply};
-use crate::{
-    Value,
-    step::{Eval, Shape, Source, Step},
+use super::{
+    Eval, Invocation, Parsed, ParsedCommand, ScriptSource,
+    args::{integer, is_flush_mode},
+    errors::no_script,
+    help::help,
+    invocation::reply,
+    reply::{done, ok},
+    spec::*,
 };
+use crate::protocol::Value;
 
-pub fn no_script() -> Value {
-    Value::error("NOSCRIPT No matching script. Please use EVAL.")
+pub(super) const COMMANDS: &[CommandSpec] = &[
+    command("eval", -3, NO_SCRIPT, COUNTED, eval),
+    command("evalsha", -3, NO_SCRIPT, COUNTED, evalsha),
+    command("eval_ro", -3, READ | NO_SCRIPT, COUNTED, eval),
+    command("evalsha_ro", -3, READ | NO_SCRIPT, COUNTED, evalsha),
+    group("script", -2),
+    command("script|load", 3, NO_SCRIPT, NONE, load),
+    command("script|exists", -3, NO_SCRIPT, NONE, exists),
+    command("script|flush", -2, NO_SCRIPT, NONE, flush),
+    command("script|help", 2, 0, NONE, help),
+    group("function", -2),
+    command("function|flush", -2, NO_SCRIPT, NONE, flush_functions),
+    command("function|help", 2, 0, NONE, help),
+];
+
+fn eval(call: &mut Invocation) -> Parsed {
+    run(call, ScriptSource::Body(call.args[1].clone()))
 }
 
-pub fn eval(call: &mut Call) -> Parsed {
-    run(call, Source::Body(call.args[1].clone()))
+fn evalsha(call: &mut Invocation) -> Parsed {
+    run(call, ScriptSource::Sha(sha(&call.args[1]).ok_or_else(no_script)?))
 }
 
-pub fn evalsha(call: &mut Call) -> Parsed {
-    run(call, Source::Sha(sha(&call.args[1]).ok_or_else(no_script)?))
-}
-
-fn run(call: &Call, source: Source) -> Parsed {
+fn run(call: &Invocation, source: ScriptSource) -> Parsed {
     let args = &call.args[3..];
     let key_count = usize::try_from(integer(&call.args[2])?)
         .map_err(|_| Value::err("Number of keys can't be negative"))?;
@@ -32,7 +48,13 @@ fn run(call: &Call, source: Source) -> Parsed {
         return Err(Value::err("Number of keys can't be greater than number of args"));
     }
     let read_only = call.name.ends_with("_ro");
-    Ok(Step::Eval(Eval { source, db: call.db(), args: args.to_vec(), key_count, read_only }))
+    Ok(ParsedCommand::Eval(Eval {
+        source,
+        db: call.db(),
+        args: args.to_vec(),
+        key_count,
+        read_only,
+    }))
 }
 
 /// A script's name as it is stored, if `word` could be one.
@@ -43,18 +65,18 @@ fn sha(word: &Bytes) -> Option<Bytes> {
     })
 }
 
-pub fn load(call: &mut Call) -> Parsed {
-    Ok(Step::LoadScript(call.args[2].clone()))
+fn load(call: &mut Invocation) -> Parsed {
+    Ok(ParsedCommand::LoadScript(call.args[2].clone()))
 }
 
-pub fn exists(call: &mut Call) -> Parsed {
+fn exists(call: &mut Invocation) -> Parsed {
     let find = Kind::GetScript(Get { without_value: true });
     let ops =
         call.args[2..].iter().map(|word| op::new(0, sha(word).unwrap_or_default(), find.clone()));
-    call.ops(ops.collect(), Shape::All(|replies| Value::Array(replies.iter().map(done).collect())))
+    call.many(ops.collect(), |replies| Value::Array(replies.iter().map(done).collect()))
 }
 
-pub fn flush(call: &mut Call) -> Parsed {
+fn flush(call: &mut Invocation) -> Parsed {
     if !is_flush_mode(&call.args[2..]) {
         return Err(Value::err("SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
@@ -62,7 +84,7 @@ pub fn flush(call: &mut Call) -> Parsed {
 }
 
 /// No function can be loaded, so none is left afterwards.
-pub fn flush_functions(call: &mut Call) -> Parsed {
+fn flush_functions(call: &mut Invocation) -> Parsed {
     if !is_flush_mode(&call.args[2..]) {
         return Err(Value::err("FUNCTION FLUSH only supports SYNC|ASYNC option"));
     }

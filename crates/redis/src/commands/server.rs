@@ -11,24 +11,46 @@ use nxkv_machine::{
     op, summary,
 };
 
-use super::{Call, Parsed, integer, is, reply};
+use super::{
+    Invocation, Parsed,
+    args::{integer, is},
+    help::help,
+    invocation::reply,
+    spec::*,
+    table,
+};
 use crate::{
-    Glob, REDIS_VERSION, Value,
-    limits::{PATTERNS_MAX, REQUEST_BYTES_MAX},
-    number,
-    table::{self, COMMANDS, Command},
+    Glob, REDIS_VERSION,
+    limits::{COMMAND_NAMES_MAX, PATTERNS_MAX, REQUEST_BYTES_MAX},
+    protocol::{Value, number},
 };
 
-pub fn info(call: &mut Call) -> Parsed {
-    let facts = call.host.facts();
+pub(super) const COMMANDS: &[CommandSpec] = &[
+    command("info", -1, COSTLY, NONE, info),
+    command("time", 1, 0, NONE, time),
+    command("wait", 3, 0, NONE, wait),
+    command("cluster", -2, 0, NONE, cluster),
+    group("config", -2),
+    command("config|get", -3, NO_SCRIPT | COSTLY, NONE, config_get),
+    command("config|help", 2, 0, NONE, help),
+    group("command", -1),
+    command("command|info", -2, COSTLY, NONE, command_info),
+    command("command|docs", -2, COSTLY, NONE, command_docs),
+    command("command|list", 2, COSTLY, NONE, command_list),
+    command("command|count", 2, 0, NONE, command_count),
+    command("command|help", 2, 0, NONE, help),
+];
+
+fn info(call: &mut Invocation) -> Parsed {
+    let node = call.host.server_info();
     let (store, keyspace) = call.host.view(|view| (summary(view), keyspace(view)));
     let server = format!(
         "redis_version:{REDIS_VERSION}\nredis_mode:standalone\nnxkv_version:{}\nprocess_id:{}\n\
          run_id:{:040x}\nuptime_in_seconds:{}\n",
         env!("CARGO_PKG_VERSION"),
         std::process::id(),
-        facts.run_id,
-        facts.uptime.as_secs(),
+        node.run_id,
+        node.uptime.as_secs(),
     );
     let memory = format!(
         "used_memory_dataset:{}\nmaxmemory:{}\nmaxmemory_policy:noeviction\n",
@@ -36,11 +58,11 @@ pub fn info(call: &mut Call) -> Parsed {
     );
     let raft = format!(
         "raft_node_id:{}\nraft_leader_id:{}\nraft_voters:{}\nraft_revision:{}\n",
-        facts.node_id, facts.leader_id, facts.voters, store.revision,
+        node.node_id, node.leader_id, node.voters, store.revision,
     );
     let sections = [
         ("Server", server),
-        ("Clients", format!("connected_clients:{}\n", facts.connections)),
+        ("Clients", format!("connected_clients:{}\n", node.connections)),
         ("Memory", memory),
         ("Persistence", "loading:0\naof_enabled:1\n".into()),
         ("Replication", "role:master\nconnected_slaves:0\n".into()),
@@ -63,7 +85,7 @@ fn keyspace(view: &dyn View) -> String {
     counts.filter(|(_, keys)| *keys > 0).map(|(db, keys)| format!("db{db}:keys={keys}\n")).collect()
 }
 
-pub fn time(call: &mut Call) -> Parsed {
+fn time(call: &mut Invocation) -> Parsed {
     call.one(op::global(Kind::Time(Unit {})), |reply| {
         let parts = [reply.number / 1000, reply.number % 1000 * 1000];
         Value::Array(parts.map(|part| Value::bulk(part.to_string())).into())
@@ -71,20 +93,20 @@ pub fn time(call: &mut Call) -> Parsed {
 }
 
 /// Every acknowledged write is already on the disks of a majority, so there is nothing to wait for.
-pub fn wait(call: &mut Call) -> Parsed {
+fn wait(call: &mut Invocation) -> Parsed {
     integer(&call.args[1])?;
     match number::integer(&call.args[2]) {
         None => Err(Value::err("timeout is not an integer or out of range")),
         Some(..0) => Err(Value::err("timeout is negative")),
-        Some(_) => reply(Value::Integer(call.host.facts().voters as i64 / 2)),
+        Some(_) => reply(Value::Integer(call.host.server_info().voters as i64 / 2)),
     }
 }
 
-pub fn cluster(_: &mut Call) -> Parsed {
+fn cluster(_: &mut Invocation) -> Parsed {
     Err(Value::err("This instance has cluster support disabled"))
 }
 
-pub fn config_get(call: &mut Call) -> Parsed {
+fn config_get(call: &mut Invocation) -> Parsed {
     if call.args[2..].len() > PATTERNS_MAX {
         return Err(Value::err(format!("CONFIG GET is limited to {PATTERNS_MAX} parameters")));
     }
@@ -105,36 +127,38 @@ pub fn config_get(call: &mut Call) -> Parsed {
     reply(Value::fields(shown.map(|(name, value)| (name, Value::bulk(value)))))
 }
 
-fn top_level() -> impl Iterator<Item = &'static Command> {
-    COMMANDS.iter().filter(|command| !command.name.contains('|'))
+fn top_level() -> impl Iterator<Item = &'static CommandSpec> {
+    table::all().filter(|command| !command.name.contains('|'))
 }
 
 /// The commands named after the subcommand, or else all of them.
-fn chosen(call: &Call) -> Result<Vec<Option<&'static Command>>, Value> {
+fn chosen(call: &Invocation) -> Result<Vec<Option<&'static CommandSpec>>, Value> {
     match call.args.get(2..).unwrap_or_default() {
         [] => Ok(top_level().map(Some).collect()),
-        names if names.len() > 256 => Err(Value::err("COMMAND is limited to 256 names")),
+        names if names.len() > COMMAND_NAMES_MAX => {
+            Err(Value::err(format!("COMMAND is limited to {COMMAND_NAMES_MAX} names")))
+        }
         names => Ok(names.iter().map(|name| table::named(name)).collect()),
     }
 }
 
-pub fn command_info(call: &mut Call) -> Parsed {
+fn command_info(call: &mut Invocation) -> Parsed {
     let described = chosen(call)?.into_iter().map(|command| command.map_or(Value::Null, describe));
     reply(Value::Array(described.collect()))
 }
 
-fn describe(command: &Command) -> Value {
-    let counted = command.keys == table::COUNTED;
+fn describe(command: &CommandSpec) -> Value {
+    let counted = command.keys == COUNTED;
     let (first, last, stride) = if counted { (0, 0, 0) } else { command.keys };
     let flags = [
-        ("readonly", command.has(table::READ)),
-        ("write", command.has(table::WRITE)),
-        ("noscript", command.has(table::NO_SCRIPT)),
-        ("no_auth", command.has(table::NO_AUTH)),
+        ("readonly", command.has(READ)),
+        ("write", command.has(WRITE)),
+        ("noscript", command.has(NO_SCRIPT)),
+        ("no_auth", command.has(NO_AUTH)),
         ("movablekeys", counted),
     ];
     let flags = flags.into_iter().filter(|(_, set)| *set).map(|(name, _)| Value::status(name));
-    let is_sub = |other: &&Command| other.name.split_once('|').unzip().0 == Some(command.name);
+    let is_sub = |other: &&CommandSpec| other.name.split_once('|').unzip().0 == Some(command.name);
     Value::Array(vec![
         Value::bulk(command.name),
         Value::Integer(command.arity.into()),
@@ -146,20 +170,20 @@ fn describe(command: &Command) -> Value {
         Value::Set(Vec::new()),
         Value::Set(Vec::new()),
         Value::Set(Vec::new()),
-        Value::Set(COMMANDS.iter().filter(is_sub).map(describe).collect()),
+        Value::Set(table::all().filter(is_sub).map(describe).collect()),
     ])
 }
 
 /// The names alone, which is enough for redis-cli to complete them.
-pub fn command_docs(call: &mut Call) -> Parsed {
+fn command_docs(call: &mut Invocation) -> Parsed {
     let known = chosen(call)?.into_iter().flatten();
     reply(Value::fields(known.map(|command| (command.name, Value::Map(Vec::new())))))
 }
 
-pub fn command_list(_: &mut Call) -> Parsed {
-    reply(Value::Array(COMMANDS.iter().map(|command| Value::bulk(command.name)).collect()))
+fn command_list(_: &mut Invocation) -> Parsed {
+    reply(Value::Array(table::all().map(|command| Value::bulk(command.name)).collect()))
 }
 
-pub fn command_count(_: &mut Call) -> Parsed {
+fn command_count(_: &mut Invocation) -> Parsed {
     reply(Value::Integer(top_level().count() as i64))
 }

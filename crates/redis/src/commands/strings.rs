@@ -2,45 +2,80 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    command::{Condition, Expiry, Op, Reply, Set, SetMany, op::Kind, set_many::Pair},
+    command::{Condition, Expiry, Item, Op, Reply, Set, SetMany, op::Kind, set_many::Pair},
     op,
 };
 
 use super::{
-    Call, Parsed, counted, done, integer, ok,
-    options::{Options, Unit, Word},
+    Invocation, Parsed, ParsedCommand,
+    args::{float, integer},
+    errors::wrong_arity,
+    options::{Options, TimeUnit, Word},
+    reply::{counted, done, ok},
+    spec::*,
 };
-use crate::{
-    Value,
-    number::{self, LongDouble},
-    step::{Shape, Step},
-    table::wrong_arity,
-};
+use crate::protocol::{Value, number};
+
+pub(super) const COMMANDS: &[CommandSpec] = &[
+    command("get", 2, READ, ONE, get),
+    command("mget", -2, READ, ALL, mget),
+    command("getrange", 4, READ, ONE, getrange),
+    command("strlen", 2, READ, ONE, strlen),
+    command("set", -3, WRITE, ONE, set),
+    command("setnx", 3, WRITE, ONE, setnx),
+    command("setex", 4, WRITE, ONE, setex),
+    command("psetex", 4, WRITE, ONE, psetex),
+    command("getset", 3, WRITE, ONE, getset),
+    command("getdel", 2, WRITE, ONE, getdel),
+    command("getex", -2, WRITE, ONE, getex),
+    command("mset", -3, WRITE, PAIRS, mset),
+    command("msetnx", -3, WRITE, PAIRS, msetnx),
+    command("msetex", -4, WRITE, COUNTED, msetex),
+    command("append", 3, WRITE, ONE, append),
+    command("incr", 2, WRITE, ONE, incr),
+    command("decr", 2, WRITE, ONE, decr),
+    command("incrby", 3, WRITE, ONE, incrby),
+    command("decrby", 3, WRITE, ONE, decrby),
+    command("incrbyfloat", 3, WRITE, ONE, incrbyfloat),
+];
 
 fn value(reply: &Reply) -> Value {
     reply.item.as_ref().map_or(Value::Null, |item| Value::Bulk(item.value.clone()))
 }
 
-pub fn get(call: &mut Call) -> Parsed {
+fn get(call: &mut Invocation) -> Parsed {
     call.one(op::get(call.db(), call.key()), value)
 }
 
-pub fn mget(call: &mut Call) -> Parsed {
+fn mget(call: &mut Invocation) -> Parsed {
     call.each(op::get, |replies| Value::Array(replies.iter().map(value).collect()))
 }
 
-pub fn getrange(call: &mut Call) -> Parsed {
-    let shape = Shape::Range(integer(&call.args[2])?, integer(&call.args[3])?);
-    call.ops(vec![op::get(call.db(), call.key())], shape)
+fn getrange(call: &mut Invocation) -> Parsed {
+    let (from, to) = (integer(&call.args[2])?, integer(&call.args[3])?);
+    call.one(op::get(call.db(), call.key()), move |reply| {
+        Value::Bulk(range(reply.item.as_ref(), from, to))
+    })
 }
 
-pub fn strlen(call: &mut Call) -> Parsed {
+/// Both bounds are included, and negative ones count from the end.
+fn range(item: Option<&Item>, from: i64, to: i64) -> Bytes {
+    let Some(Item { value, .. }) = item.filter(|_| !(to < from && from < 0)) else {
+        return Bytes::new();
+    };
+    let length = value.len() as i64;
+    let offset = |bound: i64| if bound < 0 { (length + bound).max(0) } else { bound };
+    let (from, end) = (offset(from), offset(to).min(length - 1) + 1);
+    if from < end { value.slice(from as usize..end as usize) } else { Bytes::new() }
+}
+
+fn strlen(call: &mut Invocation) -> Parsed {
     call.one(op::inspect(call.db(), call.key()), |reply| {
         Value::Integer(reply.item.as_ref().map_or(0, |item| item.value_bytes.into()))
     })
 }
 
-pub fn set(call: &mut Call) -> Parsed {
+fn set(call: &mut Invocation) -> Parsed {
     let options = Options::parse(&call.args[3..], |word| word != Word::Persist)?;
     let set = Set {
         value: call.args[2].clone(),
@@ -48,38 +83,42 @@ pub fn set(call: &mut Call) -> Parsed {
         expiry: options.expiry(call.name)?,
         return_previous: options.get,
     };
-    let stored = |reply: &Reply| if reply.done { Value::OK } else { Value::Null };
-    call.one(call.op(Kind::Set(set)), if options.get { value } else { stored })
+    let set = call.op(Kind::Set(set));
+    if options.get {
+        call.one(set, value)
+    } else {
+        call.one(set, |reply| if reply.done { Value::OK } else { Value::Null })
+    }
 }
 
-pub fn setnx(call: &mut Call) -> Parsed {
+fn setnx(call: &mut Invocation) -> Parsed {
     call.one(op::set(call.db(), call.key(), call.args[2].clone(), op::absent(), op::never()), done)
 }
 
-pub fn setex(call: &mut Call) -> Parsed {
-    set_expiring(call, Unit::Seconds)
+fn setex(call: &mut Invocation) -> Parsed {
+    set_expiring(call, TimeUnit::Seconds)
 }
 
-pub fn psetex(call: &mut Call) -> Parsed {
-    set_expiring(call, Unit::Milliseconds)
+fn psetex(call: &mut Invocation) -> Parsed {
+    set_expiring(call, TimeUnit::Milliseconds)
 }
 
-fn set_expiring(call: &Call, unit: Unit) -> Parsed {
+fn set_expiring(call: &Invocation, unit: TimeUnit) -> Parsed {
     let expiry = unit.positive(&call.args[2], call.name)?;
     call.one(op::set(call.db(), call.key(), call.args[3].clone(), op::always(), expiry), ok)
 }
 
-pub fn getset(call: &mut Call) -> Parsed {
+fn getset(call: &mut Invocation) -> Parsed {
     let set = Set { value: call.args[2].clone(), return_previous: true, ..Set::default() };
     call.one(call.op(Kind::Set(set)), value)
 }
 
-pub fn getdel(call: &mut Call) -> Parsed {
+fn getdel(call: &mut Invocation) -> Parsed {
     let ops = vec![op::get(call.db(), call.key()), op::del(call.db(), call.key(), op::always())];
-    call.ops(ops, Shape::First(value))
+    call.many(ops, |replies| value(&replies[0]))
 }
 
-pub fn getex(call: &mut Call) -> Parsed {
+fn getex(call: &mut Invocation) -> Parsed {
     let options =
         Options::parse(&call.args[2..], |word| matches!(word, Word::Persist | Word::Time(_)))?;
     let mut ops = vec![op::get(call.db(), call.key())];
@@ -87,18 +126,18 @@ pub fn getex(call: &mut Call) -> Parsed {
         Ok(expiry) => ops.extend(expiry.map(|expiry| op::expire(call.db(), call.key(), expiry))),
         Err(error) => return call.fail_if_present(error, Value::Null),
     }
-    call.ops(ops, Shape::First(value))
+    call.many(ops, |replies| value(&replies[0]))
 }
 
-pub fn mset(call: &mut Call) -> Parsed {
+fn mset(call: &mut Invocation) -> Parsed {
     call.one(set_many(call, &call.args[1..], op::always(), None)?, ok)
 }
 
-pub fn msetnx(call: &mut Call) -> Parsed {
+fn msetnx(call: &mut Invocation) -> Parsed {
     call.one(set_many(call, &call.args[1..], op::absent(), None)?, done)
 }
 
-pub fn msetex(call: &mut Call) -> Parsed {
+fn msetex(call: &mut Invocation) -> Parsed {
     let count =
         number::integer(&call.args[1]).filter(|count| (1..=i32::MAX.into()).contains(count));
     let count = count.ok_or_else(|| Value::err("invalid numkeys value"))? as usize;
@@ -110,7 +149,7 @@ pub fn msetex(call: &mut Call) -> Parsed {
 }
 
 fn set_many(
-    call: &Call,
+    call: &Invocation,
     words: &[Bytes],
     when: Condition,
     expiry: Option<Expiry>,
@@ -120,23 +159,23 @@ fn set_many(
     Ok(op::new(call.db(), Bytes::new(), Kind::SetMany(SetMany { pairs, when: Some(when), expiry })))
 }
 
-pub fn append(call: &mut Call) -> Parsed {
+fn append(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Append(call.args[2].clone())), counted)
 }
 
-pub fn incr(call: &mut Call) -> Parsed {
+fn incr(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Incr(1)), counted)
 }
 
-pub fn decr(call: &mut Call) -> Parsed {
+fn decr(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Incr(-1)), counted)
 }
 
-pub fn incrby(call: &mut Call) -> Parsed {
+fn incrby(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Incr(integer(&call.args[2])?)), counted)
 }
 
-pub fn decrby(call: &mut Call) -> Parsed {
+fn decrby(call: &mut Invocation) -> Parsed {
     let by = integer(&call.args[2])?.checked_neg();
     call.one(
         call.op(Kind::Incr(by.ok_or_else(|| Value::err("decrement would overflow"))?)),
@@ -144,10 +183,6 @@ pub fn decrby(call: &mut Call) -> Parsed {
     )
 }
 
-pub fn incrbyfloat(call: &mut Call) -> Parsed {
-    Ok(Step::IncrByFloat { db: call.db(), key: call.key(), by: float(&call.args[2])? })
-}
-
-pub fn float(word: &[u8]) -> Result<LongDouble, Value> {
-    LongDouble::parse(word).ok_or_else(|| Value::err("value is not a valid float"))
+fn incrbyfloat(call: &mut Invocation) -> Parsed {
+    Ok(ParsedCommand::IncrByFloat { db: call.db(), key: call.key(), by: float(&call.args[2])? })
 }

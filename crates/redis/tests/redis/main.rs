@@ -9,7 +9,7 @@ mod rounds;
 mod scenario;
 mod sessions;
 
-use nxkv_redis::Engine;
+use nxkv_redis::ScriptEngine;
 use rig::Rig;
 use scenario::Subject;
 
@@ -30,15 +30,18 @@ fn hostile_scripts_end_in_an_error() {
         for script in own::hostile_scripts() {
             let reply = rig.send(&["EVAL", script, "0"]);
             assert!(reply.starts_with("(ERR "), "{script} gave {reply:.200}");
-            let is_typo = reply.contains("compiling") || reply.contains("nonexistent global");
-            assert!(!is_typo, "{script} gave {reply:.200}");
+            let (_, expected) = script.rsplit_once(" -- ").expect("a comment gives the error");
+            // Where two are given, the speed of the machine decides which comes first.
+            let is_expected = expected.split(" or ").any(|text| reply.contains(text));
+            assert!(is_expected, "{script} gave {reply:.200}");
             assert_eq!(rig.send(&["EVAL", "return redis.call('dbsize')", "0"]), "0");
         }
         // The compiler takes time quadratic in the number of branches.
         let source = format!("local a if a then {} end", "elseif a then ".repeat(70_000));
-        assert!(rig.send(&["EVAL", &source, "0"]).starts_with("(ERR "));
+        let reply = rig.send(&["EVAL", &source, "0"]);
+        assert!(reply.contains("1 second"), "{reply:.200}");
         assert!(rig.send(&["EVAL", "\x1bLuaQ", "0"]).contains("bytecode is not accepted"));
     };
-    let thread = std::thread::Builder::new().stack_size(Engine::STACK_BYTES).spawn(attempts);
+    let thread = std::thread::Builder::new().stack_size(ScriptEngine::STACK_BYTES).spawn(attempts);
     thread.unwrap().join().unwrap();
 }

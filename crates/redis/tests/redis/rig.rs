@@ -11,7 +11,10 @@ use nxkv_machine::{
     command::{Batch, Clock, Entry, Outcome, Txn, outcome},
     level::LEVEL_MAX,
 };
-use nxkv_redis::{Engine, Facts, Host, Lane, Program, Request, Round, Session, Value, Work};
+use nxkv_redis::{
+    Dispatch, Host, PlannedTxn, ReplySlot, Request, RoundResult, ScriptEngine, ScriptJob,
+    ScriptLane, ServerInfo, Session, Value,
+};
 
 use crate::scenario::{Subject, read_reply};
 
@@ -25,16 +28,16 @@ impl Host for Store {
         read(&*self.memory.lock().unwrap());
     }
 
-    fn requires_token(&self) -> bool {
+    fn requires_access_token(&self) -> bool {
         self.token.is_some()
     }
 
-    fn accepts_token(&self, token: &[u8]) -> bool {
+    fn accepts_access_token(&self, token: &[u8]) -> bool {
         self.token.map(str::as_bytes) == Some(token)
     }
 
-    fn facts(&self) -> Facts {
-        Facts::default()
+    fn server_info(&self) -> ServerInfo {
+        ServerInfo::default()
     }
 }
 
@@ -42,8 +45,8 @@ pub struct Rig {
     store: Arc<Store>,
     pub clock: Clock,
     pub session: Session,
-    pub quick: Engine,
-    slow: Engine,
+    pub quick: ScriptEngine,
+    slow: ScriptEngine,
 }
 
 impl Rig {
@@ -56,15 +59,15 @@ impl Rig {
         Rig {
             clock: Clock { now_ms: 1, wall_offset_ms: 1_800_000_000_000 },
             session: Session::new(store.clone(), 1),
-            quick: Engine::new(store.clone(), Lane::Quick),
-            slow: Engine::new(store.clone(), Lane::Slow),
+            quick: ScriptEngine::new(store.clone(), ScriptLane::Quick),
+            slow: ScriptEngine::new(store.clone(), ScriptLane::Slow),
             store,
         }
     }
 
-    pub fn accept(&mut self, args: &[&str]) -> Work {
+    pub fn accept(&mut self, args: &[&str]) -> (ReplySlot, Dispatch) {
         let args = args.iter().map(|arg| Bytes::copy_from_slice(arg.as_bytes()));
-        self.session.accept(Request::Command(args.collect())).work
+        self.session.accept(Request::Command(args.collect()))
     }
 
     pub fn commit(&self, txn: Txn) -> Outcome {
@@ -78,17 +81,17 @@ impl Rig {
     }
 
     /// Runs a round in the lane that it needs, and commits nothing.
-    pub fn round(&mut self, programs: &[&Program]) -> (Vec<Value>, Conclusion) {
-        let round = match self.quick.run(self.clock, programs, 0) {
-            Round::TooSlow => self.slow.run(self.clock, programs, 0),
+    pub fn round(&mut self, jobs: &[&ScriptJob]) -> (Vec<Value>, Conclusion) {
+        let round = match self.quick.run(self.clock, jobs, 0) {
+            RoundResult::TooSlow => self.slow.run(self.clock, jobs, 0),
             ran => ran,
         };
-        let Round::Ran(replies, conclusion) = round else { panic!("no lane is slower") };
+        let RoundResult::Ran(replies, conclusion) = round else { panic!("no lane is slower") };
         (replies, conclusion)
     }
 
-    fn run(&mut self, program: &Program) -> Value {
-        let (mut replies, conclusion) = self.round(&[program]);
+    fn run(&mut self, job: &ScriptJob) -> Value {
+        let (mut replies, conclusion) = self.round(&[job]);
         match conclusion {
             Conclusion::Settled => {}
             Conclusion::Commit(txn) => {
@@ -102,11 +105,15 @@ impl Rig {
 
 impl Subject for Rig {
     fn send(&mut self, args: &[&str]) -> String {
-        let result = match self.accept(args) {
-            Work::Reply(value) => value,
-            Work::Txn(txn, reading) => reading.reply(&self.commit(txn.into_inner())),
-            Work::Program(program) => self.run(&program),
-            Work::Keys { db, glob } => {
+        let (slot, dispatch) = self.accept(args);
+        let mut outcome = None;
+        let result = match dispatch {
+            Dispatch::Reply(value) => value,
+            Dispatch::Txn(PlannedTxn { txn, reply, .. }) => {
+                reply.for_outcome(outcome.insert(self.commit(txn.into_inner())))
+            }
+            Dispatch::Script(job) => self.run(&job),
+            Dispatch::Keys { db, glob } => {
                 let memory = self.store.memory.lock().unwrap();
                 let listing = Listing::new(&*memory, db, glob.prefix(), true);
                 let records = memory.range(&listing.from, &listing.to);
@@ -114,10 +121,11 @@ impl Subject for Rig {
                 let keys = items.map(|item| item.key).filter(|key| glob.matches(key));
                 Value::Array(keys.map(Value::Bulk).collect())
             }
-            Work::Lock(_) => panic!("one connection has nobody to wait for"),
+            Dispatch::Lock(_) => panic!("one connection has nobody to wait for"),
         };
         let mut bytes = Vec::new();
-        self.session.settle(result).encode(self.session.protocol(), &mut bytes);
+        let (reply, protocol) = self.session.settle(slot, result, outcome.as_ref());
+        reply.encode(protocol, &mut bytes);
         read_reply(&mut &bytes[..])
     }
 

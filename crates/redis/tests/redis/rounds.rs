@@ -1,23 +1,23 @@
-//! Programs that share a round.
+//! Script jobs that share a round.
 
 use nxkv_machine::{Conclusion, command::outcome};
-use nxkv_redis::{Program, Round, Value, Work};
+use nxkv_redis::{Dispatch, RoundResult, ScriptJob, Value};
 
 use crate::{rig::Rig, scenario::Subject};
 
 const COUNT: &[&str] = &["EVAL", "return redis.call('incr', KEYS[1])", "1", "n"];
 
-fn programs(rig: &mut Rig, commands: &[&[&str]]) -> Vec<Program> {
-    let programs = commands.iter().map(|args| match rig.accept(args).fold() {
-        Work::Program(program) => program,
-        other => panic!("not a program: {other:?}"),
+fn jobs(rig: &mut Rig, commands: &[&[&str]]) -> Vec<ScriptJob> {
+    let jobs = commands.iter().map(|args| match rig.accept(args).1.fold_into_script_job() {
+        Dispatch::Script(job) => job,
+        other => panic!("not a job: {other:?}"),
     });
-    programs.collect()
+    jobs.collect()
 }
 
 fn ran(rig: &mut Rig, commands: &[&[&str]]) -> (Vec<Value>, Conclusion) {
-    let programs = programs(rig, commands);
-    rig.round(&programs.iter().collect::<Vec<_>>())
+    let jobs = jobs(rig, commands);
+    rig.round(&jobs.iter().collect::<Vec<_>>())
 }
 
 /// Runs and commits rounds until every command is answered. A busy machine may cut a round short.
@@ -34,7 +34,7 @@ fn finish(rig: &mut Rig, commands: &[&[&str]]) -> Vec<Value> {
 }
 
 #[test]
-fn each_program_sees_the_effects_of_those_before_it() {
+fn each_job_sees_the_effects_of_those_before_it() {
     let mut rig = Rig::new();
     let replies = finish(&mut rig, &[COUNT, &["INCRBY", "n", "10"], COUNT]);
     assert_eq!(replies, [1, 11, 12].map(Value::Integer));
@@ -62,8 +62,8 @@ fn a_stopped_script_takes_no_other_with_it() {
 fn an_endless_script_is_sent_to_the_slow_lane() {
     let endless: &[&str] = &["EVAL", "while true do end", "0"];
     let mut rig = Rig::new();
-    let programs = programs(&mut rig, &[endless, COUNT]);
-    assert!(matches!(rig.quick.run(rig.clock, &[&programs[0], &programs[1]], 0), Round::TooSlow));
+    let jobs = jobs(&mut rig, &[endless, COUNT]);
+    assert!(matches!(rig.quick.run(rig.clock, &[&jobs[0], &jobs[1]], 0), RoundResult::TooSlow));
 }
 
 #[test]

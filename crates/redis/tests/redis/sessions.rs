@@ -1,4 +1,4 @@
-//! What a session does about tokens, failures and limits.
+//! What a session does about access tokens, failures and limits.
 
 use nxkv_machine::{command::op::Kind, op};
 use nxkv_redis::{Request, Value};
@@ -37,9 +37,9 @@ fn an_exec_after_a_failed_watch_does_not_run() {
     let failures: [fn(&mut Rig); 2] = [
         |rig| drop(rig.session.accept(Request::TooLarge { is_watch: true })),
         |rig| {
-            rig.accept(&["WATCH", "k"]);
+            let (slot, _) = rig.accept(&["WATCH", "k"]);
             let failure = Value::error("TRYAGAIN no leader");
-            assert_eq!(rig.session.settle(failure.clone()), failure);
+            assert_eq!(rig.session.settle(slot, failure.clone(), None).0, failure);
         },
     ];
     for fail in failures {

@@ -1,15 +1,20 @@
 //! One client's requests, from its socket to their replies.
 //!
 //! Whatever has arrived forms a batch, and one batch is in flight at a time, so a retry inside the node
-//! cannot reorder a pipeline. Within a batch, neighbours of one kind go together: transactions share a
-//! commit, and so do programs.
+//! cannot reorder a pipeline. Within a batch, neighbours of one kind go together:
+//!
+//! ```text
+//! SET a 1, PING, INCR n,    KEYS *,      EVALSHA .., EVALSHA ..
+//! \---- one commit ----/    a listing    \---- one round ----/
+//! ```
 
-use std::{collections::VecDeque, io, pin::pin};
+use std::{collections::VecDeque, io, pin::pin, sync::Arc};
 
 use futures::future::poll_immediate;
-use nxkv_machine::CheckedTxn;
+use nxkv_machine::command::Outcome;
 use nxkv_redis::{
-    Glob, Lock, Parser, Program, Protocol, ProtocolError, Reading, Session, Value, Work,
+    Dispatch, Glob, LockRequest, Parser, PlannedTxn, ProtocolError, ReplyBuilder, ReplySlot,
+    ScriptJob, Session, Value,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -18,43 +23,41 @@ use tokio::{
 };
 
 use super::{
-    Front, failure,
-    programs::Verdict,
+    RedisServer, failure,
+    scheduler::JobResults,
     socket::{Filled, Socket},
 };
 use crate::{
     budget,
     error::{Error, Reason},
-    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE, WAIT},
+    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
     node::{Attempt, Claim, Node, Order},
 };
 
-pub struct Connection<S> {
-    front: Front,
+/// One client's connection.
+pub struct RedisConnection<S> {
+    server: RedisServer,
     node: Node,
     socket: Socket<S>,
     parser: Parser,
     session: Session,
-    /// The batch's work that has not been begun.
-    work: VecDeque<Work>,
-    /// The name and protocol of each of the batch's commands that has not been answered.
-    unanswered: VecDeque<(&'static str, Protocol)>,
+    /// The requests of the batch that have not been begun, oldest first.
+    batch: VecDeque<(ReplySlot, Dispatch)>,
     began: Instant,
-    /// Once a command has waited out its limit, so has all that came behind it. That fails with this
-    /// error, until the client has sent nothing more for a moment.
+    /// Set when a command has waited out its limit. The commands behind it have waited as long, and their
+    /// client may have given up, so they fail with this error. It is cleared once the input runs dry.
     outage: Option<Error>,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
-    pub(super) fn new(front: Front, socket: Socket<S>, session: Session) -> Self {
+impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
+    pub(super) fn new(server: RedisServer, socket: Socket<S>, session: Session) -> Self {
         Self {
-            node: front.host.node.clone(),
-            front,
+            node: server.host.node.clone(),
+            server,
             socket,
             parser: Parser::default(),
             session,
-            work: VecDeque::new(),
-            unanswered: VecDeque::new(),
+            batch: VecDeque::new(),
             began: Instant::now(),
             outage: None,
         }
@@ -103,16 +106,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let (mut weight, input_bytes) = (0, self.socket.input.len());
         while weight < REDIS_BATCH_COMMANDS
             && input_bytes - self.socket.input.len() < BATCH_BYTES
-            && !self.session.is_unsettled()
+            && !self.session.has_pending_change()
             && !self.session.is_closed()
         {
             let request =
                 self.parser.next(&mut self.socket.input, self.session.is_authenticated())?;
             let Some(request) = request else { return Ok(Gathered::All) };
-            let action = self.session.accept(request);
-            weight += action.weight;
-            self.unanswered.push_back((action.command, self.session.protocol()));
-            self.work.push_back(action.work);
+            let (slot, dispatch) = self.session.accept(request);
+            weight += slot.weight;
+            self.batch.push_back((slot, dispatch));
         }
         Ok(Gathered::Some)
     }
@@ -120,21 +122,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     async fn answer_batch(&mut self) -> io::Result<()> {
         self.began = Instant::now();
         self.note_lateness();
-        // Otherwise a pipeline of SET NX and release scripts would need a commit for each command.
-        if self.work.len() > 1 && self.work.iter().any(|work| matches!(work, Work::Program(_))) {
-            self.work = self.work.drain(..).map(Work::fold).collect();
+        if self.batch.len() > 1 && self.batch.iter().any(is_script) {
+            let fold = |(slot, dispatch): (_, Dispatch)| (slot, dispatch.fold_into_script_job());
+            self.batch = self.batch.drain(..).map(fold).collect();
         }
-        while let Some(work) = self.work.pop_front() {
-            match (work, &self.outage) {
-                (Work::Reply(value), _) => self.reply(value),
-                (_, Some(outage)) => self.reply(failure(outage)),
-                (Work::Txn(txn, reading), _) => self.transactions(txn, reading).await?,
-                (Work::Program(program), _) => self.programs(program).await?,
-                (Work::Keys { db, glob }, _) => {
-                    let keys = keys(&self.node, db, glob).await;
-                    self.conclude(keys);
-                }
-                (Work::Lock(lock), _) => self.lock(lock).await?,
+        while let Some((slot, dispatch)) = self.batch.pop_front() {
+            match (dispatch, &self.outage) {
+                (Dispatch::Reply(value), _) => self.reply(slot, value, None),
+                (_, Some(outage)) => self.reply(slot, failure(outage), None),
+                (Dispatch::Txn(planned), _) => self.transactions(slot, planned).await?,
+                (Dispatch::Script(job), _) => self.scripts(slot, job).await?,
+                (Dispatch::Keys { db, glob }, _) => match keys(&self.node, db, glob).await {
+                    Ok(keys) => self.reply(slot, keys, None),
+                    Err(error) => self.fail(slot, &error),
+                },
+                (Dispatch::Lock(lock), _) => self.lock(slot, lock).await?,
             }
             self.flush_if_full().await?;
             self.note_lateness();
@@ -151,32 +153,37 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     /// Runs a transaction and those that follow it.
-    async fn transactions(&mut self, txn: CheckedTxn, reading: Reading) -> io::Result<()> {
-        // A reply that is known already, such as MULTI's, only needs to keep its place.
-        let (mut txns, mut places) = (vec![txn], vec![Ok(reading)]);
+    async fn transactions(&mut self, slot: ReplySlot, first: PlannedTxn) -> io::Result<()> {
+        let mut txns = vec![first.txn];
+        let mut replies = vec![(slot, ReplySource::Outcome(first.reply))];
         loop {
-            match self.work.pop_front() {
-                Some(Work::Txn(txn, reading)) => {
-                    txns.push(txn);
-                    places.push(Ok(reading));
+            match self.batch.pop_front() {
+                Some((slot, Dispatch::Txn(planned))) => {
+                    txns.push(planned.txn);
+                    replies.push((slot, ReplySource::Outcome(planned.reply)));
                 }
-                Some(Work::Reply(value)) => places.push(Err(value)),
-                Some(other) => break self.work.push_front(other),
+                Some((slot, Dispatch::Reply(value))) => {
+                    replies.push((slot, ReplySource::Known(value)))
+                }
+                Some(other) => break self.batch.push_front(other),
                 None => break,
             }
         }
         let node = self.node.clone();
         let mut outcomes = node.execute(txns, Order::AsGiven, node.arrival() + WAIT);
-        for place in places {
-            match place {
-                Err(known) => self.reply(known),
-                Ok(reading) => {
+        for (slot, source) in replies {
+            match source {
+                ReplySource::Known(value) => self.reply(slot, value, None),
+                ReplySource::Outcome(builder) => {
                     if outcomes.is_between_rounds() {
                         outcomes.deadline = node.arrival() + WAIT;
                     }
-                    let (_, outcome) =
-                        outcomes.next().await.expect("one result for each transaction");
-                    self.conclude(outcome.map(|outcome| reading.reply(&outcome)));
+                    match outcomes.next().await.expect("one result for each transaction").1 {
+                        Ok(outcome) => {
+                            self.reply(slot, builder.for_outcome(&outcome), Some(&outcome))
+                        }
+                        Err(error) => self.fail(slot, &error),
+                    }
                 }
             }
             self.flush_if_full().await?;
@@ -184,33 +191,41 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         Ok(())
     }
 
-    /// Runs a program and those that follow it. Any that do not fit in its round go back in the batch.
-    async fn programs(&mut self, program: Program) -> io::Result<()> {
-        let (mut programs, arrival) = (vec![program], self.node.arrival());
-        while let Some(Work::Program(next)) =
-            self.work.pop_front_if(|work| matches!(work, Work::Program(_)))
+    /// Runs a script job and those that follow it. Any that do not fit in its round go back in the batch.
+    async fn scripts(&mut self, slot: ReplySlot, first: ScriptJob) -> io::Result<()> {
+        let (mut slots, mut jobs, arrival) = (vec![slot], vec![first], self.node.arrival());
+        while let Some((slot, Dispatch::Script(job))) =
+            self.batch.pop_front_if(|next| is_script(next))
         {
-            programs.push(next);
+            slots.push(slot);
+            jobs.push(job);
         }
-        let mut answer = self.front.quick.run(programs, arrival).await?;
-        if let Verdict::TooSlow = answer.verdict {
+        let mut completion = self.server.quick.run(jobs, arrival).await?;
+        if let JobResults::TooSlow = completion.results {
             self.socket.flush().await?;
-            answer = self.front.slow.run(answer.programs, arrival).await?;
+            completion = self.server.slow.run(completion.jobs, arrival).await?;
         }
-        let unanswered = self.unanswered.len();
-        match answer.verdict {
-            Verdict::Replies(replies) => replies.into_iter().for_each(|reply| self.reply(reply)),
-            Verdict::Failed(count, error) => {
-                (0..count).for_each(|_| self.conclude(Err(error.clone())))
+        assert_eq!(completion.jobs.len(), slots.len(), "every job comes back");
+        let mut unanswered = slots.into_iter().zip(completion.jobs);
+        match completion.results {
+            JobResults::Replies(replies) => {
+                for (reply, (slot, _)) in replies.into_iter().zip(&mut unanswered) {
+                    self.reply(slot, reply, None);
+                }
             }
-            Verdict::TooSlow => unreachable!("the slow lane turns nothing away"),
+            JobResults::Failed(count, error) => {
+                unanswered.by_ref().take(count).for_each(|(slot, _)| self.fail(slot, &error));
+            }
+            JobResults::TooSlow => unreachable!("the slow lane turns nothing away"),
         }
-        let rest = answer.programs.into_iter().skip(unanswered - self.unanswered.len());
-        rest.rev().for_each(|program| self.work.push_front(Work::Program(program)));
+        unanswered
+            .rev()
+            .for_each(|(slot, job)| self.batch.push_front((slot, Dispatch::Script(job))));
         Ok(())
     }
 
-    async fn lock(&mut self, Lock { db, key, owner, ttl_ms, wait }: Lock) -> io::Result<()> {
+    async fn lock(&mut self, slot: ReplySlot, lock: LockRequest) -> io::Result<()> {
+        let LockRequest { db, key, owner, ttl_ms, wait } = lock;
         self.socket.flush().await?;
         let claim = Claim { db, key, owner, ttl_ms };
         // A client that has closed its sending side may have gone, or may be waiting for this reply.
@@ -219,42 +234,44 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             self.outage = Some(Error::unavailable("the client hung up during a wait for a lock"));
         };
         let attempt = self.node.acquire(claim, wait, self.node.arrival() + WAIT, gone).await;
-        self.conclude(attempt.map(|attempt| match attempt {
-            Attempt::Granted { token } => Value::Integer(token as i64),
-            Attempt::Busy { .. } => Value::Null,
-        }));
-        // The lock's time is running.
+        match attempt {
+            Ok(Attempt::Granted { token }) => self.reply(slot, Value::Integer(token as i64), None),
+            Ok(Attempt::Busy { .. }) => self.reply(slot, Value::Null, None),
+            Err(error) => self.fail(slot, &error),
+        }
+        // The lock's TTL is running, so its holder must not wait for the rest of the batch to hear of it.
         self.socket.flush().await
     }
 
-    fn conclude(&mut self, result: Result<Value, Error>) {
-        let reply = result.unwrap_or_else(|error| {
-            if error.reason == Reason::Unavailable {
-                self.outage = Some(Error::unavailable("a request before it could not be served"));
-            }
-            failure(&error)
-        });
-        self.reply(reply);
+    fn fail(&mut self, slot: ReplySlot, error: &Error) {
+        if error.reason == Reason::Unavailable {
+            self.outage = Some(Error::unavailable("a request before it could not be served"));
+        }
+        self.reply(slot, failure(error), None);
     }
 
-    /// Answers the oldest unanswered command.
-    fn reply(&mut self, mut value: Value) {
-        let (command, mut protocol) = self.unanswered.pop_front().expect("a command is unanswered");
-        if self.unanswered.is_empty() {
-            value = self.session.settle(value);
-            protocol = self.session.protocol();
-        }
-        value.encode(protocol, &mut self.socket.output);
+    /// Answers the oldest unanswered request. `outcome` is that of its transaction, if it had one.
+    fn reply(&mut self, slot: ReplySlot, result: Value, outcome: Option<&Outcome>) {
+        let command = slot.command;
+        let (reply, protocol) = self.session.settle(slot, result, outcome);
+        reply.encode(protocol, &mut self.socket.output);
         self.node.metrics().request("redis", command, self.began.elapsed());
     }
 
     async fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.socket.output.len() >= REDIS_BYTES_FREE / 4 {
-            self.socket.flush().await
-        } else {
-            Ok(())
-        }
+        if self.socket.output.len() >= REDIS_IO_BYTES { self.socket.flush().await } else { Ok(()) }
     }
+}
+
+fn is_script((_, dispatch): &(ReplySlot, Dispatch)) -> bool {
+    matches!(dispatch, Dispatch::Script(_))
+}
+
+/// Where a reply comes from, in a run of transactions.
+enum ReplySource {
+    /// It is known already, as MULTI's is, and only has to keep its place.
+    Known(Value),
+    Outcome(ReplyBuilder),
 }
 
 /// How much of the input a batch took.
@@ -264,7 +281,7 @@ enum Gathered {
     Some,
 }
 
-async fn keys(node: &Node, db: u32, glob: Box<Glob>) -> Result<Value, Error> {
+async fn keys(node: &Node, db: u32, glob: Arc<Glob>) -> Result<Value, Error> {
     let listing = node.list(db, glob.prefix(), true, false, Node::deadline()).await?;
     let matching = spawn_blocking(move || {
         let keys = listing.items.into_iter().map(|item| item.key);

@@ -8,7 +8,6 @@ use std::{
     io, mem,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -19,15 +18,13 @@ use tokio::{
 
 use crate::{
     budget::MemoryPermit,
-    limits::{REDIS_BYTES_FREE, REDIS_READ_AHEAD_BYTES, WAIT},
+    limits::{
+        REDIS_BUFFER_BYTES_MIN, REDIS_IO_BYTES, REDIS_LINGER, REDIS_LINGER_MAX,
+        REDIS_READ_AHEAD_BYTES, WAIT,
+    },
 };
 
-/// Buffers start small, and go back to small after a large request or reply.
-const SMALL_BYTES: usize = 4 * 1024;
-const READ_BYTES: usize = REDIS_BYTES_FREE / 4;
-/// A closing connection is read until it has been quiet for this long.
-const LINGER: Duration = Duration::from_millis(100);
-
+/// A client's stream and its buffers, whose memory it accounts for.
 pub struct Socket<S> {
     stream: S,
     pub input: BytesMut,
@@ -66,7 +63,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     }
 
     pub async fn fill(&mut self) -> io::Result<Filled> {
-        if self.input_peak_bytes > 2 * READ_BYTES && self.input.len() < self.input_peak_bytes / 4 {
+        if self.input_peak_bytes > 2 * REDIS_IO_BYTES
+            && self.input.len() < self.input_peak_bytes / 4
+        {
             self.input = BytesMut::from(&self.input[..]);
             self.input_peak_bytes = self.input.len();
         }
@@ -98,7 +97,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         })
         .await?;
         self.output.clear();
-        self.output.shrink_to(READ_BYTES);
+        self.output.shrink_to(REDIS_IO_BYTES);
         Ok(())
     }
 
@@ -118,10 +117,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         self.send(|stream, _, cx| stream.poll_shutdown(cx)).await?;
         let Self { mut stream, .. } = self;
         let drain = async {
-            let mut ignored = vec![0; SMALL_BYTES];
-            while let Ok(Ok(1..)) = timeout(LINGER, stream.read(&mut ignored)).await {}
+            let mut ignored = vec![0; REDIS_BUFFER_BYTES_MIN];
+            while let Ok(Ok(1..)) = timeout(REDIS_LINGER, stream.read(&mut ignored)).await {}
         };
-        Ok(timeout(10 * LINGER, drain).await?)
+        Ok(timeout(REDIS_LINGER_MAX, drain).await?)
     }
 
     /// Polls `write`, which is given the stream and `output`, and reads ahead whenever it is stuck.
@@ -157,9 +156,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     }
 
     fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let is_busy = self.input_peak_bytes >= SMALL_BYTES;
-        self.input.reserve(if is_busy { READ_BYTES } else { SMALL_BYTES });
-        let mut stream = (&mut self.stream).take(READ_BYTES as u64);
+        let is_busy = self.input_peak_bytes >= REDIS_BUFFER_BYTES_MIN;
+        self.input.reserve(if is_busy { REDIS_IO_BYTES } else { REDIS_BUFFER_BYTES_MIN });
+        let mut stream = (&mut self.stream).take(REDIS_IO_BYTES as u64);
         self.ended = ready!(pin!(stream.read_buf(&mut self.input)).poll(cx))? == 0;
         self.unreported |= !self.ended;
         self.input_peak_bytes = self.input_peak_bytes.max(self.input.len());

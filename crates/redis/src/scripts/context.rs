@@ -1,4 +1,4 @@
-//! Where the programs of one round run: one speculation, and a budget for each program.
+//! Where the jobs of one round run: one speculation, and a budget for each job.
 
 use std::{
     cell::{Cell, RefCell},
@@ -15,41 +15,50 @@ use nxkv_machine::{
     op,
 };
 
-use crate::{
-    Host, Value,
-    commands::{Settings, scripting::no_script, strings::float},
-    limits::SCRIPT_RECORD_BYTES_MAX,
+use super::{
     lua::{Interpreter, Limit},
-    number::LongDouble,
-    refusal,
-    script::Script,
-    step::{Eval, Reader, Shape, Source, Step},
-    table::{self, Unknown},
+    source::Script,
+};
+use crate::{
+    Host,
+    commands::{
+        Eval, InScript, Operations, ParsedCommand, ScriptSource, Settings, float, no_script,
+        refusal, spec,
+        table::{self, LookupError},
+    },
+    limits::SCRIPT_RECORD_BYTES_MAX,
+    protocol::{Value, number::LongDouble},
 };
 
-pub(crate) struct Stage {
+/// What the jobs of one round share. Lua's callbacks hold it too, hence the cells.
+pub(crate) struct ScriptContext {
     host: Arc<dyn Host>,
     pub speculation: RefCell<Speculation>,
-    /// When the present program's time is up.
+    /// When the present job's time is up.
     pub deadline: Cell<Instant>,
-    /// Whether other programs have run before the present one.
-    pub shared: Cell<bool>,
+    /// Whether other jobs have run before the present one.
+    pub follows_others: Cell<bool>,
 }
 
-impl Stage {
-    pub fn new(host: Arc<dyn Host>, clock: Clock) -> Stage {
-        Stage {
+impl ScriptContext {
+    pub fn new(host: Arc<dyn Host>, clock: Clock) -> ScriptContext {
+        ScriptContext {
             speculation: RefCell::new(host.view(|view| Speculation::new(view, clock))),
             host,
             deadline: Cell::new(Instant::now()),
-            shared: Cell::new(false),
+            follows_others: Cell::new(false),
         }
     }
 
-    pub fn perform(self: &Rc<Self>, step: &Step, lua: &mut Interpreter) -> Result<Value, Limit> {
-        match step {
-            Step::Eval(eval) => self.eval(eval, lua),
-            Step::LoadScript(body) => {
+    /// Runs one of a job's commands, which must be in its atomic form.
+    pub fn perform(
+        self: &Rc<Self>,
+        command: &ParsedCommand,
+        lua: &mut Interpreter,
+    ) -> Result<Value, Limit> {
+        match command {
+            ParsedCommand::Eval(eval) => self.eval(eval, lua),
+            ParsedCommand::LoadScript(body) => {
                 let script = Script::new(body.clone());
                 Ok(self.load(&script, true, lua)?.unwrap_or(Value::Bulk(script.sha)))
             }
@@ -57,37 +66,43 @@ impl Stage {
         }
     }
 
-    /// Performs a step that needs no Lua.
-    fn command(&self, step: &Step) -> Result<Value, Limit> {
-        match step {
-            Step::Reply(value) => Ok(value.clone()),
-            Step::Ops(ops, reader) => self.ops(ops, reader),
-            Step::IncrByFloat { db, key, by } => self.incr_by_float(*db, key, *by),
-            _ => unreachable!("the table keeps these steps out of scripts"),
+    /// Performs a command that needs no Lua.
+    fn command(&self, command: &ParsedCommand) -> Result<Value, Limit> {
+        match command {
+            ParsedCommand::Reply(value) => Ok(value.clone()),
+            ParsedCommand::Ops(operations) => self.operations(operations),
+            ParsedCommand::IncrByFloat { db, key, by } => self.incr_by_float(*db, key, *by),
+            _ => unreachable!("the table keeps these commands out of scripts"),
         }
     }
 
-    fn ops(&self, ops: &[Op], reader: &Reader) -> Result<Value, Limit> {
-        // Tokens are handed out at the commit, so that of a key written here is not known yet.
-        match reader.shape {
-            Shape::Token if !self.speculation.borrow().wrote(ops[0].db, &ops[0].key) => {}
-            Shape::Token if self.shared.get() => return Err(Limit::Company),
-            Shape::Token | Shape::Grant => {
-                return Ok(Value::err(
-                    "a key's token is not known until the script that writes it has committed; \
-                     use MULTI without a script",
-                ));
+    fn operations(
+        &self,
+        Operations { ops, reply, in_script }: &Operations,
+    ) -> Result<Value, Limit> {
+        let needs_commit = match in_script {
+            InScript::Plain | InScript::Matching(_) => false,
+            InScript::ReadsFencingToken => self.speculation.borrow().wrote(ops[0].db, &ops[0].key),
+            InScript::GrantsFencingToken => true,
+        };
+        if needs_commit {
+            // If it was an earlier job that wrote the key, the next round can tell.
+            if matches!(in_script, InScript::ReadsFencingToken) && self.follows_others.get() {
+                return Err(Limit::NeedsOwnRound);
             }
-            _ => {}
+            return Ok(Value::err(
+                "a key's token is not known until the script that writes it has committed; \
+                 use MULTI without a script",
+            ));
         }
-        let run = |op| match &reader.shape {
-            Shape::Keys(glob) | Shape::Page(Some(glob)) => {
+        let run = |op| match in_script {
+            InScript::Matching(glob) => {
                 self.speculate(|speculation, view| speculation.run_matching(view, op, glob))
             }
             _ => self.op(op),
         };
         let replies = ops.iter().map(run).collect::<Result<Vec<_>, _>>()?;
-        let reply = reader.read(&replies);
+        let reply = reply.build(&replies);
         if reply.size_bytes() > REPLY_BYTES_MAX { Err(Limit::Reply) } else { Ok(reply) }
     }
 
@@ -113,24 +128,25 @@ impl Stage {
 
     fn eval(self: &Rc<Self>, eval: &Eval, lua: &mut Interpreter) -> Result<Value, Limit> {
         let script = match &eval.source {
-            Source::Body(body) => Script::new(body.clone()),
-            Source::Sha(sha) => {
+            ScriptSource::Body(body) => Script::new(body.clone()),
+            ScriptSource::Sha(sha) => {
                 let find = op::new(0, sha.clone(), Kind::GetScript(Get { without_value: false }));
                 let Some(item) = self.op(&find)?.item else { return Ok(no_script()) };
                 Script { sha: sha.clone(), body: item.value }
             }
         };
         let error = match eval.source {
-            Source::Body(_) => self.load(&script, false, lua)?,
-            Source::Sha(_) => lua.compile(&script, self.deadline.get())?,
+            ScriptSource::Body(_) => self.load(&script, false, lua)?,
+            ScriptSource::Sha(_) => lua.compile(&script, self.deadline.get())?,
         };
         if let Some(error) = error {
             return Ok(error);
         }
         let read_only = eval.read_only || script.is_read_only() == Ok(true);
         // A script's SELECT lasts until it ends.
-        let (stage, mut settings) = (self.clone(), Settings { db: eval.db, ..Settings::default() });
-        let commands = Box::new(move |args: &[Bytes]| stage.call(args, &mut settings, read_only));
+        let (context, mut settings) =
+            (self.clone(), Settings { db: eval.db, ..Settings::default() });
+        let commands = Box::new(move |args: &[Bytes]| context.call(args, &mut settings, read_only));
         lua.run(&script.sha, eval.args.split_at(eval.key_count), commands, self.deadline.get())
     }
 
@@ -161,19 +177,19 @@ impl Stage {
         read_only: bool,
     ) -> Result<Value, Limit> {
         let refused = match table::find(args) {
-            Err(Unknown::Arity(_)) => "Wrong number of args calling Redis command from script",
+            Err(LookupError::Arity(_)) => "Wrong number of args calling Redis command from script",
             Err(_) => "Unknown Redis command called from script",
-            Ok(command) if command.has(table::NO_SCRIPT) => {
+            Ok(command) if command.has(spec::NO_SCRIPT) => {
                 "This Redis command is not allowed from script"
             }
-            Ok(command) if read_only && command.has(table::WRITE) => {
+            Ok(command) if read_only && command.has(spec::WRITE) => {
                 "Write commands are not allowed from read-only scripts."
             }
             Ok(command) => {
-                let step = command.step(args, settings, &*self.host);
-                return step
+                let command = command.parse(args, settings, &*self.host).into_atomic();
+                return command
                     .check()
-                    .map_or_else(|bad| Ok(Value::err(bad)), |()| self.command(&step));
+                    .map_or_else(|bad| Ok(Value::err(bad)), |()| self.command(&command));
             }
         };
         Ok(Value::err(refused))

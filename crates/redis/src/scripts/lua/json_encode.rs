@@ -3,7 +3,7 @@
 use mlua::{Error, Lua, LuaString, Result, Table, Value};
 
 use super::{
-    meter::{Buffer, Meter},
+    meter::{Meter, MeteredBuffer},
     strings::type_name,
 };
 
@@ -18,7 +18,7 @@ pub(super) fn encode(lua: &Lua, meter: &Meter, value: Value) -> Result<LuaString
 struct Encoder<'a> {
     lua: &'a Lua,
     meter: &'a Meter,
-    out: Buffer<'a>,
+    out: MeteredBuffer<'a>,
 }
 
 impl Encoder<'_> {

@@ -6,7 +6,7 @@ use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
 
 use super::{
     errors::function,
-    meter::{Buffer, Meter},
+    meter::{Meter, MeteredBuffer},
     pattern::{Capture, Matcher},
 };
 
@@ -93,7 +93,7 @@ fn replace(
     matcher: &Matcher,
     found: Range<usize>,
     with: &Value,
-    out: &mut Buffer,
+    out: &mut MeteredBuffer,
 ) -> Result<()> {
     let whole = Capture::Text(found.clone());
     let new: Value = match with {
@@ -117,7 +117,7 @@ fn expand(
     text: &[u8],
     matcher: &Matcher,
     whole: &Capture,
-    out: &mut Buffer,
+    out: &mut MeteredBuffer,
 ) -> Result<()> {
     while let Some(at) = memchr::memchr(b'%', template) {
         out.push(&template[..at])?;

@@ -1,7 +1,7 @@
 //! Holds a running script to its budget of time and memory.
 //!
 //! Lua's instruction hook and allocator cover Lua code. Functions written in Rust escape both, so they
-//! count their steps here and build their output in a [`Buffer`].
+//! count their steps here and build their output in a [`MeteredBuffer`].
 
 use std::{cell::Cell, time::Instant};
 
@@ -21,14 +21,16 @@ pub(crate) enum Limit {
     /// The store refused one of its writes. To keep the others would apply half of it.
     #[error("met the data limit")]
     Full,
-    /// It cannot go on after the scripts before it until they have committed.
+    /// It asked for the fencing token of a key that an earlier job of its round may have written. That
+    /// is known once they have committed, so it runs again in the next round.
     #[error("must run alone")]
-    Company,
+    NeedsOwnRound,
 }
 
 /// Rust functions look at the clock once in this many steps.
 const STEPS_A_CHECK: usize = 1024;
 
+/// What is left of the running script's budget.
 pub(super) struct Meter {
     deadline: Cell<Instant>,
     steps: Cell<usize>,
@@ -81,18 +83,18 @@ impl Meter {
         self.check()
     }
 
-    pub fn buffer(&self) -> Buffer<'_> {
-        Buffer { meter: self, bytes: Vec::new() }
+    pub fn buffer(&self) -> MeteredBuffer<'_> {
+        MeteredBuffer { meter: self, bytes: Vec::new() }
     }
 }
 
 /// Bytes that count against the budget for as long as they live.
-pub(super) struct Buffer<'a> {
+pub(super) struct MeteredBuffer<'a> {
     meter: &'a Meter,
     bytes: Vec<u8>,
 }
 
-impl Buffer<'_> {
+impl MeteredBuffer<'_> {
     pub fn push(&mut self, bytes: &[u8]) -> mlua::Result<()> {
         let left = self.meter.buffer_bytes_left.get().checked_sub(bytes.len());
         self.meter.buffer_bytes_left.set(left.ok_or_else(|| self.meter.stop(Limit::Memory))?);
@@ -105,7 +107,7 @@ impl Buffer<'_> {
     }
 }
 
-impl Drop for Buffer<'_> {
+impl Drop for MeteredBuffer<'_> {
     fn drop(&mut self) {
         self.meter.buffer_bytes_left.update(|left| left + self.bytes.len());
     }

@@ -5,14 +5,14 @@ use mlua::{IntoLua, Lua, Result, Table, Value as LuaValue};
 use nxkv_machine::limits::REPLY_BYTES_MAX;
 
 use super::meter::{Limit, Meter};
-use crate::{Protocol, Value};
+use crate::{RespVersion, Value};
 
 /// Tables in a result nest at most this deep, which also ends one that contains itself.
 const DEPTH_MAX: usize = 128;
 
 /// What a script gets for a command's reply, in the protocol that it chose with `redis.setresp`.
-pub(super) fn to_lua(lua: &Lua, reply: Value, protocol: Protocol) -> Result<LuaValue> {
-    let resp3 = protocol == Protocol::Resp3;
+pub(super) fn to_lua(lua: &Lua, reply: Value, protocol: RespVersion) -> Result<LuaValue> {
+    let resp3 = protocol == RespVersion::Resp3;
     let string = |bytes: &[u8]| lua.create_string(bytes).map(LuaValue::String);
     let tagged = |tag, value: LuaValue| lua.create_table_from([(tag, value)])?.into_lua(lua);
     let table = |pairs: &mut dyn Iterator<Item = (Value, Value)>| {
@@ -48,14 +48,14 @@ pub(super) fn to_lua(lua: &Lua, reply: Value, protocol: Protocol) -> Result<LuaV
 }
 
 /// The reply for what a script returned.
-pub(super) fn to_reply(meter: &Meter, result: LuaValue, protocol: Protocol) -> Result<Value> {
+pub(super) fn to_reply(meter: &Meter, result: LuaValue, protocol: RespVersion) -> Result<Value> {
     Replier { meter, protocol, bytes_left: REPLY_BYTES_MAX }.value(result, 0)
 }
 
 /// A small value can stand for a huge reply, since a table may hold another many times over.
 struct Replier<'a> {
     meter: &'a Meter,
-    protocol: Protocol,
+    protocol: RespVersion,
     bytes_left: usize,
 }
 
@@ -63,7 +63,9 @@ impl Replier<'_> {
     fn value(&mut self, value: LuaValue, depth: usize) -> Result<Value> {
         self.charge(size_of::<Value>())?;
         Ok(match value {
-            LuaValue::Boolean(truth) if self.protocol == Protocol::Resp3 => Value::Boolean(truth),
+            LuaValue::Boolean(truth) if self.protocol == RespVersion::Resp3 => {
+                Value::Boolean(truth)
+            }
             LuaValue::Boolean(true) => Value::Integer(1),
             LuaValue::Integer(number) => Value::Integer(number),
             LuaValue::Number(x) if x.abs() < i64::MAX as f64 => Value::Integer(x as i64),

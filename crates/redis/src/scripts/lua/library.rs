@@ -6,16 +6,20 @@ use bytes::Bytes;
 use mlua::{Lua, MultiValue, Result, Table, Value as LuaValue};
 
 use super::{
-    Run, convert,
+    RunState, convert,
     errors::{function, raise},
     meter::Limit,
 };
-use crate::{Protocol, Value, limits, number, script};
+use crate::{
+    limits,
+    protocol::{RespVersion, Value, excerpt, number},
+    scripts::source,
+};
 
 const CONSTANTS: [(&str, u8); 4] =
     [("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)];
 
-pub(super) fn table(lua: &Lua, run: &Rc<Run>) -> Result<Table> {
+pub(super) fn table(lua: &Lua, run: &Rc<RunState>) -> Result<Table> {
     let redis = lua.create_table_from(CONSTANTS)?;
     redis.set("REDIS_VERSION", crate::REDIS_VERSION)?;
     for (name, raises) in [("call", true), ("pcall", false)] {
@@ -39,7 +43,7 @@ pub(super) fn table(lua: &Lua, run: &Rc<Run>) -> Result<Table> {
     Ok(redis)
 }
 
-fn call(run: &Run, values: MultiValue) -> Result<Value> {
+fn call(run: &RunState, values: MultiValue) -> Result<Value> {
     run.meter.check()?;
     if values.is_empty() {
         return Ok(Value::error(
@@ -69,13 +73,13 @@ fn call(run: &Run, values: MultiValue) -> Result<Value> {
     commands(&args).map_err(|limit| run.meter.stop(limit))
 }
 
-fn setresp(lua: &Lua, run: &Run, version: LuaValue) -> Result<()> {
+fn setresp(lua: &Lua, run: &RunState, version: LuaValue) -> Result<()> {
     if version.is_nil() {
         return Err(raise("ERR redis.setresp() requires one argument."));
     }
     run.protocol.set(match lua.coerce_integer(version)? {
-        Some(2) => Protocol::Resp2,
-        Some(3) => Protocol::Resp3,
+        Some(2) => RespVersion::Resp2,
+        Some(3) => RespVersion::Resp3,
         _ => return Err(raise("ERR RESP version must be 2 or 3.")),
     });
     Ok(())
@@ -86,7 +90,7 @@ fn reply(lua: &Lua, text: LuaValue, make: fn(&[u8]) -> Value) -> Result<LuaValue
         LuaValue::String(text) => make(&text.as_bytes()),
         _ => Value::error("ERR wrong number or type of arguments"),
     };
-    convert::to_lua(lua, reply, Protocol::Resp2)
+    convert::to_lua(lua, reply, RespVersion::Resp2)
 }
 
 fn status(text: &[u8]) -> Value {
@@ -105,8 +109,8 @@ fn sha1hex(lua: &Lua, text: LuaValue) -> Result<String> {
         return Err(raise("ERR wrong number of arguments"));
     }
     Ok(match lua.coerce_string(text)? {
-        Some(text) => script::sha1_hex(&text.as_bytes()),
-        None => script::sha1_hex(b""),
+        Some(text) => source::sha1_hex(&text.as_bytes()),
+        None => source::sha1_hex(b""),
     })
 }
 
@@ -124,9 +128,7 @@ fn log(lua: &Lua, (level, words): (LuaValue, MultiValue)) -> Result<()> {
     if tracing::enabled!(target: "nxkv_script", tracing::Level::DEBUG) {
         let mut text = Vec::new();
         for word in words.into_iter().take(16) {
-            text.extend(
-                lua.coerce_string(word)?.map(|word| crate::value::excerpt(&word.as_bytes())),
-            );
+            text.extend(lua.coerce_string(word)?.map(|word| excerpt(&word.as_bytes())));
         }
         tracing::debug!(target: "nxkv_script", level, text = text.join(" "), "redis.log");
     }

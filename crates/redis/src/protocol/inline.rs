@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::parser::ProtocolError;
+use super::parser::ProtocolError;
 
 const HTTP_METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH", "PRI"];

@@ -11,7 +11,8 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::{inline, limits, number};
+use super::{inline, number};
+use crate::limits;
 
 /// The longest `*3` or `$5` line, with its line break.
 const HEADER_BYTES_MAX: usize = 24;

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
-use crate::{Value, value::excerpt};
+use crate::protocol::{Value, excerpt};
 
+/// A script as the client wrote it.
 #[derive(Debug)]
 pub(crate) struct Script {
     /// The SHA-1 of the body, in lower-case hexadecimal.

@@ -7,11 +7,11 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 
-use crate::number;
+use super::number;
 
 /// The version of RESP that a connection speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protocol {
+pub enum RespVersion {
     #[default]
     Resp2,
     Resp3,
@@ -79,8 +79,8 @@ impl Value {
     }
 
     /// Appends the reply to `out`.
-    pub fn encode(&self, protocol: Protocol, out: &mut Vec<u8>) {
-        let resp3 = protocol == Protocol::Resp3;
+    pub fn encode(&self, protocol: RespVersion, out: &mut Vec<u8>) {
+        let resp3 = protocol == RespVersion::Resp3;
         match self {
             Value::Null | Value::NullArray if resp3 => out.extend_from_slice(b"_\r\n"),
             Value::Null => out.extend_from_slice(b"$-1\r\n"),
@@ -96,8 +96,8 @@ impl Value {
             }
             Value::Map(pairs) => {
                 match protocol {
-                    Protocol::Resp2 => header(b'*', 2 * pairs.len(), out),
-                    Protocol::Resp3 => header(b'%', pairs.len(), out),
+                    RespVersion::Resp2 => header(b'*', 2 * pairs.len(), out),
+                    RespVersion::Resp3 => header(b'%', pairs.len(), out),
                 }
                 for (key, value) in pairs {
                     key.encode(protocol, out);

@@ -29,9 +29,9 @@ use mlua::{
 pub(crate) use self::meter::Limit;
 use self::meter::Meter;
 use crate::{
-    Protocol, Value,
+    RespVersion, Value,
     limits::{COMPILED_BYTES_MAX, COMPILED_MAX, ERROR_BYTES_MAX, LUA_IDLE_BYTES_MAX},
-    script::Script,
+    scripts::source::Script,
 };
 
 /// One instruction can compare or join many megabytes, so the clock is read often.
@@ -41,16 +41,17 @@ const INSTRUCTIONS_A_CHECK: u32 = 8;
 pub(crate) type Commands = Box<dyn FnMut(&[Bytes]) -> Result<Value, Limit>>;
 
 /// What the functions that a script calls know about the present run.
-struct Run {
+struct RunState {
     meter: Rc<Meter>,
     commands: RefCell<Option<Commands>>,
-    protocol: Cell<Protocol>,
+    protocol: Cell<RespVersion>,
     error_line: Cell<Option<usize>>,
 }
 
+/// A Lua state, and the scripts that have been compiled in it.
 pub(crate) struct Interpreter {
     lua: Lua,
-    run: Rc<Run>,
+    run: Rc<RunState>,
     compile_chunk: Function,
     run_chunk: Function,
     compiled: HashSet<Bytes>,
@@ -66,7 +67,7 @@ impl Interpreter {
     fn build(memory_bytes: usize) -> mlua::Result<Interpreter> {
         let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
         let meter = Rc::new(Meter::new());
-        let run = Rc::new(Run {
+        let run = Rc::new(RunState {
             meter: meter.clone(),
             commands: RefCell::new(None),
             protocol: Cell::default(),
@@ -178,7 +179,7 @@ impl Interpreter {
         let limited = self.lua.set_memory_limit(self.lua.used_memory() + self.memory_bytes);
         let result = limited.and_then(|_| work(self));
         let limit = match (self.run.meter.hit(), result) {
-            (Some(Limit::Company), _) => return Err(Limit::Company),
+            (Some(Limit::NeedsOwnRound), _) => return Err(Limit::NeedsOwnRound),
             (Some(limit), _) => limit,
             (None, Err(error)) if matches!(errors::cause(&error), Error::MemoryError(_)) => {
                 Limit::Memory

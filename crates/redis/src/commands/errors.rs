@@ -1,0 +1,54 @@
+//! The error replies that several commands share.
+
+use std::fmt::Display;
+
+use nxkv_machine::{command::Refusal, explain};
+
+use crate::protocol::Value;
+
+/// How the reply to a failed request opens. Clients act on the first word, so each is a promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorCode {
+    /// It had no effect, and may succeed later. Some clients send it again by themselves.
+    TryAgain,
+    /// It had no effect, because the store is full.
+    Full,
+    /// It had no effect, and would fail again.
+    Refused,
+    /// It may have taken effect. This opens with `ERR`, on which no client sends a request again.
+    OutcomeUnknown,
+}
+
+impl ErrorCode {
+    pub fn reply(self, reason: impl Display) -> Value {
+        let code = match self {
+            ErrorCode::TryAgain => "TRYAGAIN not applied:",
+            ErrorCode::Full => "OOM",
+            ErrorCode::Refused => "ERR",
+            ErrorCode::OutcomeUnknown => "ERR outcome unknown:",
+        };
+        Value::error(format!("{code} {reason}"))
+    }
+}
+
+/// The error for something that the state machine refused.
+pub fn refusal(refusal: Refusal) -> Value {
+    let code = if refusal == Refusal::Full { ErrorCode::Full } else { ErrorCode::Refused };
+    code.reply(explain(refusal))
+}
+
+pub fn invalid_expire_time(command: &str) -> Value {
+    Value::err(format!("invalid expire time in '{command}' command"))
+}
+
+pub fn wrong_arity(name: &str) -> Value {
+    Value::err(format!("wrong number of arguments for '{name}' command"))
+}
+
+pub fn syntax_error() -> Value {
+    Value::err("syntax error")
+}
+
+pub fn no_script() -> Value {
+    Value::error("NOSCRIPT No matching script. Please use EVAL.")
+}

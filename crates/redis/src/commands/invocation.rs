@@ -1,0 +1,106 @@
+//! What a handler is given, and its short ways to answer.
+
+use bytes::Bytes;
+use nxkv_machine::{
+    command::{Op, Reply, op::Kind},
+    op,
+};
+
+use super::{
+    parsed::{InScript, Operations, ParsedCommand},
+    reply::ReplyBuilder,
+};
+use crate::{
+    Host,
+    protocol::{RespVersion, Value},
+};
+
+/// What a connection has chosen.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub id: u64,
+    pub db: u32,
+    pub protocol: RespVersion,
+    pub name: Bytes,
+    pub authenticated: bool,
+}
+
+impl Settings {
+    pub fn new(id: u64, host: &dyn Host) -> Settings {
+        Settings { id, authenticated: !host.requires_access_token(), ..Settings::default() }
+    }
+}
+
+/// One use of a command. The table has checked the number of arguments.
+pub(crate) struct Invocation<'a> {
+    pub name: &'static str,
+    /// The command's name comes first.
+    pub args: &'a [Bytes],
+    pub settings: &'a mut Settings,
+    pub host: &'a dyn Host,
+}
+
+/// What a handler returns. The error is the reply to bad arguments.
+pub(super) type Parsed = Result<ParsedCommand, Value>;
+
+impl Invocation<'_> {
+    pub fn db(&self) -> u32 {
+        self.settings.db
+    }
+
+    /// The first argument.
+    pub fn key(&self) -> Bytes {
+        self.args[1].clone()
+    }
+
+    /// An operation on the first argument.
+    pub fn op(&self, kind: Kind) -> Op {
+        op::new(self.db(), self.key(), kind)
+    }
+
+    /// The command is one operation.
+    pub fn one(&self, op: Op, build: impl Fn(&Reply) -> Value + Send + Sync + 'static) -> Parsed {
+        self.many(vec![op], move |replies| build(&replies[0]))
+    }
+
+    /// The command is the same operation on every argument.
+    pub fn each(
+        &self,
+        make: impl Fn(u32, Bytes) -> Op,
+        build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
+    ) -> Parsed {
+        self.many(self.args[1..].iter().map(|key| make(self.db(), key.clone())).collect(), build)
+    }
+
+    /// The command is several operations, which take effect together.
+    pub fn many(
+        &self,
+        ops: Vec<Op>,
+        build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
+    ) -> Parsed {
+        Ok(ParsedCommand::Ops(self.operations(ops, build)))
+    }
+
+    /// For a handler that has more to say about its operations than [`Self::many`] does.
+    pub fn operations(
+        &self,
+        ops: Vec<Op>,
+        build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
+    ) -> Operations {
+        assert!(!ops.is_empty(), "a command without operations knows its reply already");
+        Operations { ops, reply: ReplyBuilder::new(self.name, build), in_script: InScript::Plain }
+    }
+
+    /// Replies `error` if the key is present, and otherwise `absent`. Redis finds fault with some
+    /// arguments only once it has found the key.
+    pub fn fail_if_present(&self, error: Value, absent: Value) -> Parsed {
+        self.one(op::inspect(self.db(), self.key()), move |reply| {
+            if reply.item.is_some() { error.clone() } else { absent.clone() }
+        })
+    }
+}
+
+/// The reply is known without looking at any key.
+pub(super) fn reply(value: Value) -> Parsed {
+    Ok(ParsedCommand::Reply(value))
+}

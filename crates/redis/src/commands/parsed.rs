@@ -1,0 +1,118 @@
+//! What one command asks for, once its arguments have been read.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use nxkv_machine::{Glob, Invalid, check_op, command::Op};
+
+use super::reply::ReplyBuilder;
+use crate::protocol::{Value, number::LongDouble};
+
+/// A command that is ready to run: alone, in a MULTI, or in a script.
+#[derive(Debug)]
+pub(crate) enum ParsedCommand {
+    /// The reply is known already.
+    Reply(Value),
+    Ops(Operations),
+    /// NX.LOCK with WAIT. In a MULTI nothing may wait, so there it is `atomic`, a single try.
+    WaitForLock {
+        lock: Box<LockRequest>,
+        atomic: Operations,
+    },
+    /// KEYS, which alone lists a database of any size. In a MULTI or script it is `atomic`, one page.
+    ListKeys {
+        db: u32,
+        glob: Arc<Glob>,
+        atomic: Operations,
+    },
+    Eval(Eval),
+    LoadScript(Bytes),
+    IncrByFloat {
+        db: u32,
+        key: Bytes,
+        by: LongDouble,
+    },
+}
+
+impl ParsedCommand {
+    /// Whether it must see the state to know what to write, so that only a script engine can run it.
+    pub fn needs_engine(&self) -> bool {
+        match self {
+            Self::Eval(_) | Self::LoadScript(_) | Self::IncrByFloat { .. } => true,
+            Self::Reply(_) | Self::Ops(_) | Self::WaitForLock { .. } | Self::ListKeys { .. } => {
+                false
+            }
+        }
+    }
+
+    /// The form that it takes as a part of a MULTI or a script.
+    pub fn into_atomic(self) -> Self {
+        match self {
+            Self::WaitForLock { atomic, .. } | Self::ListKeys { atomic, .. } => Self::Ops(atomic),
+            Self::Reply(_)
+            | Self::Ops(_)
+            | Self::Eval(_)
+            | Self::LoadScript(_)
+            | Self::IncrByFloat { .. } => self,
+        }
+    }
+
+    /// Whether the operations of an atomic form are within the state machine's bounds.
+    pub fn check(&self) -> Result<(), Invalid> {
+        if let Self::Ops(operations) = self { operations.check() } else { Ok(()) }
+    }
+}
+
+/// A command as operations of the state machine, and the way from their replies to its own.
+#[derive(Debug)]
+pub(crate) struct Operations {
+    pub ops: Vec<Op>,
+    pub reply: ReplyBuilder,
+    pub in_script: InScript,
+}
+
+impl Operations {
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.ops.iter().try_for_each(check_op)
+    }
+}
+
+/// What a script engine must know about a command's operations, as it runs them ahead of their commit.
+#[derive(Debug)]
+pub(crate) enum InScript {
+    Plain,
+    /// A scan whose reply shows only the keys that match. A write to another key need not void it.
+    Matching(Arc<Glob>),
+    /// It replies with its key's fencing token, which a write settles only when it commits.
+    ReadsFencingToken,
+    /// It replies with a new fencing token, so it cannot run ahead of its commit at all.
+    GrantsFencingToken,
+}
+
+/// The arguments of NX.LOCK.
+#[derive(Debug)]
+pub struct LockRequest {
+    pub db: u32,
+    pub key: Bytes,
+    pub owner: Bytes,
+    pub ttl_ms: u64,
+    pub wait: Duration,
+}
+
+/// The arguments of EVAL and its kin.
+#[derive(Debug)]
+pub(crate) struct Eval {
+    pub source: ScriptSource,
+    pub db: u32,
+    /// KEYS, and then ARGV.
+    pub args: Vec<Bytes>,
+    pub key_count: usize,
+    pub read_only: bool,
+}
+
+/// A script, given whole or by its SHA-1.
+#[derive(Debug)]
+pub(crate) enum ScriptSource {
+    Body(Bytes),
+    Sha(Bytes),
+}

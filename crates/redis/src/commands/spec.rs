@@ -1,0 +1,121 @@
+//! A row of the command table, and the words that rows are written in.
+
+use bytes::Bytes;
+
+use super::{
+    invocation::{Invocation, Parsed, Settings},
+    parsed::ParsedCommand,
+};
+use crate::{Host, limits::COSTLY_WEIGHT, protocol::Value};
+
+pub(crate) const READ: u8 = 1;
+pub(crate) const WRITE: u8 = 2;
+pub(crate) const NO_SCRIPT: u8 = 4;
+/// Allowed before AUTH.
+pub(crate) const NO_AUTH: u8 = 8;
+/// It counts as [`COSTLY_WEIGHT`] commands.
+pub(super) const COSTLY: u8 = 16;
+
+/// Which arguments are keys: the first, the last (from the end if negative), and the stride.
+pub(crate) type KeyPositions = (i8, i8, i8);
+pub(super) const NONE: KeyPositions = (0, 0, 0);
+pub(super) const ONE: KeyPositions = (1, 1, 1);
+pub(super) const TWO: KeyPositions = (1, 2, 1);
+pub(super) const ALL: KeyPositions = (1, -1, 1);
+pub(super) const PAIRS: KeyPositions = (1, -1, 2);
+/// An argument gives their number.
+pub(crate) const COUNTED: KeyPositions = (0, 0, -1);
+
+/// One row of the command table.
+pub(crate) struct CommandSpec {
+    /// In lower case. A subcommand is `group|name`.
+    pub name: &'static str,
+    /// The number of words, the name included. If negative, the least number.
+    pub arity: i8,
+    flags: u8,
+    pub keys: KeyPositions,
+    behavior: Behavior,
+}
+
+/// Who carries a command out.
+enum Behavior {
+    Handler(Handler),
+    Control(Control),
+    /// The next word names a subcommand.
+    Group,
+}
+
+type Handler = fn(&mut Invocation) -> Parsed;
+
+/// The commands that act on the session itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Control {
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    Unwatch,
+    Reset,
+    Quit,
+}
+
+pub(super) const fn command(
+    name: &'static str,
+    arity: i8,
+    flags: u8,
+    keys: KeyPositions,
+    handler: Handler,
+) -> CommandSpec {
+    CommandSpec { name, arity, flags, keys, behavior: Behavior::Handler(handler) }
+}
+
+pub(super) const fn control(
+    name: &'static str,
+    arity: i8,
+    flags: u8,
+    keys: KeyPositions,
+    what: Control,
+) -> CommandSpec {
+    CommandSpec { name, arity, flags: flags | NO_SCRIPT, keys, behavior: Behavior::Control(what) }
+}
+
+pub(super) const fn group(name: &'static str, arity: i8) -> CommandSpec {
+    CommandSpec { name, arity, flags: 0, keys: NONE, behavior: Behavior::Group }
+}
+
+impl CommandSpec {
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub fn weight(&self) -> usize {
+        if self.has(COSTLY) { COSTLY_WEIGHT } else { 1 }
+    }
+
+    pub fn control(&self) -> Option<Control> {
+        if let Behavior::Control(control) = self.behavior { Some(control) } else { None }
+    }
+
+    pub fn is_group(&self) -> bool {
+        matches!(self.behavior, Behavior::Group)
+    }
+
+    /// Whether a request may have so many words.
+    pub fn takes(&self, words: usize) -> bool {
+        let least = usize::from(self.arity.unsigned_abs());
+        if self.arity < 0 { words >= least } else { words == least }
+    }
+
+    /// Reads the arguments. Bad ones make a command that replies with the error.
+    pub fn parse(&self, args: &[Bytes], settings: &mut Settings, host: &dyn Host) -> ParsedCommand {
+        match self.behavior {
+            Behavior::Handler(handler) => {
+                handler(&mut Invocation { name: self.name, args, settings, host })
+                    .unwrap_or_else(ParsedCommand::Reply)
+            }
+            // It was queued in a MULTI, and EXEC forgets the watched keys anyway.
+            Behavior::Control(Control::Unwatch) => ParsedCommand::Reply(Value::OK),
+            Behavior::Control(_) | Behavior::Group => unreachable!("{} has no handler", self.name),
+        }
+    }
+}

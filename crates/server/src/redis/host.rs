@@ -1,0 +1,52 @@
+//! The node, as `nxkv_redis` sees it.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Instant,
+};
+
+use nxkv_machine::View;
+use nxkv_redis::{Host, ServerInfo};
+
+use crate::{access::Access, node::Node};
+
+/// What commands may know without asking another node.
+pub struct NodeHost {
+    pub node: Node,
+    access: Access,
+    started: Instant,
+    /// How many are open.
+    pub connections: AtomicUsize,
+}
+
+impl NodeHost {
+    pub fn new(node: Node, access: Access) -> Self {
+        Self { node, access, started: Instant::now(), connections: AtomicUsize::new(0) }
+    }
+}
+
+impl Host for NodeHost {
+    fn with_view(&self, read: &mut dyn FnMut(&dyn View)) {
+        read(&self.node.view());
+    }
+
+    fn requires_access_token(&self) -> bool {
+        !self.access.is_open()
+    }
+
+    fn accepts_access_token(&self, token: &[u8]) -> bool {
+        self.access.role(token.trim_ascii()).is_some()
+    }
+
+    fn server_info(&self) -> ServerInfo {
+        let status = self.node.status();
+        ServerInfo {
+            run_id: self.node.origin(),
+            uptime: self.started.elapsed(),
+            connections: self.connections.load(Relaxed),
+            node_id: status.id,
+            leader_id: status.leader_id,
+            voters: self.node.voters(),
+        }
+    }
+}

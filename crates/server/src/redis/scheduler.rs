@@ -1,0 +1,247 @@
+//! Seeing script jobs through a Lua thread and then the log.
+//!
+//! A round is a read barrier, a run over a speculation, and a commit of its effects if what it read still
+//! holds. Two rounds on one key would void each other, so submissions queue by their first key. Each queue
+//! has one round in flight, which takes all who were waiting:
+//!
+//! ```text
+//! key a:  [A1]     barrier, run, commit   [A2 A3 A4]  barrier, run, commit
+//! key b:      [B1 B2]  barrier,   run, commit ...
+//! ```
+//!
+//! Queues share the thread, but do not wait for each other's commits: one that is held up by another
+//! node's reservation holds up no other. `nxkv_redis`'s `scripts` module follows one script all the way.
+
+use std::{
+    collections::{HashMap, VecDeque, hash_map::Entry},
+    hash::{BuildHasher, RandomState},
+    io,
+    sync::Arc,
+    thread,
+};
+
+use nxkv_machine::{
+    CheckedTxn, Conclusion,
+    command::{Clock, outcome},
+};
+use nxkv_redis::{RoundResult, ScriptEngine, ScriptJob, ScriptLane, Value};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use super::host::NodeHost;
+use crate::{
+    error::{Effect, Error, Reason},
+    limits::{
+        LAST_CHANCE, SCRIPT_BARRIER_MIN, SCRIPT_ROUND_JOBS_MAX, SCRIPT_ROUNDS_QUEUED_MAX,
+        SCRIPT_WAIT, WAIT,
+    },
+    node::Node,
+};
+
+/// One lane's thread, and the submissions that wait for it.
+pub struct ScriptScheduler {
+    node: Node,
+    rounds: mpsc::Sender<RoundRequest>,
+    /// By the hash of a key. A queue is here for as long as a task is serving it, and holds those who
+    /// have come since its round began.
+    queues: Mutex<HashMap<u64, Vec<Submission>>>,
+    hasher: RandomState,
+}
+
+/// Script jobs of one connection, which must take effect in order.
+struct Submission {
+    jobs: Vec<ScriptJob>,
+    arrival: Instant,
+    /// How many of its rounds have found their guards broken.
+    losses: u32,
+    caller: oneshot::Sender<Completion>,
+}
+
+/// What a connection gets back for its submission.
+pub struct Completion {
+    /// All that were given.
+    pub jobs: Vec<ScriptJob>,
+    pub results: JobResults,
+}
+
+/// What became of the first jobs of a submission. The others have had no effect.
+pub enum JobResults {
+    Replies(Vec<Value>),
+    /// So many of them have failed.
+    Failed(usize, Error),
+    /// The first belongs in the slow lane.
+    TooSlow,
+}
+
+/// Asks the Lua thread to run a round. The submissions come back with the result.
+struct RoundRequest {
+    clock: Clock,
+    submissions: VecDeque<Submission>,
+    done: oneshot::Sender<(VecDeque<Submission>, RoundResult)>,
+}
+
+impl Submission {
+    fn complete(self, results: JobResults) {
+        // The connection may have gone.
+        let _ = self.caller.send(Completion { jobs: self.jobs, results });
+    }
+}
+
+impl ScriptScheduler {
+    pub(super) fn start(host: &Arc<NodeHost>, lane: ScriptLane) -> Arc<Self> {
+        let (rounds, waiting) = mpsc::channel(SCRIPT_ROUNDS_QUEUED_MAX);
+        let (node, host) = (host.node.clone(), host.clone());
+        let name = format!("lua-{lane:?}").to_lowercase();
+        let thread = thread::Builder::new().name(name).stack_size(ScriptEngine::STACK_BYTES);
+        thread
+            .spawn(move || run_rounds(ScriptEngine::new(host, lane), waiting))
+            .expect("a thread starts");
+        Arc::new(Self { node, rounds, queues: Mutex::default(), hasher: RandomState::new() })
+    }
+
+    pub async fn died(&self) {
+        self.rounds.closed().await;
+    }
+
+    /// Runs at least the first of `jobs`. It fails only if the Lua thread has died.
+    pub async fn run(
+        self: &Arc<Self>,
+        jobs: Vec<ScriptJob>,
+        arrival: Instant,
+    ) -> io::Result<Completion> {
+        let key_hash = self.hasher.hash_one(jobs.iter().find_map(ScriptJob::first_key));
+        let (caller, completion) = oneshot::channel();
+        let submission = Submission { jobs, arrival, losses: 0, caller };
+        match self.queues.lock().entry(key_hash) {
+            Entry::Occupied(mut waiting) => waiting.get_mut().push(submission),
+            Entry::Vacant(vacant) => {
+                vacant.insert(Vec::new());
+                // It ends once its submissions are answered.
+                tokio::spawn(self.clone().serve_queue(key_hash, submission));
+            }
+        }
+        completion.await.map_err(io::Error::other)
+    }
+
+    async fn serve_queue(self: Arc<Self>, key_hash: u64, first: Submission) {
+        let mut submissions = VecDeque::from([first]);
+        while self.admit(key_hash, &mut submissions) {
+            submissions = self.round(submissions).await;
+        }
+    }
+
+    /// Adds the newcomers, or removes the queue if nobody is left. A submission joins before its round's
+    /// barrier, or it might miss a write that was acknowledged before it came.
+    fn admit(&self, key_hash: u64, submissions: &mut VecDeque<Submission>) -> bool {
+        let mut queues = self.queues.lock();
+        submissions
+            .extend(queues.get_mut(&key_hash).into_iter().flat_map(|waiting| waiting.drain(..)));
+        if submissions.is_empty() {
+            queues.remove(&key_hash);
+        }
+        !submissions.is_empty()
+    }
+
+    /// Returns the submissions that are still unanswered, oldest first.
+    async fn round(&self, mut submissions: VecDeque<Submission>) -> VecDeque<Submission> {
+        // The commit's deadline is that of the oldest submission, so one with no time left would fail all.
+        let has_time = |submission: &Submission| {
+            submission.arrival + SCRIPT_WAIT > Instant::now() + LAST_CHANCE
+        };
+        let late: VecDeque<_>;
+        (submissions, late) = submissions.into_iter().partition(has_time);
+        for submission in late {
+            let why = match submission.losses {
+                0 => "other scripts kept this one waiting past its limit of 5 s",
+                _ => "the script's keys keep changing",
+            };
+            let count = submission.jobs.len();
+            submission
+                .complete(JobResults::Failed(count, Error::not_applied(Reason::Overloaded, why)));
+        }
+        let Some(arrival) = submissions.iter().map(|submission| submission.arrival).min() else {
+            return submissions;
+        };
+
+        let deadline = (arrival + WAIT).max(Instant::now() + SCRIPT_BARRIER_MIN);
+        let clock = match self.node.barrier(deadline).await {
+            Ok(clock) => clock,
+            Err(error) => {
+                let due: VecDeque<_>;
+                (due, submissions) = submissions
+                    .into_iter()
+                    .partition(|submission| submission.arrival + WAIT <= deadline);
+                for submission in due {
+                    self.node.metrics().unavailable(Effect::NotApplied);
+                    let count = submission.jobs.len();
+                    submission.complete(JobResults::Failed(count, error.clone()));
+                }
+                return submissions;
+            }
+        };
+
+        let (done, ran) = oneshot::channel();
+        // If the thread has died, the submissions are dropped and their connections close.
+        let _ = self.rounds.send(RoundRequest { clock, submissions, done }).await;
+        let Ok((mut submissions, round)) = ran.await else { return VecDeque::new() };
+        let RoundResult::Ran(replies, conclusion) = round else {
+            submissions
+                .pop_front()
+                .expect("a round has a submission")
+                .complete(JobResults::TooSlow);
+            return submissions;
+        };
+        let committed = match conclusion {
+            Conclusion::Settled => Ok(true),
+            Conclusion::Stale => Ok(false),
+            Conclusion::Commit(txn) => self.commit(txn, arrival + SCRIPT_WAIT).await,
+        };
+        settle(&mut submissions, replies, &committed);
+        submissions
+    }
+
+    /// Tells whether the effects were applied. A refusal, as by a store that has just filled, is a loss
+    /// like any other: the next run meets it at the command that causes it.
+    async fn commit(&self, txn: CheckedTxn, deadline: Instant) -> Result<bool, Error> {
+        if deadline <= Instant::now() + LAST_CHANCE {
+            return Ok(false);
+        }
+        let outcome = self.node.transact(txn, deadline.min(Node::deadline())).await?;
+        Ok(outcome.kind() == outcome::Kind::Done)
+    }
+}
+
+/// Answers the submissions that had jobs in a round, but for those that lost and may try again.
+fn settle(
+    submissions: &mut VecDeque<Submission>,
+    replies: Vec<Value>,
+    committed: &Result<bool, Error>,
+) {
+    assert!(!replies.is_empty(), "a round runs at least one job");
+    let mut replies = replies.into_iter();
+    let mut losers = Vec::new();
+    while let Some(mut submission) = submissions.pop_front_if(|_| replies.len() > 0) {
+        let replies: Vec<_> = replies.by_ref().take(submission.jobs.len()).collect();
+        match committed {
+            Ok(true) => submission.complete(JobResults::Replies(replies)),
+            Err(error) => submission.complete(JobResults::Failed(replies.len(), error.clone())),
+            Ok(false) => {
+                submission.losses += 1;
+                losers.push(submission);
+            }
+        }
+    }
+    losers.into_iter().rev().for_each(|submission| submissions.push_front(submission));
+}
+
+fn run_rounds(mut engine: ScriptEngine, mut rounds: mpsc::Receiver<RoundRequest>) {
+    while let Some(RoundRequest { clock, submissions, done }) = rounds.blocking_recv() {
+        let jobs =
+            submissions.iter().flat_map(|submission| &submission.jobs).take(SCRIPT_ROUND_JOBS_MAX);
+        let round = engine.run(clock, &jobs.collect::<Vec<_>>(), submissions[0].losses);
+        let _ = done.send((submissions, round));
+    }
+}
