@@ -144,7 +144,7 @@ const _: () = {
     assert!(BATCH_OPS_EARLY <= BATCH_OPS_AMPLE && BATCH_OPS_AMPLE <= BATCH_OPS);
     // The leader has room for a voiding copy of every batch in flight.
     assert!(2 * BATCHES_IN_FLIGHT <= PROPOSALS_MAX);
-    // A write with little time left is failed by a tick before its deadline has long passed.
+    // After a rejection the proposer waits for a tick, and a write that it kept must outlast that.
     assert!(PROPOSER_TICK.as_millis() < LAST_CHANCE.as_millis());
     assert!(LAST_CHANCE.as_millis() < WAIT.as_millis());
     assert!(BACKOFF_MIN.as_millis() <= READ_BACKOFF_MAX.as_millis());

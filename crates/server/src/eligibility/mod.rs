@@ -80,8 +80,8 @@ impl Eligibility {
         let asking = async {
             let mut changes = me.raft.server_metrics();
             loop {
-                if let Some(stop) = self.inquire(me).await? {
-                    return Ok(stop);
+                if let Some(stop_reason) = self.inquire(me).await? {
+                    return Ok(stop_reason);
                 }
                 tokio::select! {
                     () = sleep(INQUIRY_INTERVAL) => {}
@@ -92,8 +92,8 @@ impl Eligibility {
             }
         };
         tokio::select! {
-            stop = self.told.wait() => Ok(stop.clone()),
-            stop = asking => stop,
+            stop_reason = self.told.wait() => Ok(stop_reason.clone()),
+            stop_reason = asking => stop_reason,
         }
     }
 
@@ -148,15 +148,15 @@ impl Eligibility {
 
     /// Stops Raft, keeps this node from starting again, and tells the others. Returns what to tell the
     /// operator.
-    pub async fn retire(&self, me: &Member, stop: StopReason) -> anyhow::Error {
-        let reason = stop.reason(me.id);
+    pub async fn retire(&self, me: &Member, stop_reason: StopReason) -> anyhow::Error {
+        let reason = stop_reason.reason(me.id);
         me.raft.shutdown().await.ok();
         let (dir, recorded) = (self.dir.clone(), reason.clone());
         if let Ok(Err(error)) = spawn_blocking(move || dir.retire(&recorded)).await {
             warn!("cannot record that this node has stopped for good: {error}");
         }
 
-        let successor = match stop {
+        let successor = match stop_reason {
             StopReason::Superseded(successor) => Some(successor),
             StopReason::Removed | StopReason::Reverted => None,
         };

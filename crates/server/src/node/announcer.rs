@@ -90,7 +90,7 @@ impl Observer for Announcer {
             return self.progress.send_modify(|progress| progress.index = index);
         };
 
-        // Wakes come before the answer. One batch can both queue a call and grant it the lock. Were the
+        // Wakes come before the answer. One entry can grant a call its lock and answer it too. Were the
         // call answered first, it could end and leave the table; its wake would then look like a grant
         // that nobody waits for, and the lock would be released under its holder.
         self.waiters.wake(wakes.into_iter().filter(|wake| wake.origin == self.origin));

@@ -129,8 +129,8 @@ impl Locks {
         Self { waiters, executor, reads, stalls, env, stopping }
     }
 
-    /// Takes a lock, waiting in line for up to `wait`. `deadline` bounds the wait for a quorum at the
-    /// start, and `gone` ends the wait in line early. Dropping the future gives up the place, and
+    /// Takes a lock, waiting in its queue for up to `wait`. `deadline` bounds the wait for a quorum at the
+    /// start, and `gone` ends the wait in the queue early. Dropping the future gives up the place, and
     /// releases a grant that raced with that, unless somebody has read who holds the lock.
     pub async fn acquire(
         &self,

@@ -6,7 +6,7 @@
 //! ```text
 //! Writer::write --job--> proposer --batch--> route --> the leader --> Raft's log
 //!       ^                 |  ^                                            |
-//!       +-----verdict-----+  +------ Inbox <-- Announcer <-- apply here <-+
+//!       +-----result-----+  +------ Inbox <-- Announcer <-- apply here <-+
 //! ```
 
 mod proposer;
@@ -26,7 +26,7 @@ use tokio::{
 
 pub use self::route::Route;
 use self::{
-    proposer::{Proposer, Verdict, WriteJob},
+    proposer::{JobResult, Proposer, WriteJob},
     route::Signal,
 };
 use super::{Consensus, read::ReadRounds};
@@ -47,13 +47,13 @@ pub struct Writer {
 
 /// A call of [`Writer::write`], which counts against the queue until it is answered.
 pub struct WaitingWrite {
-    verdict: oneshot::Sender<Verdict>,
+    result: oneshot::Sender<JobResult>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl proposer::Caller for WaitingWrite {
+impl proposer::JobCaller for WaitingWrite {
     fn has_gone(&self) -> bool {
-        self.verdict.is_closed()
+        self.result.is_closed()
     }
 }
 
@@ -114,15 +114,15 @@ impl Writer {
                 format!("{} MiB of writes are waiting already", QUEUED_BYTES_MAX / MIB),
             ));
         };
-        let (verdict, told) = oneshot::channel();
-        let caller = Some(WaitingWrite { verdict, _permit: permit });
+        let (result, told) = oneshot::channel();
+        let caller = Some(WaitingWrite { result, _permit: permit });
         let job = WriteJob { txns, bytes: bytes as usize, deadline, caller };
         self.jobs.send(job).await.map_err(|_| Error::stopping())?;
         match told.await.map_err(|_| Error::stopping().unknown())? {
-            Verdict::Ran(outcomes) => Ok(outcomes),
-            Verdict::NotApplied => Err(self.reads.why_unserved()),
-            Verdict::Unconfirmed => Err(self.reads.why_unserved().unknown()),
-            Verdict::Forgotten => {
+            JobResult::Ran(outcomes) => Ok(outcomes),
+            JobResult::NotApplied => Err(self.reads.why_unserved()),
+            JobResult::Unconfirmed => Err(self.reads.why_unserved().unknown()),
+            JobResult::Forgotten => {
                 Err(Error::unavailable("this node's session was evicted").unknown())
             }
         }
@@ -170,9 +170,9 @@ pub async fn run(
             metrics.batch_transactions.observe(outgoing.transactions as f64);
             slot.send(outgoing);
         }
-        for (caller, verdict) in proposer.verdicts() {
+        for (caller, result) in proposer.results() {
             // The caller may have gone.
-            let _ = caller.verdict.send(verdict);
+            let _ = caller.result.send(result);
         }
     }
 }

@@ -37,7 +37,7 @@ use crate::limits::{
 };
 
 /// Whoever waits for a job.
-pub trait Caller {
+pub trait JobCaller {
     fn has_gone(&self) -> bool;
 }
 
@@ -52,7 +52,7 @@ pub struct WriteJob<C> {
 
 /// What a caller is told.
 #[derive(Debug)]
-pub enum Verdict {
+pub enum JobResult {
     /// Its transactions come back, since one that was deferred must be sent again.
     Ran(Vec<(CheckedTxn, Outcome)>),
     /// Its time ran out. It has not run, and never will.
@@ -96,10 +96,10 @@ pub struct Proposer<C> {
     last_sequence: u64,
     /// The leader has rejected a batch, so nothing is sent until the next tick.
     backing_off: bool,
-    verdicts: Vec<(C, Verdict)>,
+    results: Vec<(C, JobResult)>,
 }
 
-impl<C: Caller> WriteJob<C> {
+impl<C: JobCaller> WriteJob<C> {
     fn is_wanted(&self) -> bool {
         self.caller.as_ref().is_some_and(|caller| !caller.has_gone())
     }
@@ -113,12 +113,12 @@ impl<C: Caller> WriteJob<C> {
         ops.any(|op| matches!(op.kind, Some(Kind::Cancel(_))))
     }
 
-    fn finish(&mut self, verdict: Verdict, verdicts: &mut Vec<(C, Verdict)>) {
-        verdicts.extend(self.caller.take().map(|caller| (caller, verdict)));
+    fn finish(&mut self, result: JobResult, results: &mut Vec<(C, JobResult)>) {
+        results.extend(self.caller.take().map(|caller| (caller, result)));
     }
 }
 
-impl<C: Caller> Proposer<C> {
+impl<C: JobCaller> Proposer<C> {
     /// `origin` is this process's random name.
     pub fn new(origin: u64) -> Self {
         Self {
@@ -128,7 +128,7 @@ impl<C: Caller> Proposer<C> {
             flights: BTreeMap::new(),
             last_sequence: 0,
             backing_off: false,
-            verdicts: Vec::new(),
+            results: Vec::new(),
         }
     }
 
@@ -149,7 +149,7 @@ impl<C: Caller> Proposer<C> {
                 let mut outcomes = outcomes.into_iter();
                 for mut job in flight.jobs {
                     let ran = mem::take(&mut job.txns).into_iter().zip(&mut outcomes).collect();
-                    job.finish(Verdict::Ran(ran), &mut self.verdicts);
+                    job.finish(JobResult::Ran(ran), &mut self.results);
                 }
             }
             // The session was evicted. The only copy of a batch did not run; one of several may have.
@@ -159,7 +159,7 @@ impl<C: Caller> Proposer<C> {
                     return self.wait_again(flight);
                 }
                 for mut job in flight.jobs {
-                    job.finish(Verdict::Forgotten, &mut self.verdicts);
+                    job.finish(JobResult::Forgotten, &mut self.results);
                 }
             }
         }
@@ -195,7 +195,7 @@ impl<C: Caller> Proposer<C> {
         self.fail_waiting(now);
         self.flights.retain(|_, flight| {
             for job in flight.jobs.iter_mut().filter(|job| job.deadline <= now) {
-                job.finish(Verdict::Unconfirmed, &mut self.verdicts);
+                job.finish(JobResult::Unconfirmed, &mut self.results);
             }
             if flight.deadline.take_if(|deadline| *deadline <= now).is_some() {
                 flight.batch = encode_batch(self.origin, flight.id, std::iter::empty());
@@ -207,8 +207,8 @@ impl<C: Caller> Proposer<C> {
     }
 
     /// What callers are to be told.
-    pub fn verdicts(&mut self) -> impl Iterator<Item = (C, Verdict)> {
-        self.verdicts.drain(..)
+    pub fn results(&mut self) -> impl Iterator<Item = (C, JobResult)> {
+        self.results.drain(..)
     }
 
     /// The next copy to send. Call it only when the link can take one.
@@ -239,7 +239,7 @@ impl<C: Caller> Proposer<C> {
     fn fail_waiting(&mut self, due: Instant) {
         self.waiting.retain_mut(|job| {
             if job.deadline <= due {
-                job.finish(Verdict::NotApplied, &mut self.verdicts);
+                job.finish(JobResult::NotApplied, &mut self.results);
             }
             job.is_wanted()
         });
@@ -291,7 +291,7 @@ impl<C: Caller> Proposer<C> {
             let may_go = |job: &mut WriteJob<C>| in_flight == 0 || !job.cancels();
             let Some(mut job) = self.waiting.pop_front_if(may_go) else { break };
             if job.deadline <= now {
-                job.finish(Verdict::NotApplied, &mut self.verdicts);
+                job.finish(JobResult::NotApplied, &mut self.results);
             } else if job.is_wanted() {
                 bytes += job.bytes;
                 ops += job.ops();

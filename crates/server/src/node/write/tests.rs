@@ -13,9 +13,9 @@ use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::time::Instant;
 
-use super::proposer::{Caller, Outgoing, Proposer, Verdict, WriteJob};
+use super::proposer::{JobCaller, JobResult, Outgoing, Proposer, WriteJob};
 
-impl Caller for usize {
+impl JobCaller for usize {
     fn has_gone(&self) -> bool {
         false
     }
@@ -53,11 +53,11 @@ impl Log {
     }
 }
 
-/// Runs one history, and returns the names of the verdicts in it.
+/// Runs one history, and returns the names of the results in it.
 fn run(seed: u64) -> Vec<&'static str> {
     let (mut random, mut now) = (StdRng::seed_from_u64(seed), Instant::now());
     let (mut proposer, mut log) = (Proposer::new(7), Log::default());
-    let (mut deadlines, mut verdicts) = (Vec::new(), BTreeMap::new());
+    let (mut deadlines, mut results) = (Vec::new(), BTreeMap::new());
     // Each copy on its way, and whether the link that it was sent on is still the present one.
     let mut copies: Vec<(Outgoing, bool)> = Vec::new();
     for step in 0..500 {
@@ -95,18 +95,18 @@ fn run(seed: u64) -> Vec<&'static str> {
             _ => proposer.on_tick(now),
         }
         copies.extend(std::iter::from_fn(|| proposer.next_outgoing(now)).map(|copy| (copy, true)));
-        verdicts.extend(proposer.verdicts());
+        results.extend(proposer.results());
     }
     proposer.on_tick(now + Duration::from_secs(1));
-    verdicts.extend(proposer.verdicts());
+    results.extend(proposer.results());
 
     let judge = |(caller, deadline): (usize, &Instant)| {
         let applied = log.applied.get(&caller).map_or(&[][..], Vec::as_slice);
-        let (name, times) = match verdicts[&caller] {
-            Verdict::Ran(_) => ("ran", 1..=1),
-            Verdict::NotApplied => ("not applied", 0..=0),
-            Verdict::Unconfirmed => ("unconfirmed", 0..=1),
-            Verdict::Forgotten => ("forgotten", 0..=1),
+        let (name, times) = match results[&caller] {
+            JobResult::Ran(_) => ("ran", 1..=1),
+            JobResult::NotApplied => ("not applied", 0..=0),
+            JobResult::Unconfirmed => ("unconfirmed", 0..=1),
+            JobResult::Forgotten => ("forgotten", 0..=1),
         };
         assert!(times.contains(&applied.len()), "seed {seed}: {name}, and ran {}", applied.len());
         assert!(applied.iter().all(|at| at <= deadline), "seed {seed}: a write landed late");
@@ -143,8 +143,8 @@ fn a_patient_job_outlives_the_batch_that_it_shared_with_a_hasty_one() {
     while let Some(copy) = proposer.next_outgoing(now) {
         proposer.on_answer(log.append(copy.batch, now));
     }
-    let verdicts: Vec<_> = proposer.verdicts().collect();
-    assert!(matches!(verdicts[..], [(0, Verdict::Unconfirmed), (1, Verdict::Ran(_))]));
+    let results: Vec<_> = proposer.results().collect();
+    assert!(matches!(results[..], [(0, JobResult::Unconfirmed), (1, JobResult::Ran(_))]));
     assert_eq!(log.applied.into_keys().collect::<Vec<_>>(), [1]);
 }
 
