@@ -1,12 +1,10 @@
 //! The node, as `nxkv_redis` sees it.
 
-use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Instant,
-};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nxkv_machine::View;
 use nxkv_redis::{Host, ServerInfo};
+use tokio::time::Instant;
 
 use crate::{access::Access, node::Node};
 
