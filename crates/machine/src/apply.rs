@@ -4,15 +4,18 @@ use bytes::Bytes;
 use prost::{Message, encoding::message};
 
 use crate::{
-    CheckedTxn,
-    command::{Batch, Clock, Entry, Outcome, RequestId, Txn, outcome::Kind},
-    draft::{Draft, Work},
-    layout::META,
-    level::{LEVEL_1, LEVEL_MAX},
+    Answer, CheckedTxn, Key, Report, View, Writes,
+    command::{Batch, Clock, Entry, Outcome, Outcomes, Refusal, RequestId, Txn, outcome::Kind},
+    executor::{Executor, Pending, refused},
+    keyspace::sweep,
+    level::{self, LEVEL_MAX},
     limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES},
-    report::{Answer, Report, Summary},
-    transactions::refused,
-    view::{Key, View, Writes},
+    read::summary_of,
+    storage::layout::META,
+    tables::{
+        reservations::{Globs, Reservations},
+        sessions::Seen,
+    },
 };
 
 /// What an entry holds that this release cannot apply. The node must stop.
@@ -24,6 +27,7 @@ pub enum Unknown {
     Operation,
 }
 
+/// What an entry comes to. The store makes the writes visible together, and then tells the node the rest.
 #[derive(Debug)]
 pub struct Applied {
     pub writes: Writes,
@@ -53,6 +57,7 @@ pub fn encode_entry(level: u32, clock: Clock, term: u64, batch: Option<&Bytes>) 
     entry.into()
 }
 
+/// Computes what an entry does to the state in `view`, which it leaves as it is.
 pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
     if entry.level > LEVEL_MAX {
         return Err(Unknown::Level(entry.level));
@@ -60,17 +65,32 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
     if !entry.batch.iter().flat_map(|batch| &batch.txns).all(is_known) {
         return Err(Unknown::Operation);
     }
-    let mut work = Work::new(view, entry.clock.unwrap_or_default());
-    let mut draft = work.over(view);
+    let mut pending = Pending::new(view, entry.clock.unwrap_or_default());
+    let revision_before = pending.meta.revision;
+    let executor = &mut pending.over(view);
 
-    draft.rise_to(entry.level);
-    draft.pass_time(entry.term);
-    draft.work.report.answer = entry.batch.as_ref().map(|batch| draft.answer(batch));
-    draft.evict_sessions();
+    if entry.level > level::of(&executor.pending.meta) {
+        executor.pending.meta.level = entry.level;
+        sweep::index_all_holders(&mut executor.keys());
+    }
+    if std::mem::replace(&mut executor.pending.meta.term, entry.term) != entry.term {
+        executor.keys().queues().renew_all_leases();
+    }
+    sweep::pass_time(&mut executor.keys());
+    reservations(executor).drop_ended();
+    executor.pending.report.answer = entry.batch.as_ref().map(|batch| answer(executor, batch));
+    executor.sessions().evict_excess();
 
-    work.writes.insert(Key::from_slice(&[META]), Some(work.meta.encode_to_vec().into()));
-    work.report.summary = Summary::of(&work.meta);
-    Ok(Applied { writes: work.writes, report: work.report })
+    let Pending { meta, changes, mut report, .. } = pending;
+    assert_eq!(
+        revision_before + report.events.len() as u64,
+        meta.revision,
+        "each revision has one event"
+    );
+    let mut writes = changes.writes;
+    writes.insert(Key::from_slice(&[META]), Some(meta.encode_to_vec().into()));
+    report.summary = summary_of(&meta);
+    Ok(Applied { writes, report })
 }
 
 /// Protobuf decodes a kind that it does not know as none at all.
@@ -79,63 +99,68 @@ fn is_known(txn: &Txn) -> bool {
         && txn.guards.iter().all(|guard| guard.kind.is_some())
 }
 
-impl Draft<'_> {
-    fn rise_to(&mut self, level: u32) {
-        if level > self.work.meta.level.max(LEVEL_1) {
-            self.work.meta.level = level;
-            self.index_all_holders();
+fn answer(executor: &mut Executor, batch: &Batch) -> Answer {
+    executor.pending.origin = batch.origin;
+    let id = batch.id.unwrap_or_default();
+    let outcomes = match id.session {
+        0 => Ok(run_all(executor, &batch.txns)),
+        _ => deduplicate(executor, id, |executor| run_all(executor, &batch.txns)),
+    };
+    Answer { origin: batch.origin, sequence: id.sequence, outcomes }
+}
+
+/// Runs `request` unless it has run under this id before, and returns its first outcomes.
+fn deduplicate(
+    executor: &mut Executor,
+    id: RequestId,
+    request: impl FnOnce(&mut Executor) -> Vec<Outcome>,
+) -> Result<Vec<Outcome>, Refusal> {
+    match executor.sessions().look_up(id)? {
+        Seen::Before(first) => Ok(first.outcomes),
+        Seen::Never(session) => {
+            let outcomes = Outcomes { outcomes: request(executor) };
+            executor.sessions().keep(id, session, &outcomes);
+            Ok(outcomes.outcomes)
         }
     }
+}
 
-    fn pass_time(&mut self, term: u64) {
-        if std::mem::replace(&mut self.work.meta.term, term) != term {
-            self.renew_all_hosts();
+/// Runs a batch's transactions, but defers those that are reserved against, or that it has no room for.
+fn run_all(executor: &mut Executor, txns: &[Txn]) -> Vec<Outcome> {
+    let (mut reply_bytes, mut is_deferred, mut globs) = (0, false, Globs::default());
+    let run_or_defer = |txn: &Txn| {
+        let is_spent =
+            reply_bytes > BATCH_REPLY_BYTES || executor.pending.budget.spent > BATCH_RECORD_BYTES;
+        let follows_deferred = is_deferred && txn.follows;
+        is_deferred = follows_deferred
+            || is_spent
+            || reservations(executor).holds_back_until_ms(txn, &mut globs).is_some();
+        if is_deferred {
+            return Outcome { kind: Kind::Deferred.into(), ..Outcome::default() };
         }
-        // Before the sweep, so that an expired lock does not pass to a dead waiter.
-        self.drop_dead_waiters();
-        self.expire_awaited();
-        self.sweep();
-        self.collect_garbage();
-        self.end_reservations();
-    }
-
-    fn answer(&mut self, batch: &Batch) -> Answer {
-        self.work.origin = batch.origin;
-        let id = batch.id.unwrap_or_default();
-        let outcomes = match id.session {
-            0 => Ok(self.run_all(&batch.txns)),
-            _ => self.once(id, |draft| draft.run_all(&batch.txns)),
-        };
-        Answer { origin: batch.origin, sequence: id.sequence, outcomes }
-    }
-
-    fn run_all(&mut self, txns: &[Txn]) -> Vec<Outcome> {
-        let (mut reply_bytes, mut deferred) = (0, false);
-        let run = |txn: &Txn| {
-            let is_spent =
-                reply_bytes > BATCH_REPLY_BYTES || self.work.record_bytes > BATCH_RECORD_BYTES;
-            deferred = (deferred && txn.follows) || is_spent || self.must_wait(txn);
-            if deferred {
-                return Outcome { kind: Kind::Deferred.into(), ..Outcome::default() };
-            }
-            let outcome = self.run(txn);
-            reply_bytes += outcome.encoded_len();
-            outcome
-        };
-        txns.iter().map(run).collect()
-    }
-
-    fn run(&mut self, txn: &Txn) -> Outcome {
-        let outcome = match txn.id {
-            None => self.transact(txn),
-            Some(id) => match self.once(id, |draft| vec![draft.transact(txn)]) {
-                Ok(mut first) => first.pop().unwrap_or_default(),
-                Err(refusal) => refused(refusal),
-            },
-        };
-        if txn.reserve_ms > 0 {
-            self.settle_reservation(txn, outcome.kind() == Kind::GuardFailed);
-        }
+        let outcome = run(executor, txn);
+        reply_bytes += outcome.encoded_len();
         outcome
+    };
+    txns.iter().map(run_or_defer).collect()
+}
+
+fn run(executor: &mut Executor, txn: &Txn) -> Outcome {
+    let outcome = match txn.id {
+        None => executor.transact(txn),
+        Some(id) => match deduplicate(executor, id, |executor| vec![executor.transact(txn)]) {
+            Ok(mut first) => first.pop().unwrap_or_default(),
+            Err(refusal) => refused(refusal),
+        },
+    };
+    if txn.reserve_ms > 0 && outcome.kind() == Kind::GuardFailed {
+        reservations(executor).reserve(txn);
+    } else if txn.reserve_ms > 0 {
+        reservations(executor).release(txn);
     }
+    outcome
+}
+
+fn reservations<'a>(executor: &'a mut Executor) -> Reservations<'a> {
+    Reservations::new(&mut executor.pending.meta, executor.pending.origin)
 }

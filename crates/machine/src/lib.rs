@@ -4,45 +4,63 @@
 //! a log entry, and returns the writes to make and a [`Report`] of replies and events. It depends on
 //! nothing else: there is no clock, randomness or I/O here, so every replica computes the same.
 //!
-//! A [`Reader`] answers reads without the log, and a [`Speculation`] turns a script into a
-//! transaction. Both run the same code as `apply`, and throw its writes away.
+//! Take an entry, stamped at 5,000 ms, whose batch holds `SET job ann NX PX 30000`:
+//!
+//! 1. `apply` moves the state's clock to 5,000, and expires some of the keys that are then overdue.
+//! 2. `tables::sessions` finds that this batch has not run before, and will keep its outcome.
+//! 3. The `executor` runs the transaction: its guards, of which there are none, and its one operation.
+//! 4. `operations::strings::set` loads `job` from the `keyspace`, finds it absent, and puts the value.
+//! 5. The `keyspace` gives the change the next revision, say 7, which is also the key's fencing token.
+//!    It writes the record and its deadline, 35,000, to the `storage` overlay, and reports an event.
+//!
+//! The caller gets those two writes, the new counters and the kept outcome, and stores them together.
+//!
+//! ```text
+//! apply, read, speculation    the three ways to run: in the log, past it, and as a script's trial
+//! executor                    transactions: guards, atomicity, limits
+//! operations                  what each operation does
+//! keyspace, tables            keys with their deadlines and waiters; sessions, caches, reservations
+//! storage                     the map of bytes, its layout, and the writes pending over it
+//! form                        the command form: building it, describing it, checking it
+//! ```
+//!
+//! Each layer uses only those below it. A refusal is a value that all replicas agree on; a broken
+//! invariant is a panic, which stops the node.
+
+#![warn(clippy::wildcard_enum_match_arm)]
 
 mod apply;
-mod check;
-mod deadlines;
-mod describe;
-mod draft;
-mod glob;
-mod keys;
-mod layout;
+mod executor;
+mod form;
+mod invariants;
+mod keyspace;
 pub mod level;
 pub mod limits;
-mod listed;
-mod locks;
-pub mod op;
 mod operations;
 mod read;
 mod report;
-mod reservations;
 mod restore;
-mod scan;
-mod sessions;
-mod shelves;
 mod speculation;
-mod transactions;
-mod view;
+mod storage;
+mod tables;
 
 pub use apply::{Applied, Unknown, apply, encode_batch, encode_entry};
-pub use check::{CheckedTxn, Invalid, check_op, explain};
-pub use describe::{Access, Keys, OpInfo, describe};
-pub use glob::Glob;
-pub use layout::is_resident;
+pub use form::{
+    build as op,
+    check::{CheckedTxn, Invalid, check_op, explain},
+    describe::{Access, Keys, OpInfo, describe},
+    glob::Glob,
+};
+pub use invariants::check_invariants;
 /// The command form and its replies.
 pub use nxkv_proto::command;
 pub use operations::integer;
-pub use read::{Listing, Reader};
-pub use report::{Answer, Change, Event, Report, Summary, Wake, summary};
-pub use reservations::held_back_ms;
+pub use read::{Listing, Reader, key_counts, summary};
+pub use report::{Answer, Change, Event, Report, Summary, Wake};
 pub use restore::restored;
 pub use speculation::{Conclusion, Speculation};
-pub use view::{Key, Memory, Records, View, Writes, merge};
+pub use storage::{
+    layout::is_resident,
+    view::{Key, Memory, Records, View, Writes, merge},
+};
+pub use tables::reservations::held_back_ms;

@@ -28,6 +28,8 @@ pub(crate) const PAGE_READ_BYTES: usize = 16 * MIB;
 pub const GLOB_BYTES_MAX: usize = 512;
 /// The keys that one script's scans may guard by their ranges. Past this it guards the whole store.
 pub(crate) const LISTED_KEYS_MAX: usize = 50_000;
+/// The names and records that the guard of one range may read.
+pub(crate) const LISTED_BYTES_MAX: usize = 2 * PAGE_READ_BYTES;
 
 /// The longest TTL of a lock or over gRPC: 100 years. The Redis commands take what Redis takes, which
 /// is any TTL that ends at a Unix time that fits in 63 bits.
@@ -51,8 +53,9 @@ pub(crate) const CALLS_PER_WAITER_MAX: usize = 16;
 pub const WAITER_LEASE_MS: u64 = 5_000;
 
 pub const SCRIPTS_MAX: u32 = 4_096;
-pub const SCRIPT_BYTES_MAX: u64 = 32 << 20;
 pub const CURSORS_MAX: u32 = 4_096;
+/// The bodies of all scripts, and again of all cursors.
+pub const CACHE_BYTES_MAX: u64 = 32 << 20;
 
 pub(crate) const RESERVATIONS_MAX: usize = 64;
 /// At level 1, a reservation of more keys than this covers every key.
@@ -60,11 +63,24 @@ pub(crate) const LEVEL_1_RESERVED_KEYS_MAX: usize = 64;
 /// The keys of all reservations together, and the patterns of one.
 pub(crate) const RESERVED_KEYS_MAX: usize = 2 * TXN_OPS_MAX;
 pub(crate) const RESERVED_PATTERNS_MAX: usize = 8;
-/// How long a reservation of every key lasts, since it holds up the locks of all.
-pub(crate) const RESERVE_ALL_MS_MAX: u32 = 100;
+/// How long a reservation of a range, or of every key, lasts. It may hold up other people's locks.
+pub(crate) const RESERVE_WIDE_MS_MAX: u32 = 200;
 pub const RESERVE_MS_MAX: u32 = 1_500;
 
 /// The work that one entry spends on overdue keys, and again on flushed ones, in small records.
 pub(crate) const SWEEP_RECORDS: usize = 256;
+/// A record counts as one more for each so many bytes.
+pub(crate) const SWEEP_RECORD_BYTES: usize = 4 * KIB;
 /// WATCH knows of deletes by hash bucket, so a delete of another key aborts it one time in this many.
 pub(crate) const DELETE_BUCKETS: u64 = 4_096;
+
+const _: () = {
+    // One operation's reply is within the limit, so it needs no undoing.
+    assert!(PAGE_BYTES + KEY_BYTES_MAX + VALUE_BYTES_MAX < REPLY_BYTES_MAX);
+    assert!(KEY_BYTES_MAX + 2 * VALUE_BYTES_MAX < TXN_BYTES_MAX);
+    assert!(PAGE_READ_BYTES < TXN_RECORD_BYTES_MAX);
+    // The layout gives a database one byte, and a key's length and a delete's bucket two.
+    assert!(DATABASES <= 128 && KEY_BYTES_MAX < 1 << 16 && DELETE_BUCKETS <= 1 << 16);
+    assert!(WAITERS_PER_LOCK_MAX <= WAITERS_MAX);
+    assert!(RESERVE_WIDE_MS_MAX <= RESERVE_MS_MAX);
+};

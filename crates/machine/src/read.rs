@@ -5,37 +5,42 @@
 //! gives no answer, and must go through the log.
 
 use bytes::Bytes;
-use nxkv_proto::state::Record;
+use nxkv_proto::state::{Meta, Record};
 
 use crate::{
+    Key, Summary, View,
     command::{Clock, Item, Outcome, Txn},
-    deadlines::Now,
-    draft::{Work, decode, stored_meta},
-    keys, layout,
-    view::{Key, View},
+    executor::Pending,
+    keyspace::{
+        databases,
+        deadlines::{self, Now},
+        slot,
+    },
+    level,
+    storage::{decode, layout, stored_meta},
 };
 
 /// Answers reads from one view.
 pub struct Reader<'a> {
     view: &'a dyn View,
     clock: Clock,
-    work: Work,
+    pending: Pending,
 }
 
 impl<'a> Reader<'a> {
     /// The view must hold all that was committed when the leader read `clock`.
     pub fn new(view: &'a dyn View, clock: Clock) -> Self {
-        Self { view, clock, work: Work::new(view, clock) }
+        Self { view, clock, pending: Pending::new(view, clock) }
     }
 
     /// `None` if the transaction must go through the log.
     pub fn read(&mut self, txn: &Txn) -> Option<Outcome> {
-        let revision = self.work.meta.revision;
-        let outcome = self.work.over(self.view).transact(txn);
-        if self.work.writes.is_empty() && self.work.meta.revision == revision {
+        let revision = self.pending.meta.revision;
+        let outcome = self.pending.over(self.view).transact(txn);
+        if self.pending.changes.writes.is_empty() && self.pending.meta.revision == revision {
             return Some(outcome);
         }
-        self.work = Work::new(self.view, self.clock);
+        self.pending = Pending::new(self.view, self.clock);
         None
     }
 }
@@ -53,10 +58,20 @@ impl Listing {
     /// Lists `key`, or with `as_prefix` every key that starts with it.
     pub fn new(view: &dyn View, db: u32, key: &[u8], as_prefix: bool) -> Self {
         let meta = stored_meta(view);
-        let from = layout::record(keys::database(&meta, db).space, key);
-        let to =
-            if as_prefix { layout::end_of(&from).into() } else { layout::join(&[&from, &[0]]) };
+        let (from, end) = layout::records_in(databases::get(&meta, db).space, key, None);
+        let to = if as_prefix { end } else { layout::successor(&from) };
         Self { from, to, revision: meta.revision, now: Now::of(&meta) }
+    }
+
+    /// The live keys among the records of the range, which a frozen copy may fail to read.
+    pub fn items<E>(
+        &self,
+        records: impl Iterator<Item = Result<(Bytes, Bytes), E>>,
+        with_values: bool,
+    ) -> impl Iterator<Item = Result<Item, E>> {
+        records.filter_map(move |it| {
+            it.map(|(key, record)| self.item(&key, record, with_values)).transpose()
+        })
     }
 
     /// A record of the range as an item, unless it is overdue.
@@ -64,6 +79,36 @@ impl Listing {
         let record: Record = decode(record);
         let key = layout::split_record(stored).1;
         let live = !self.now.is_past(&record);
-        live.then(|| Item { key, ..keys::item(&record, self.now, with_value) })
+        live.then(|| Item { key, ..slot::item(&record, self.now, with_value) })
+    }
+}
+
+/// Each database that has keys, and how many. Overdue ones count until they are swept.
+pub fn key_counts(view: &dyn View) -> impl Iterator<Item = (u32, u64)> + use<> {
+    (0..)
+        .zip(stored_meta(view).databases)
+        .map(|(db, it)| (db, it.keys))
+        .filter(|(_, keys)| *keys > 0)
+}
+
+pub fn summary(view: &dyn View) -> Summary {
+    summary_of(&stored_meta(view))
+}
+
+pub(crate) fn summary_of(meta: &Meta) -> Summary {
+    let leases = meta.leases.iter().map(|lease| lease.until_ms + 1);
+    let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
+    Summary {
+        level: level::of(meta),
+        is_new: meta.term == 0,
+        now_ms: meta.now_ms,
+        revision: meta.revision,
+        keys: meta.databases.iter().map(|db| db.keys).sum(),
+        data_bytes: databases::data_bytes(meta),
+        data_bytes_max: databases::data_bytes_max(meta),
+        waiters: meta.waiters,
+        sessions: meta.sessions,
+        reservations: meta.reservations.iter().map(|it| it.until_ms).sum(),
+        due_ms: leases.chain(deadlines::next_due_ms(meta)).chain(garbage).min(),
     }
 }

@@ -1,16 +1,14 @@
 //! What applying an entry tells the node, besides the writes.
 
 use bytes::{Bytes, BytesMut};
-use nxkv_proto::state::{Meta, Record};
+use nxkv_proto::state::{Record, record::Value};
 
 use crate::{
     command::{Outcome, Refusal},
-    deadlines,
-    draft::{decode, stored_meta},
-    keys, level,
-    view::View,
+    storage::decode,
 };
 
+/// What the node must tell its callers, waiters and watchers of one entry.
 #[derive(Debug, Default)]
 pub struct Report {
     /// Unless the entry was a tick.
@@ -21,6 +19,23 @@ pub struct Report {
     /// The names of the digests that were asked for.
     pub checkpoints: Vec<u64>,
     pub summary: Summary,
+}
+
+/// How far a report had come.
+pub(crate) struct ReportMark([usize; 3]);
+
+impl Report {
+    pub(crate) fn mark(&self) -> ReportMark {
+        // Every field is named, so that a new list cannot be left out.
+        let Self { events, wakes, checkpoints, answer: _, summary: _ } = self;
+        ReportMark([events.len(), wakes.len(), checkpoints.len()])
+    }
+
+    pub(crate) fn roll_back(&mut self, ReportMark([events, wakes, checkpoints]): ReportMark) {
+        self.events.truncate(events);
+        self.wakes.truncate(wakes);
+        self.checkpoints.truncate(checkpoints);
+    }
 }
 
 /// What became of a batch.
@@ -44,6 +59,7 @@ pub struct Event {
     pub(crate) record: Bytes,
 }
 
+/// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Put,
@@ -55,11 +71,8 @@ pub enum Change {
 impl Event {
     /// The value and fencing token after a put; otherwise empty and 0.
     pub fn value_and_token(&self) -> (Bytes, u64) {
-        if self.change != Change::Put {
-            return (Bytes::new(), 0);
-        }
         let record: Record = decode(self.record.clone());
-        (keys::value(&record).clone(), record.token)
+        (record.value.map_or(Bytes::new(), |Value::String(value)| value), record.token)
     }
 
     /// The same event, with its bytes in `page`.
@@ -105,29 +118,4 @@ pub struct Summary {
     pub reservations: u64,
     /// No tick has work to do before this time. `None` if nothing waits on the clock.
     pub due_ms: Option<u64>,
-}
-
-pub fn summary(view: &dyn View) -> Summary {
-    Summary::of(&stored_meta(view))
-}
-
-impl Summary {
-    pub(crate) fn of(meta: &Meta) -> Self {
-        let overdue = deadlines::next_due_ms(meta);
-        let leases = meta.hosts.iter().map(|host| host.until_ms + 1);
-        let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
-        Self {
-            level: level::of(meta),
-            is_new: meta.term == 0,
-            now_ms: meta.now_ms,
-            revision: meta.revision,
-            keys: meta.databases.iter().map(|db| db.keys).sum(),
-            data_bytes: keys::data_bytes(meta),
-            data_bytes_max: keys::data_bytes_max(meta),
-            waiters: meta.waiters,
-            sessions: meta.sessions,
-            reservations: meta.reservations.iter().map(|it| it.until_ms).sum(),
-            due_ms: leases.chain(overdue).chain(garbage).min(),
-        }
-    }
 }

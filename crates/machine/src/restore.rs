@@ -4,8 +4,8 @@ use bytes::Bytes;
 use nxkv_proto::state::Meta;
 use prost::Message;
 
-use crate::{
-    draft::decode,
+use crate::storage::{
+    decode,
     layout::{AWAITED, META, POSITIONS, QUEUES, REPLIES, SESSIONS, WAITERS},
 };
 
@@ -24,7 +24,7 @@ pub fn restored(key: &[u8], value: Bytes, unix_us: u64) -> Option<Bytes> {
                 sessions: 0,
                 reply_bytes: 0,
                 waiters: 0,
-                hosts: Vec::new(),
+                leases: Vec::new(),
                 reservations: Vec::new(),
                 last_node_id: 0,
                 ..old

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod properties;
+mod released;
 mod replica;
 mod scenarios;
 mod speculation;

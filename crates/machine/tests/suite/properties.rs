@@ -1,9 +1,9 @@
 //! Properties of random histories. A failure prints its seed and the shrunken history.
 
 use nxkv_machine::{
-    Change, CheckedTxn, Event, Memory, Reader,
-    command::{Batch, Op, Outcome, RequestId, Txn},
-    is_resident,
+    Access, Change, CheckedTxn, Event, Memory, Reader, check_invariants,
+    command::{Batch, Item, Op, Outcome, RequestId, Txn},
+    describe, is_resident,
     limits::KEY_OVERHEAD_BYTES,
     op, summary,
 };
@@ -51,6 +51,10 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         })
 }
 
+fn any_read() -> impl Strategy<Value = Op> {
+    any_op(false).prop_filter("a read", |op| describe(op).access == Access::Read)
+}
+
 fn any_txn() -> impl Strategy<Value = Txn> {
     (vec(any_op(true), 1..4), any::<bool>())
         .prop_map(|(ops, all_or_nothing)| Txn { all_or_nothing, ..op::txn(ops) })
@@ -78,6 +82,7 @@ fn run(history: &[(u64, Vec<Txn>)], batch_size: usize) -> Run {
         run.replica.now_ms += passed_ms;
         for batch in txns.chunks(batch_size) {
             let (outcomes, report) = run.replica.batch(batch.to_vec());
+            check_invariants(&run.replica.state);
             run.outcomes.extend(outcomes);
             run.events.extend(report.events);
         }
@@ -163,20 +168,23 @@ proptest! {
     }
 
     #[test]
-    fn a_read_that_skips_the_log_says_what_the_log_would(history in any_history(), op in any_op(false), later_ms in 0..40u64) {
-        let (mut replica, txn) = (play(&history, 3), op::txn(vec![op]));
+    fn a_read_that_skips_the_log_says_what_the_log_would(history in any_history(), op in any_read(), later_ms in 0..40u64) {
+        let (mut replica, txn) = (play(&history, 3), CheckedTxn::of(op).unwrap());
         replica.now_ms += later_ms;
-        let local = Reader::new(&replica.state, replica.clock()).read(&txn);
-        if let Some(mut local) = local.filter(|_| CheckedTxn::new(txn.clone()).unwrap().is_read()) {
-            // The entry may also drop dead waiters.
-            let mut logged = replica.txn(txn);
-            for reply in local.replies.iter_mut().chain(&mut logged.replies) {
-                let items = reply.item.iter_mut().chain(reply.page.iter_mut().flat_map(|page| &mut page.items));
-                items.for_each(|item| item.waiters = 0);
-                // An overdue key after the page makes it seem that there is more.
-                reply.page.iter_mut().for_each(|page| page.next_after = None);
-            }
-            prop_assert_eq!(local.replies, logged.replies);
+        let read = |replica: &Replica| Reader::new(&replica.state, replica.clock()).read(&txn);
+        let before_any_entry = read(&replica);
+        let logged = replica.txn(Txn::clone(&txn));
+        // The log has now expired what was overdue, so the read has no cause to decline.
+        prop_assert_eq!(read(&replica), Some(logged.clone()));
+
+        // That entry may also have dropped dead waiters, and an overdue key just after a page.
+        let found = |outcome: Outcome| {
+            let reply = outcome.replies.into_iter().next().unwrap();
+            let items = reply.item.into_iter().chain(reply.page.unwrap_or_default().items);
+            (reply.number, items.map(|item| Item { waiters: 0, ..item }).collect::<Vec<_>>())
+        };
+        if let Some(early) = before_any_entry {
+            prop_assert_eq!(found(early), found(logged));
         }
     }
 }

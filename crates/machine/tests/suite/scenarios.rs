@@ -14,7 +14,7 @@
 //! A reply shows its fields that are set. Waiters that a step wakes are shown after ` | `.
 
 use nxkv_machine::{
-    CheckedTxn, Event, Reader, Wake,
+    CheckedTxn, Event, Reader, Wake, check_invariants,
     command::{Item, Outcome, Refusal, Reply, RequestId, Txn, guard, op::Kind, outcome},
     op,
 };
@@ -44,6 +44,7 @@ fn play(script: &str) {
     {
         let (step, expected) = line.split_once(" -> ").unwrap_or((line, ""));
         assert_eq!(perform(&mut replica, &mut events, step.trim()), expected, "line {n}: {line}");
+        check_invariants(&replica.state);
     }
 }
 

@@ -152,7 +152,7 @@ fn a_reservation_of_every_key_is_short_and_never_renewed() {
     let txn = speculate(&replica, &["count", "set a 1"]).1.finish_reserving(1_500).into_inner();
     replica.run("set b 1");
     let write = op::txn(vec![parse("set lock ann")]);
-    for held_ms in [Some(101), None] {
+    for held_ms in [Some(201), None] {
         assert_eq!(replica.txn(txn.clone()).kind(), Kind::GuardFailed);
         assert_eq!(held_back_ms(&replica.state, 2, &write), held_ms);
     }

@@ -4,9 +4,9 @@ use std::ops::Deref;
 
 use prost::Message;
 
+use super::describe::{self, Access, OpInfo, describe, ensure};
 use crate::{
     command::{Op, Refusal, Txn, guard},
-    describe::{self, Access, OpInfo, describe, ensure},
     level::LEVEL_1,
     limits::*,
 };

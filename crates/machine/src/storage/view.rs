@@ -47,7 +47,7 @@ pub fn merge(
     })
 }
 
-pub(crate) fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
+pub(super) fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
     map: &'m BTreeMap<K, V>,
     from: &[u8],
     to: &[u8],

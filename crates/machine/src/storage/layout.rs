@@ -5,7 +5,8 @@ use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{limits::DELETE_BUCKETS, view::Key};
+use super::view::Key;
+use crate::limits::DELETE_BUCKETS;
 
 /// → `Meta`
 pub const META: u8 = 0x01;
@@ -19,9 +20,9 @@ pub const QUEUES: u8 = 0x04;
 pub const WAITERS: u8 = 0x05;
 /// database, key length, key, owner → position
 pub const POSITIONS: u8 = 0x06;
-/// name → `Note`
+/// name → `CacheEntry`
 pub const SCRIPTS: u8 = 0x07;
-/// cursor → `Note`
+/// cursor → `CacheEntry`
 pub const CURSORS: u8 = 0x08;
 /// hash bucket → revision of the last delete
 pub const DELETES: u8 = 0x09;
@@ -69,18 +70,17 @@ pub fn record(space: u64, key: &[u8]) -> Key {
     join(&[&[RECORDS], &varint[..encoded_len_varint(space)], key])
 }
 
-/// The storage keys, from and up to, of the keys with a prefix that lie after one and through another.
-pub fn records_in(
-    space: u64,
-    prefix: &[u8],
-    after: Option<&[u8]>,
-    through: Option<&[u8]>,
-) -> (Key, Key) {
-    let next = |key: &[u8]| join(&[&record(space, key), &[0]]);
+/// The storage keys, from and up to, of the keys that have a prefix and come after `after`.
+pub fn records_in(space: u64, prefix: &[u8], after: Option<&[u8]>) -> (Key, Key) {
     let first = record(space, prefix);
-    let end = through.map_or_else(|| end_of(&first).into(), next);
-    let from = after.map(next).filter(|from| *from > first).unwrap_or(first);
-    (from.min(end.clone()), end)
+    let end = Key::from(end_of(&first));
+    let next = after.map(|after| successor(&record(space, after)));
+    (next.filter(|next| *next > first).unwrap_or(first).min(end.clone()), end)
+}
+
+/// The first key after this one.
+pub fn successor(key: &[u8]) -> Key {
+    join(&[key, &[0]])
 }
 
 /// The space and key of a record's storage key.
@@ -92,6 +92,10 @@ pub fn split_record(stored: &Bytes) -> (u64, Bytes) {
 /// A key in [`DEADLINES`], [`UNIX_DEADLINES`] or [`AWAITED`].
 pub fn deadline(table: u8, at_ms: u64, record: &[u8]) -> Key {
     join(&[&[table], &at_ms.to_be_bytes(), record])
+}
+
+pub fn awaited(at_ms: u64, db: u32, key: &[u8]) -> Key {
+    deadline(AWAITED, at_ms, &join(&[&[db as u8], key]))
 }
 
 /// The deadline and the record's storage key.

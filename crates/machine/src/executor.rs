@@ -1,0 +1,257 @@
+//! Running a transaction: its guards, and then one list of operations or the other.
+//!
+//! The executor owns nothing but the pending changes. It lends each operation the one part of the state
+//! that it needs, and takes back what a refused one has done.
+
+use nxkv_proto::state::Meta;
+use prost::Message;
+
+use crate::{
+    Report, View,
+    command::{
+        Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, guard, op::Kind, outcome,
+    },
+    keyspace::{Keyspace, RecordBudget, databases, digest},
+    level::LEVEL_2,
+    limits::REPLY_BYTES_MAX,
+    operations::{done, keys, locks, number, scan, strings, token},
+    storage::{Counts, overlay::Changes, stored_meta},
+    tables::{
+        cache::{Cache, Cursors},
+        sessions::Sessions,
+    },
+};
+
+/// What an entry, a read or a speculation has changed so far.
+#[derive(Default)]
+pub struct Pending {
+    /// Changed in place; `apply` stores it at the end.
+    pub meta: Meta,
+    pub changes: Changes,
+    pub report: Report,
+    pub budget: RecordBudget,
+    pub counts: Counts,
+    /// The process whose batch this is.
+    pub origin: u64,
+}
+
+impl Pending {
+    /// Starts at `clock`, or at the state's own time if that is later: time never goes back.
+    pub fn new(view: &dyn View, clock: Clock) -> Self {
+        let mut meta = stored_meta(view);
+        meta.now_ms = meta.now_ms.max(clock.now_ms);
+        meta.wall_offset_ms = clock.wall_offset_ms;
+        Self { meta, ..Self::default() }
+    }
+
+    pub fn over<'a>(&'a mut self, view: &'a dyn View) -> Executor<'a> {
+        Executor { view, pending: self }
+    }
+}
+
+/// Pending changes, and the view that they are made over.
+pub struct Executor<'a> {
+    view: &'a dyn View,
+    pub pending: &'a mut Pending,
+}
+
+pub fn refused(refusal: Refusal) -> Outcome {
+    Outcome { kind: outcome::Kind::Refused.into(), refusal: refusal.into(), ..Outcome::default() }
+}
+
+impl Executor<'_> {
+    pub fn transact(&mut self, txn: &Txn) -> Outcome {
+        self.pending.budget.begin_txn();
+        self.try_transact(txn).unwrap_or_else(refused)
+    }
+
+    fn try_transact(&mut self, txn: &Txn) -> Result<Outcome, Refusal> {
+        let (mut kind, mut ops) = (outcome::Kind::Done, &txn.ops);
+        for guard in &txn.guards {
+            self.pending.budget.check()?;
+            if !self.holds(guard) {
+                (kind, ops) = (outcome::Kind::GuardFailed, &txn.otherwise);
+                break;
+            }
+        }
+        // One operation is atomic by itself, and its reply is within the limit.
+        let replies = match ops.len() {
+            0 | 1 => self.operate_all(ops, txn.all_or_nothing)?,
+            _ => self.atomically(|executor| executor.operate_all(ops, txn.all_or_nothing))?,
+        };
+        let revision = self.pending.meta.revision;
+        Ok(Outcome { kind: kind.into(), replies, revision, ..Outcome::default() })
+    }
+
+    pub fn holds(&mut self, Guard { db, key, kind }: &Guard) -> bool {
+        let kind = kind.as_ref().expect("apply has checked that it is known");
+        let mut keys = self.keys();
+        if let guard::Kind::Listed(listed) = kind {
+            return digest::is_still_listed(&mut keys, *db, key, listed);
+        }
+        let slot = keys.load_to_show(*db, key);
+        let record = slot.record.as_ref();
+        match kind {
+            guard::Kind::Value(condition) => slot.satisfies(condition),
+            guard::Kind::Revision(revision) => record.map_or(0, |it| it.revision) == *revision,
+            guard::Kind::Token(token) => record.is_some_and(|record| record.token == *token),
+            guard::Kind::UnchangedSince(revision) => keys.changed_at(&slot) <= *revision,
+            guard::Kind::QueueVersion(version) => keys.queues().queue(*db, key).version == *version,
+            guard::Kind::StoreVersion(version) => {
+                databases::store_version(&self.pending.meta) == *version
+            }
+            guard::Kind::Listed(_) => unreachable!("it has no one key"),
+        }
+    }
+
+    fn operate_all(&mut self, ops: &[Op], all_or_nothing: bool) -> Result<Vec<Reply>, Refusal> {
+        // An operation that is at fault fails alone, as in Redis. One that only lacks room is not at
+        // fault, and to go on without it would apply half of what the caller meant.
+        let needs_room_for_all = ops.len() > 1 && self.pending.meta.level >= LEVEL_2;
+        let (mut replies, mut reply_bytes) = (Vec::with_capacity(ops.len()), 0);
+        for op in ops {
+            self.pending.budget.check()?;
+            let reply = self.operate(op);
+            let refusal = reply.refusal();
+            let lacks_room = matches!(refusal, Refusal::Full | Refusal::TooMuchData);
+            if (all_or_nothing && refusal != Refusal::None) || (needs_room_for_all && lacks_room) {
+                return Err(refusal);
+            }
+            reply_bytes += reply.encoded_len();
+            if reply_bytes > REPLY_BYTES_MAX {
+                return Err(Refusal::ReplyTooLarge);
+            }
+            replies.push(reply);
+        }
+        Ok(replies)
+    }
+
+    pub fn operate(&mut self, op: &Op) -> Reply {
+        self.dispatch(op).unwrap_or_else(|refusal| Reply { refusal: refusal.into(), ..done(false) })
+    }
+
+    fn dispatch(&mut self, op: &Op) -> Result<Reply, Refusal> {
+        let origin = self.pending.origin;
+        Ok(match op.kind.as_ref().expect("apply has checked that it is known") {
+            Kind::Get(get) => strings::get(&mut self.keys(), op, get),
+            Kind::Set(set) => strings::set(&mut self.keys(), op, set)?,
+            Kind::SetMany(many) => {
+                self.atomically(|it| strings::set_many(&mut it.keys(), op.db, many))?
+            }
+            Kind::Incr(by) => strings::incr(&mut self.keys(), op, *by)?,
+            Kind::Append(tail) => strings::append(&mut self.keys(), op, tail)?,
+
+            Kind::Del(when) => keys::del(&mut self.keys(), op, when),
+            Kind::Expire(expire) => keys::expire(&mut self.keys(), op, expire)?,
+            Kind::Rename(rename) => {
+                self.atomically(|it| keys::rename(&mut it.keys(), op, rename))?
+            }
+            Kind::Count(_) => keys::count(&mut self.keys(), op.db),
+            Kind::Flush(_) => {
+                self.keys().flush(op.db);
+                done(true)
+            }
+            Kind::Time(_) => number(self.keys().now().unix_ms),
+            Kind::Scan(scan) => Reply { page: Some(self.scan(op, scan)?.into()), ..done(true) },
+
+            Kind::Acquire(acquire) => locks::acquire(&mut self.keys(), op, acquire, origin)?,
+            Kind::Cancel(cancel) => locks::cancel(&mut self.keys(), op, cancel)?,
+            Kind::KeepWaiting(_) => {
+                self.keys().queues().renew_lease(origin);
+                done(true)
+            }
+
+            Kind::GetScript(get) => {
+                let body = self.scripts().get(&op.key).map(|script| script.body);
+                let shown =
+                    body.map(|body| if get.without_value { Default::default() } else { body });
+                let item = shown.map(|value| Item { value, ..Item::default() });
+                Reply { done: item.is_some(), item, ..Reply::default() }
+            }
+            Kind::LoadScript(script) => {
+                let mut scripts = self.scripts();
+                let is_new = scripts.get(&op.key).is_none_or(|old| script.pinned && !old.pinned);
+                if is_new {
+                    scripts.insert(&op.key, script.body.clone(), script.pinned);
+                }
+                done(is_new)
+            }
+            Kind::FlushScripts(_) => {
+                self.scripts().clear();
+                done(true)
+            }
+            Kind::SaveCursor(_) => {
+                self.cursors().save(op.db, &op.key);
+                done(true)
+            }
+
+            Kind::OpenSession(nonce) => token(self.sessions().open(*nonce)),
+            Kind::SetLimit(bytes) => {
+                self.pending.meta.data_bytes_max = *bytes;
+                done(true)
+            }
+            Kind::NoteNodeId(id) => {
+                self.pending.meta.last_node_id = self.pending.meta.last_node_id.max(*id);
+                done(true)
+            }
+            Kind::NextNodeId(_) => {
+                self.pending.meta.last_node_id += 1;
+                token(self.pending.meta.last_node_id)
+            }
+            Kind::Checkpoint(name) => {
+                self.pending.report.checkpoints.push(*name);
+                done(true)
+            }
+        })
+    }
+
+    fn scan(&mut self, op: &Op, scan: &Scan) -> Result<Page, Refusal> {
+        let after = match scan.cursor {
+            None => scan.after.clone(),
+            Some(0) => None,
+            Some(cursor) => Some(self.cursors().place(cursor).ok_or(Refusal::UnknownCursor)?),
+        };
+        let mut page = scan::page(&mut self.keys(), op, scan, after);
+        if let (Some(_), Some(after)) = (scan.cursor, &page.next_after) {
+            page.next_cursor = self.cursors().save(op.db, after);
+        }
+        Ok(page)
+    }
+
+    /// Runs `step`, and takes back all that it did if it is refused.
+    fn atomically<T>(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let (meta, report) = (self.pending.meta.clone(), self.pending.report.mark());
+        let savepoint = self.pending.changes.savepoint();
+        let result = step(self);
+        if result.is_ok() {
+            self.pending.changes.keep(savepoint);
+        } else {
+            self.pending.changes.roll_back(savepoint);
+            self.pending.meta = meta;
+            self.pending.report.roll_back(report);
+        }
+        result
+    }
+
+    pub fn keys(&mut self) -> Keyspace<'_> {
+        let Pending { meta, changes, report, budget, counts, .. } = self.pending;
+        Keyspace::new(changes.over(self.view), meta, report, budget, *counts)
+    }
+
+    pub fn sessions(&mut self) -> Sessions<'_> {
+        Sessions::new(self.pending.changes.over(self.view), &mut self.pending.meta)
+    }
+
+    fn scripts(&mut self) -> Cache<'_> {
+        let Pending { meta, changes, counts, .. } = self.pending;
+        Cache::of_scripts(changes.over(self.view), meta, *counts)
+    }
+
+    fn cursors(&mut self) -> Cursors<'_> {
+        let Pending { meta, changes, counts, .. } = self.pending;
+        Cursors::new(changes.over(self.view), meta, *counts)
+    }
+}

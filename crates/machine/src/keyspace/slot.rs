@@ -1,0 +1,86 @@
+//! One key and its record.
+
+use bytes::Bytes;
+use nxkv_proto::state::{Deadline, Record, record::Value};
+
+use super::deadlines::Now;
+use crate::{
+    Key,
+    command::{Condition, Item, condition::Kind},
+    limits::KEY_OVERHEAD_BYTES,
+};
+
+/// A key, and what it held when it was loaded. A change uses it up, so it is never out of date.
+pub struct Slot {
+    pub db: u32,
+    pub key: Bytes,
+    pub(super) stored: Key,
+    pub record: Option<Record>,
+}
+
+impl Slot {
+    pub fn exists(&self) -> bool {
+        self.record.is_some()
+    }
+
+    /// What it holds, of whatever type.
+    pub fn value(&self) -> Option<&Value> {
+        self.record.as_ref().map(value)
+    }
+
+    /// Its value, if it exists and is a string.
+    pub fn string(&self) -> Option<&Bytes> {
+        string(self.record.as_ref()?)
+    }
+
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.record.as_ref()?.deadline
+    }
+
+    pub fn satisfies(&self, condition: &Condition) -> bool {
+        match condition.kind() {
+            Kind::Always => true,
+            Kind::Absent => !self.exists(),
+            Kind::Present => self.exists(),
+            Kind::Equal => self.string() == Some(&condition.value),
+            Kind::NotEqual => self.string() != Some(&condition.value),
+        }
+    }
+
+    /// What it counts against the data limit.
+    pub(super) fn size(&self) -> u64 {
+        self.value().map_or(0, |value| size(&self.key, value))
+    }
+}
+
+pub fn value(record: &Record) -> &Value {
+    record.value.as_ref().expect("this release knows the record's type")
+}
+
+pub fn string(record: &Record) -> Option<&Bytes> {
+    match value(record) {
+        Value::String(string) => Some(string),
+    }
+}
+
+/// What a key counts against the data limit.
+pub fn size(key: &[u8], value: &Value) -> u64 {
+    let value_bytes = match value {
+        Value::String(string) => string.len() as u64,
+    };
+    key.len() as u64 + value_bytes + KEY_OVERHEAD_BYTES
+}
+
+/// A live record as replies show it, without its key or waiters.
+pub fn item(record: &Record, now: Now, with_value: bool) -> Item {
+    let string = string(record);
+    Item {
+        value: string.filter(|_| with_value).cloned().unwrap_or_default(),
+        value_bytes: string.map_or(0, |string| string.len() as u32),
+        ttl_ms: record.deadline.map(|deadline| now.ms_until(deadline).expect("the key is live")),
+        expires_unix_ms: record.deadline.map_or(0, |deadline| deadline.unix_ms),
+        revision: record.revision,
+        token: record.token,
+        ..Item::default()
+    }
+}

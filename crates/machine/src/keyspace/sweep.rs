@@ -1,0 +1,120 @@
+//! The work that each entry does before its batch: clearing away, up to a bound, what time has ended
+//! and what flushes have left. The leader keeps entries coming while any is left over.
+
+use bytes::Bytes;
+use nxkv_proto::state::Record;
+
+use super::{Keyspace, deadlines::Timeline};
+use crate::{
+    limits::{SWEEP_RECORD_BYTES, SWEEP_RECORDS},
+    storage::{decode, layout},
+};
+
+/// How many small records one of this size is worth.
+fn weight(record_bytes: usize) -> usize {
+    1 + record_bytes / SWEEP_RECORD_BYTES
+}
+
+pub fn pass_time(keys: &mut Keyspace) {
+    // First, so that an expired lock does not pass to a dead waiter.
+    let dropped = keys.queues().drop_unleased();
+    keys.report.wakes.extend(dropped);
+    expire_awaited(keys);
+    expire_overdue(keys);
+    collect_flushed(keys);
+}
+
+/// For the lines that were there before level 2.
+pub fn index_all_holders(keys: &mut Keyspace) {
+    for (db, key) in keys.queues().awaited(None) {
+        let deadline = keys.load(db, &key).deadline();
+        keys.queues().index_holder(db, &key, deadline);
+    }
+}
+
+fn expire_awaited(keys: &mut Keyspace) {
+    let mut spent = 0;
+    while spent < SWEEP_RECORDS
+        && let Some((db, key)) = keys.queues().first_overdue()
+    {
+        let before = keys.budget.spent;
+        keys.load(db, &key);
+        spent += weight(keys.budget.spent - before);
+    }
+}
+
+/// Expires overdue keys, soonest first.
+pub fn expire_overdue(keys: &mut Keyspace) {
+    for timeline in Timeline::BOTH {
+        expire_by(keys, timeline);
+    }
+    let now = keys.now();
+    let left_some = keys.index(Timeline::Unix).may_have_due(Timeline::Unix.now_ms(now));
+    keys.meta.unix_passed_ms = if left_some { now.passed_unix_ms } else { 0 };
+}
+
+fn expire_by(keys: &mut Keyspace, timeline: Timeline) {
+    let now_ms = timeline.now_ms(keys.now());
+    let is_due = |entry: &Bytes| layout::split_deadline(entry).0 < now_ms;
+    let index = keys.index(timeline);
+    if !index.may_have_due(now_ms) {
+        return;
+    }
+    // Take one entry more than will be swept, to start from next time.
+    let mut entries = Vec::new();
+    for entry in index.entries() {
+        let is_last = !is_due(&entry) || entries.len() == SWEEP_RECORDS;
+        entries.push(entry);
+        if is_last {
+            break;
+        }
+    }
+
+    let (wakes_before, mut spent) = (keys.report.wakes.len(), 0);
+    for mut entry in entries {
+        if !is_due(&entry) || spent >= SWEEP_RECORDS {
+            // A hand-over makes a new deadline, which may come before `entry`.
+            if keys.report.wakes.len() > wakes_before {
+                entry =
+                    entry.min(layout::deadline(timeline.table(), now_ms, b"").into_vec().into());
+            }
+            return keys.index(timeline).start_at(entry);
+        }
+        let stored = layout::split_deadline(&entry).1;
+        let Some(record) = keys.store.get(&stored) else { continue };
+        spent += weight(record.len());
+        let (space, key) = layout::split_record(&stored);
+        match keys.meta.databases.iter().position(|db| db.space == space) {
+            Some(db) => drop(keys.load(db as u32, &key)),
+            None => discard(keys, &stored, record),
+        }
+    }
+}
+
+/// Clears records out of the spaces that flushes have left.
+fn collect_flushed(keys: &mut Keyspace) {
+    let mut spent = 0;
+    while spent < SWEEP_RECORDS
+        && let Some(from) = keys.meta.discarded.pop()
+    {
+        let (_, end) = layout::records_in(layout::split_record(&from).0, b"", None);
+        let (mut garbage, mut rest) = (Vec::new(), None);
+        for (stored, record) in keys.records(&from, &end) {
+            if spent >= SWEEP_RECORDS {
+                rest = Some(stored);
+                break;
+            }
+            spent += weight(record.len());
+            garbage.push((stored, record));
+        }
+        spent += 1;
+        keys.meta.discarded.extend(rest);
+        garbage.into_iter().for_each(|(stored, record)| discard(keys, &stored, record));
+    }
+}
+
+/// Erases a record of a flushed space, which no count includes any more.
+fn discard(keys: &mut Keyspace, stored: &[u8], record: Bytes) {
+    keys.move_deadline(stored, decode::<Record>(record).deadline, None);
+    keys.store.erase(stored);
+}

@@ -1,0 +1,39 @@
+//! Reading keys in order, a page at a time.
+
+use bytes::Bytes;
+
+use crate::{
+    command::{Item, Op, Page, Scan},
+    keyspace::{Keyspace, slot},
+    limits::{PAGE_BYTES, PAGE_READ_BYTES},
+    storage::{decode, layout},
+};
+
+/// The keys that start with the operation's, after `after`.
+pub fn page(keys: &mut Keyspace, op: &Op, scan: &Scan, after: Option<Bytes>) -> Page {
+    let (from, to) = layout::records_in(keys.database(op.db).space, &op.key, after.as_deref());
+    let (mut page, mut found) = (Page::default(), Vec::new());
+    let (mut page_bytes, mut read_bytes) = (0, 0);
+    for (stored, record) in keys.records(&from, &to) {
+        let is_large = page_bytes >= PAGE_BYTES || read_bytes >= PAGE_READ_BYTES;
+        if found.len() == scan.limit as usize || is_large {
+            page.next_after = found.last().map(|(key, _)| Bytes::clone(key));
+            break;
+        }
+        read_bytes += record.len();
+        page_bytes += stored.len() + if scan.without_values { 0 } else { record.len() };
+        found.push((layout::split_record(&stored).1, decode(record)));
+    }
+    keys.budget.spent += read_bytes;
+
+    for (key, record) in found {
+        let Some(record) = keys.live(op.db, &key, record) else { continue };
+        let waiters = keys.queues().queue(op.db, &key).waiters;
+        page.items.push(Item {
+            key,
+            waiters,
+            ..slot::item(&record, keys.now(), !scan.without_values)
+        });
+    }
+    page
+}

@@ -1,0 +1,210 @@
+//! Running a script outside the log.
+//!
+//! A speculation runs a script's operations over a private overlay, at one fixed time, and makes a
+//! transaction of them. What they read becomes guards, and those that changed something are its
+//! operations. Take the script that releases a lock, while `job` holds `ann` from revision 7:
+//!
+//! ```text
+//! the script     sees      the transaction gains
+//! GET job        "ann"     the guard "job is at revision 7"
+//! DEL job        1         the guard "nobody waits for job", and the operation DEL job
+//! ```
+//!
+//! If the guards still hold when the log gets there, the operations have the effect that the script
+//! saw. If not, nothing happens, and the script runs again. The operations themselves know nothing of
+//! this: the only view that they are given is the `recorder`'s, so no read can go unguarded.
+//!
+//! The state may move between operations. Each key reads the same every time, but two keys may come
+//! from different moments, so no reply may be shown before [`Speculation::finish`] has its say.
+
+mod effects;
+mod recorder;
+
+use std::collections::BTreeSet;
+
+use nxkv_proto::state::Record;
+use prost::Message;
+
+use self::recorder::Recorder;
+use crate::{
+    Access, Change, CheckedTxn, Glob, Keys, Reader, View,
+    command::{Clock, Guard, Op, Reply, Txn, op::Kind, outcome},
+    describe,
+    executor::{Executor, Pending},
+    keyspace::{databases, deadlines::Now},
+    op,
+    operations::done,
+    storage::{Counts, decode, layout},
+};
+
+/// One run of one or more scripts.
+pub struct Speculation {
+    clock: Clock,
+    pending: Pending,
+    recorder: Recorder,
+    effects: Vec<Op>,
+    /// What the effects count against a transaction's limits: their cost, and their bytes.
+    effects_size: (usize, usize),
+    /// Only the log may say that a write, such as a SETNX, has lost.
+    has_tried_to_write: bool,
+    /// Databases that it has flushed last of all. What a flush leaves rests on every lock's line, so it
+    /// is worked out, and guarded, only if something comes after it.
+    flushed: BTreeSet<u32>,
+}
+
+/// What to do with the replies of a speculation.
+#[derive(Debug)]
+pub enum Conclusion {
+    /// It changed nothing, and what it read still holds: they are right.
+    Settled,
+    /// It changed nothing, and what it read no longer holds: run it again.
+    Stale,
+    /// They are right if this transaction, sent through the log, is done. If not, run it again.
+    Commit(CheckedTxn),
+}
+
+/// What a guard or an operation adds to an encoded transaction.
+fn framed_bytes(message: &impl Message) -> usize {
+    message.encoded_len() + 4
+}
+
+impl Speculation {
+    /// The view must hold all that was committed when the leader read `clock`.
+    pub fn new(view: &dyn View, clock: Clock) -> Self {
+        let pending = Pending { counts: Counts::Stale, ..Pending::new(view, clock) };
+        Self {
+            clock,
+            recorder: Recorder::new(&pending.meta),
+            pending,
+            effects: Vec::new(),
+            effects_size: (0, 0),
+            has_tried_to_write: false,
+            flushed: BTreeSet::new(),
+        }
+    }
+
+    /// The feature level that it runs at.
+    pub fn level(&self) -> u32 {
+        crate::level::of(&self.pending.meta)
+    }
+
+    /// Runs an operation that has passed [`crate::check_op`], and is of its level. It must not wait for
+    /// a lock, or concern sessions or the cluster.
+    pub fn run(&mut self, view: &dyn View, op: &Op) -> Reply {
+        self.run_seeing(view, op, None)
+    }
+
+    /// [`Self::run`] for a scan of which only the names that match are wanted, and so guarded.
+    pub fn run_matching(&mut self, view: &dyn View, scan: &Op, glob: &Glob) -> Reply {
+        let mut reply = self.run_seeing(view, scan, Some(glob));
+        reply.page.iter_mut().for_each(|page| page.items.retain(|item| glob.matches(&item.key)));
+        reply
+    }
+
+    fn run_seeing(&mut self, view: &dyn View, op: &Op, names: Option<&Glob>) -> Reply {
+        let info = describe(op);
+        self.has_tried_to_write |= info.access == Access::Write;
+        let reply =
+            if matches!(op.kind, Some(Kind::Flush(_))) && self.flushed.last() <= Some(&op.db) {
+                self.flushed.insert(op.db);
+                done(true)
+            } else {
+                if matches!(info.keys, Keys::Database) {
+                    self.recorder.guard_everything();
+                }
+                self.execute(view, names, |executor| executor.operate(op))
+            };
+        if info.access != Access::Read
+            && reply.done
+            && let Some(effect) = effects::of(op, &reply, Now::of(&self.pending.meta), self.level())
+        {
+            self.effects_size.0 += describe(&effect).cost;
+            self.effects_size.1 += framed_bytes(&effect);
+            self.effects.push(effect);
+        }
+        reply
+    }
+
+    /// Tells whether a guard holds at this point, such as the WATCH before an EXEC.
+    pub fn holds(&mut self, view: &dyn View, guard: &Guard) -> bool {
+        let holds = self.execute(view, None, |executor| executor.holds(guard));
+        if holds {
+            // An absent key may come and go before the commit, which its revision would not show.
+            self.recorder.add(guard.clone());
+        }
+        holds
+    }
+
+    fn execute<T>(
+        &mut self,
+        view: &dyn View,
+        names: Option<&Glob>,
+        step: impl FnOnce(&mut Executor) -> T,
+    ) -> T {
+        if !self.flushed.is_empty() {
+            self.recorder.guard_everything();
+        }
+        let recorded = self.recorder.over(view, names);
+        let mut executor = self.pending.over(&recorded);
+        for db in std::mem::take(&mut self.flushed) {
+            executor.keys().flush(db);
+        }
+        executor.pending.budget.begin_txn();
+        let result = step(&mut executor);
+
+        for event in std::mem::take(&mut self.pending.report).events {
+            if matches!(event.change, Change::Delete | Change::Expire) {
+                self.recorder.guard_line(event.db, event.key);
+            }
+        }
+        result
+    }
+
+    /// Whether the speculation has changed a key. Its revision and token are then not final.
+    pub fn wrote(&self, db: u32, key: &[u8]) -> bool {
+        let stored = layout::record(databases::get(&self.pending.meta, db).space, key);
+        let revision =
+            |record: Option<bytes::Bytes>| record.map(|it| decode::<Record>(it).revision);
+        let written = self.pending.changes.writes.get(&stored);
+        written
+            .is_some_and(|new| revision(new.clone()) != revision(self.recorder.first_read(&stored)))
+    }
+
+    /// The size so far of the transaction to commit: its operations or its guards, whichever are
+    /// more, and its bytes. The caller keeps them within the limits of one transaction.
+    pub fn size(&mut self) -> (usize, usize) {
+        let ((guards, guard_bytes), (cost, effect_bytes)) =
+            (self.recorder.size(), self.effects_size);
+        (guards.max(cost), guard_bytes + effect_bytes)
+    }
+
+    /// The records loaded and stored so far. The commit may need twice as much, as its guards load them too.
+    pub fn record_bytes(&self) -> usize {
+        self.pending.budget.spent
+    }
+
+    pub fn finish(self, view: &dyn View) -> Conclusion {
+        let needs_log = self.has_tried_to_write || self.recorder.has_met_overdue();
+        let (clock, txn) = (self.clock, self.into_txn());
+        if !needs_log && txn.ops.is_empty() {
+            match Reader::new(view, clock).read(&txn) {
+                Some(outcome) if outcome.kind() == outcome::Kind::Done => {
+                    return Conclusion::Settled;
+                }
+                Some(_) => return Conclusion::Stale,
+                None => {}
+            }
+        }
+        Conclusion::Commit(CheckedTxn::for_log(txn))
+    }
+
+    /// [`Self::finish`] for a speculation that has lost before: its transaction always goes through
+    /// the log, where losing again reserves its keys for `reserve_ms`.
+    pub fn finish_reserving(self, reserve_ms: u32) -> CheckedTxn {
+        CheckedTxn::for_log(Txn { reserve_ms, ..self.into_txn() })
+    }
+
+    fn into_txn(self) -> Txn {
+        Txn { guards: self.recorder.into_guards(), all_or_nothing: true, ..op::txn(self.effects) }
+    }
+}

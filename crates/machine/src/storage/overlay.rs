@@ -1,0 +1,107 @@
+//! Writes laid over a view, which can be taken back to a savepoint.
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::{
+    decode, layout,
+    view::{Key, View, Writes, between, merge},
+};
+
+/// For each write since a savepoint, what the overlay held before it.
+type Undo = Vec<(Key, Option<Option<Bytes>>)>;
+
+/// The writes of an overlay. They outlive it, as a speculation borrows its view anew for each operation.
+#[derive(Default)]
+pub struct Changes {
+    pub writes: Writes,
+    undo: Option<Undo>,
+}
+
+/// Must be given back to [`Changes::keep`] or [`Changes::roll_back`], the innermost first.
+#[must_use]
+pub struct Savepoint(Option<Undo>);
+
+impl Changes {
+    pub fn over<'a>(&'a mut self, view: &'a dyn View) -> Overlay<'a> {
+        Overlay { view, changes: self }
+    }
+
+    pub fn savepoint(&mut self) -> Savepoint {
+        Savepoint(self.undo.replace(Vec::new()))
+    }
+
+    pub fn keep(&mut self, savepoint: Savepoint) {
+        let undo = self.leave(savepoint);
+        if let Some(outer) = &mut self.undo {
+            outer.extend(undo);
+        }
+    }
+
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        for (key, before) in self.leave(savepoint).into_iter().rev() {
+            match before {
+                Some(value) => self.writes.insert(key, value),
+                None => self.writes.remove(&key),
+            };
+        }
+    }
+
+    fn leave(&mut self, Savepoint(outer): Savepoint) -> Undo {
+        std::mem::replace(&mut self.undo, outer).expect("a savepoint is open")
+    }
+}
+
+/// The state as it will be once the changes are stored.
+pub struct Overlay<'a> {
+    view: &'a dyn View,
+    changes: &'a mut Changes,
+}
+
+impl Overlay<'_> {
+    /// The same overlay, to lend to another part.
+    pub fn lend(&mut self) -> Overlay<'_> {
+        Overlay { view: self.view, changes: self.changes }
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Bytes> {
+        self.get_counting(key, &mut 0)
+    }
+
+    /// Adds to `read_bytes` what had to be read from the view.
+    pub fn get_counting(&self, key: &[u8], read_bytes: &mut usize) -> Option<Bytes> {
+        match self.changes.writes.get(key) {
+            Some(written) => written.clone(),
+            None => self.view.get(key).inspect(|value| *read_bytes += value.len()),
+        }
+    }
+
+    pub fn fetch<M: Message + Default>(&self, key: &[u8]) -> Option<M> {
+        self.get(key).map(decode)
+    }
+
+    pub fn range(&self, from: &[u8], to: &[u8]) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
+        merge(self.view.range(from, to), between(&self.changes.writes, from, to))
+    }
+
+    /// Every record under `prefix`. For the resident tables, which are bounded.
+    pub fn all(&self, prefix: &[u8]) -> Vec<(Bytes, Bytes)> {
+        self.range(prefix, &layout::end_of(prefix)).collect()
+    }
+
+    pub fn write(&mut self, key: &[u8], value: Option<Bytes>) {
+        let key = Key::from_slice(key);
+        match &mut self.changes.undo {
+            Some(undo) => undo.push((key.clone(), self.changes.writes.insert(key, value))),
+            None => drop(self.changes.writes.insert(key, value)),
+        }
+    }
+
+    pub fn store(&mut self, key: &[u8], message: &impl Message) {
+        self.write(key, Some(message.encode_to_vec().into()));
+    }
+
+    pub fn erase(&mut self, key: &[u8]) {
+        self.write(key, None);
+    }
+}
