@@ -3,10 +3,10 @@
 //! Every node presents itself as a standalone master, since every node takes every command. Only TIME
 //! needs a quorum: some clients will not finish connecting until INFO has answered.
 
-use bytes::Bytes;
 use nxkv_machine::{
-    Speculation, View,
-    command::{Clock, Unit, op::Kind},
+    View,
+    command::{Unit, op::Kind},
+    key_counts,
     limits::DATABASES,
     op, summary,
 };
@@ -79,10 +79,7 @@ fn info(call: &mut Invocation) -> Parsed {
 
 /// The number of keys in each database, as far as this node has applied the log.
 fn keyspace(view: &dyn View) -> String {
-    let mut state = Speculation::new(view, Clock::default());
-    let counts = (0..DATABASES)
-        .map(|db| (db, state.run(view, &op::new(db, Bytes::new(), Kind::Count(Unit {}))).number));
-    counts.filter(|(_, keys)| *keys > 0).map(|(db, keys)| format!("db{db}:keys={keys}\n")).collect()
+    key_counts(view).map(|(db, keys)| format!("db{db}:keys={keys}\n")).collect()
 }
 
 fn time(call: &mut Invocation) -> Parsed {

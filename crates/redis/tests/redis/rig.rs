@@ -117,7 +117,7 @@ impl Subject for Rig {
                 let memory = self.store.memory.lock().unwrap();
                 let listing = Listing::new(&*memory, db, glob.prefix(), true);
                 let records = memory.range(&listing.from, &listing.to);
-                let items = records.filter_map(|(key, record)| listing.item(&key, record, false));
+                let items = listing.items(records.map(Ok::<_, ()>), false).flatten();
                 let keys = items.map(|item| item.key).filter(|key| glob.matches(key));
                 Value::Array(keys.map(Value::Bulk).collect())
             }
