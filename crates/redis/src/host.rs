@@ -16,6 +16,9 @@ pub trait Host: Send + Sync {
     fn accepts_access_token(&self, token: &[u8]) -> bool;
 
     fn server_info(&self) -> ServerInfo;
+
+    /// A seed for a command that draws at random. The state machine has no randomness of its own.
+    fn random(&self) -> u64;
 }
 
 impl dyn Host + '_ {

@@ -1,7 +1,10 @@
 //! A one-node server in memory, with a clock that moves only when told.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -21,6 +24,7 @@ use crate::scenario::{Subject, read_reply};
 struct Store {
     memory: Mutex<Memory>,
     token: Option<&'static str>,
+    seeds: AtomicU64,
 }
 
 impl Host for Store {
@@ -34,6 +38,10 @@ impl Host for Store {
 
     fn accepts_access_token(&self, token: &[u8]) -> bool {
         self.token.map(str::as_bytes) == Some(token)
+    }
+
+    fn random(&self) -> u64 {
+        self.seeds.fetch_add(1, Relaxed)
     }
 
     fn server_info(&self) -> ServerInfo {
@@ -55,7 +63,7 @@ impl Rig {
     }
 
     pub fn with_token(token: Option<&'static str>) -> Rig {
-        let store = Arc::new(Store { memory: Mutex::default(), token });
+        let store = Arc::new(Store { memory: Mutex::default(), token, seeds: 0.into() });
         Rig {
             clock: Clock { now_ms: 1, wall_offset_ms: 1_800_000_000_000 },
             session: Session::new(store.clone(), 1),

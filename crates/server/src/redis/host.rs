@@ -36,6 +36,10 @@ impl Host for NodeHost {
         self.access.role(token.trim_ascii()).is_some()
     }
 
+    fn random(&self) -> u64 {
+        self.node.env().random()
+    }
+
     fn server_info(&self) -> ServerInfo {
         let status = self.node.status();
         ServerInfo {
