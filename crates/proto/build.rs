@@ -6,7 +6,8 @@ use prost::Message;
 
 const PUBLIC: [&str; 4] =
     ["nxkv/v1/kv.proto", "nxkv/v1/lock.proto", "nxkv/v1/watch.proto", "nxkv/v1/cluster.proto"];
-const INTERNAL: [&str; 4] = [
+const INTERNAL: [&str; 5] = [
+    "nxkv/internal/collection.proto",
     "nxkv/internal/command.proto",
     "nxkv/internal/state.proto",
     "nxkv/internal/raft.proto",
@@ -25,6 +26,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_server(grpc)
         .bytes(".")
         .boxed(".nxkv.command.Reply.page")
+        .boxed(".nxkv.command.Reply.elements")
+        .boxed(".nxkv.command.Op.kind.collection")
+        .boxed(".nxkv.state.Record.value.collection")
         .compile_fds(protox::compile(PUBLIC.iter().chain(&INTERNAL), ["proto"])?)?;
     Ok(())
 }

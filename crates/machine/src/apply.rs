@@ -5,11 +5,13 @@ use prost::{Message, encoding::message};
 
 use crate::{
     Answer, CheckedTxn, Key, Report, View, Writes,
-    command::{Batch, Clock, Entry, Outcome, Outcomes, Refusal, RequestId, Txn, outcome::Kind},
+    command::{
+        Batch, Clock, Entry, Op, Outcome, Outcomes, Refusal, RequestId, Txn, op, outcome::Kind,
+    },
     executor::{Executor, Pending, refused},
     keyspace::sweep,
     level::{self, LEVEL_MAX},
-    limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES},
+    limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, SWEEP_RECORDS, TICK_GARBAGE_RECORDS},
     read::summary_of,
     storage::layout::META,
     tables::{
@@ -80,6 +82,8 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
     reservations(executor).drop_ended();
     executor.pending.report.answer = entry.batch.as_ref().map(|batch| answer(executor, batch));
     executor.sessions().evict_excess();
+    let garbage = if entry.batch.is_some() { SWEEP_RECORDS } else { TICK_GARBAGE_RECORDS };
+    sweep::collect_members(&mut executor.keys(), garbage);
 
     let Pending { meta, changes, mut report, .. } = pending;
     assert_eq!(
@@ -95,7 +99,11 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
 
 /// Protobuf decodes a kind that it does not know as none at all.
 fn is_known(txn: &Txn) -> bool {
-    txn.ops.iter().chain(&txn.otherwise).all(|op| op.kind.is_some())
+    let is_known = |op: &Op| match &op.kind {
+        Some(op::Kind::Collection(collection)) => collection.action.is_some(),
+        other => other.is_some(),
+    };
+    txn.ops.iter().chain(&txn.otherwise).all(is_known)
         && txn.guards.iter().all(|guard| guard.kind.is_some())
 }
 

@@ -11,10 +11,10 @@ use crate::{
     command::{
         Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, guard, op::Kind, outcome,
     },
-    keyspace::{Keyspace, RecordBudget, databases, digest},
+    keyspace::{Budget, Keyspace, databases, digest},
     level::LEVEL_2,
     limits::REPLY_BYTES_MAX,
-    operations::{done, keys, locks, number, scan, strings, token},
+    operations::{collections, done, keys, locks, number, scan, strings, token},
     storage::{Counts, overlay::Changes, stored_meta},
     tables::{
         cache::{Cache, Cursors},
@@ -29,7 +29,7 @@ pub struct Pending {
     pub meta: Meta,
     pub changes: Changes,
     pub report: Report,
-    pub budget: RecordBudget,
+    pub budget: Budget,
     pub counts: Counts,
     /// The process whose batch this is.
     pub origin: u64,
@@ -76,8 +76,8 @@ impl Executor<'_> {
         }
         // One operation is atomic by itself, and its reply is within the limit.
         let replies = match ops.len() {
-            0 | 1 => self.operate_all(ops, txn.all_or_nothing)?,
-            _ => self.atomically(|executor| executor.operate_all(ops, txn.all_or_nothing))?,
+            0 | 1 => self.operate_all(ops, txn)?,
+            _ => self.atomically(|executor| executor.operate_all(ops, txn))?,
         };
         let revision = self.pending.meta.revision;
         Ok(Outcome { kind: kind.into(), replies, revision, ..Outcome::default() })
@@ -104,8 +104,22 @@ impl Executor<'_> {
         }
     }
 
-    fn operate_all(&mut self, ops: &[Op], all_or_nothing: bool) -> Result<Vec<Reply>, Refusal> {
-        // An operation that is at fault fails alone, as in Redis. One that only lacks room is not at
+    /// From level 2, several operations are held to the data limit together.
+    fn operate_all(&mut self, ops: &[Op], txn: &Txn) -> Result<Vec<Reply>, Refusal> {
+        if self.pending.meta.level < LEVEL_2 || (ops.len() <= 1 && !txn.is_admitted) {
+            return self.operate_each(ops, txn.all_or_nothing);
+        }
+        self.keys().defer_growth();
+        let replies = self.operate_each(ops, txn.all_or_nothing);
+        if txn.is_admitted || replies.is_err() {
+            self.pending.budget.growth = Default::default();
+            return replies;
+        }
+        self.keys().judge_growth().and(replies)
+    }
+
+    fn operate_each(&mut self, ops: &[Op], all_or_nothing: bool) -> Result<Vec<Reply>, Refusal> {
+        // An operation that is at fault fails alone, as in Redis. One that only meets a limit is not at
         // fault, and to go on without it would apply half of what the caller meant.
         let needs_room_for_all = ops.len() > 1 && self.pending.meta.level >= LEVEL_2;
         let (mut replies, mut reply_bytes) = (Vec::with_capacity(ops.len()), 0);
@@ -113,7 +127,7 @@ impl Executor<'_> {
             self.pending.budget.check()?;
             let reply = self.operate(op);
             let refusal = reply.refusal();
-            let lacks_room = matches!(refusal, Refusal::Full | Refusal::TooMuchData);
+            let lacks_room = matches!(refusal, Refusal::TooMuchData | Refusal::TooManyMembers);
             if (all_or_nothing && refusal != Refusal::None) || (needs_room_for_all && lacks_room) {
                 return Err(refusal);
             }
@@ -133,7 +147,7 @@ impl Executor<'_> {
     fn dispatch(&mut self, op: &Op) -> Result<Reply, Refusal> {
         let origin = self.pending.origin;
         Ok(match op.kind.as_ref().expect("apply has checked that it is known") {
-            Kind::Get(get) => strings::get(&mut self.keys(), op, get),
+            Kind::Get(get) => strings::get(&mut self.keys(), op, get)?,
             Kind::Set(set) => strings::set(&mut self.keys(), op, set)?,
             Kind::SetMany(many) => {
                 self.atomically(|it| strings::set_many(&mut it.keys(), op.db, many))?
@@ -141,7 +155,7 @@ impl Executor<'_> {
             Kind::Incr(by) => strings::incr(&mut self.keys(), op, *by)?,
             Kind::Append(tail) => strings::append(&mut self.keys(), op, tail)?,
 
-            Kind::Del(when) => keys::del(&mut self.keys(), op, when),
+            Kind::Del(when) => keys::del(&mut self.keys(), op, when)?,
             Kind::Expire(expire) => keys::expire(&mut self.keys(), op, expire)?,
             Kind::Rename(rename) => {
                 self.atomically(|it| keys::rename(&mut it.keys(), op, rename))?
@@ -153,6 +167,13 @@ impl Executor<'_> {
             }
             Kind::Time(_) => number(self.keys().now().unix_ms),
             Kind::Scan(scan) => Reply { page: Some(self.scan(op, scan)?.into()), ..done(true) },
+
+            Kind::Collection(collection) => collections::operate(&mut self.keys(), op, collection)?,
+            Kind::Publish(payload) => {
+                let message = crate::Message { channel: op.key.clone(), payload: payload.clone() };
+                self.pending.report.messages.push(message);
+                done(true)
+            }
 
             Kind::Acquire(acquire) => locks::acquire(&mut self.keys(), op, acquire, origin)?,
             Kind::Cancel(cancel) => locks::cancel(&mut self.keys(), op, cancel)?,

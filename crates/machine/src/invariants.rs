@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use nxkv_proto::state::{CacheEntry, Meta, Queue, Record, Waiter};
+use nxkv_proto::state::{CacheEntry, Meta, Queue, Record, Waiter, record::Value};
 
 use crate::{
     Key, View,
-    keyspace::{databases, deadlines::Timeline, slot},
+    command::ValueType,
+    keyspace::{databases, deadlines::Timeline, members, slot},
     level::LEVEL_2,
     limits::DATABASES,
     storage::{decode, layout, stored_meta},
@@ -18,6 +19,7 @@ use crate::{
 pub fn check_invariants(view: &dyn View) {
     let meta = stored_meta(view);
     check_keys(view, &meta);
+    check_collections(view, &meta);
     check_deadlines(view, &meta);
     check_queues(view, &meta);
 
@@ -59,6 +61,38 @@ fn check_keys(view: &dyn View, meta: &Meta) {
     let is_discarded =
         |space: &u64| meta.discarded.iter().any(|it| layout::split_record(it).0 == *space);
     assert!(spaces.keys().all(is_discarded), "a flushed space would never be cleared");
+}
+
+fn check_collections(view: &dyn View, meta: &Meta) {
+    let mut stored = BTreeMap::<u64, Vec<(Bytes, Bytes)>>::new();
+    for (key, value) in table(view, layout::MEMBERS) {
+        let (id, subkey) = layout::split_member(&key);
+        stored.entry(id).or_default().push((key.slice_ref(subkey), value));
+    }
+    let mut ids = BTreeSet::new();
+    for (_, record) in table(view, layout::RECORDS) {
+        let Some(Value::Collection(it)) = decode::<Record>(record).value else { continue };
+        assert!(it.id == 0 || ids.insert(it.id), "two keys share their members");
+        let mut entries = stored.remove(&it.id).unwrap_or_default();
+        entries.extend(it.inline.iter().map(|entry| (entry.subkey.clone(), entry.value.clone())));
+        let bytes: u64 =
+            entries.iter().map(|(subkey, value)| members::entry_bytes(subkey, value)).sum();
+        let (by_score, others): (Vec<_>, Vec<_>) =
+            entries.iter().map(|it| &it.0).partition(|it| it[0] == members::BY_SCORE);
+        assert!(it.count > 0 && (it.count, it.bytes) == (others.len() as u64, bytes), "{it:?}");
+        assert_eq!(
+            by_score.len(),
+            if it.r#type() == ValueType::SortedSet { others.len() } else { 0 }
+        );
+        if let (Some(first), Some(last), true) = (by_score.first(), by_score.last(), it.id != 0) {
+            assert!(first.starts_with(&it.lowest) && last.starts_with(&it.highest), "{it:?}");
+        }
+    }
+    let garbage: Vec<_> =
+        table(view, layout::GARBAGE).map(|(_, from)| layout::split_member(&from).0).collect();
+    assert_eq!(garbage.len() as u64, meta.garbage_end - meta.garbage_first);
+    assert!(stored.keys().all(|id| garbage.contains(id)), "members would never be cleared out");
+    assert!(garbage.iter().all(|id| !ids.contains(id)), "a live collection would be cleared out");
 }
 
 fn check_deadlines(view: &dyn View, meta: &Meta) {

@@ -19,7 +19,7 @@
 //! apply, read, speculation    the three ways to run: in the log, past it, and as a script's trial
 //! executor                    transactions: guards, atomicity, limits
 //! operations                  what each operation does
-//! keyspace, tables            keys with their deadlines and waiters; sessions, caches, reservations
+//! keyspace, tables            keys, with members, deadlines and waiters; sessions, caches, reservations
 //! storage                     the map of bytes, its layout, and the writes pending over it
 //! form                        the command form: building it, describing it, checking it
 //! ```
@@ -49,6 +49,7 @@ pub use form::{
     build as op,
     check::{CheckedTxn, Invalid, check_op, explain},
     describe::{Access, Keys, OpInfo, describe},
+    float::LongDouble,
     glob::Glob,
 };
 pub use invariants::check_invariants;
@@ -56,11 +57,11 @@ pub use invariants::check_invariants;
 pub use nxkv_proto::command;
 pub use operations::integer;
 pub use read::{Listing, Reader, key_counts, summary};
-pub use report::{Answer, Change, Event, Report, Summary, Wake};
+pub use report::{Answer, Change, Event, Message, Report, Summary, Wake, type_name};
 pub use restore::restored;
 pub use speculation::{Conclusion, Speculation};
 pub use storage::{
     layout::is_resident,
-    view::{Key, Memory, Records, View, Writes, merge},
+    view::{Direction, Key, Memory, Records, View, Writes, merge},
 };
 pub use tables::reservations::held_back_ms;

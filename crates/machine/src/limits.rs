@@ -31,6 +31,24 @@ pub(crate) const LISTED_KEYS_MAX: usize = 50_000;
 /// The names and records that the guard of one range may read.
 pub(crate) const LISTED_BYTES_MAX: usize = 2 * PAGE_READ_BYTES;
 
+/// So many members that an operation names count as one more operation.
+pub(crate) const MEMBERS_PER_OP: usize = 4;
+/// What each entry of a collection that is read or written adds, beyond its bytes, to the records that a
+/// transaction loads and stores. It holds one to about 200,000.
+pub(crate) const ENTRY_WORK_BYTES: usize = 300;
+/// What an entry of a collection counts against the data limit beyond its bytes.
+pub(crate) const ENTRY_OVERHEAD_BYTES: u64 = 16;
+/// A collection's entries lie in its record until it passes one of these.
+pub(crate) const INLINE_ENTRIES_MAX: usize = 64;
+pub(crate) const INLINE_BYTES_MAX: u64 = 3 * KIB as u64;
+/// The entries of deleted collections that a tick clears out. An entry with a batch does fewer.
+pub(crate) const TICK_GARBAGE_RECORDS: usize = 2_048;
+
+/// A transaction that only changes or frees what it holds may still add this much to a full store, in
+/// keys that last no longer than this. Lock libraries leave such keys as they release.
+pub(crate) const GRACE_BYTES_MAX: i64 = KIB as i64;
+pub(crate) const GRACE_TTL_MS_MAX: u64 = 60_000;
+
 /// The longest TTL of a lock or over gRPC: 100 years. The Redis commands take what Redis takes, which
 /// is any TTL that ends at a Unix time that fits in 63 bits.
 pub const TTL_MS_MAX: u64 = 36_525 * 24 * 3600 * 1000;

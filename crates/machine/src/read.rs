@@ -97,7 +97,8 @@ pub fn summary(view: &dyn View) -> Summary {
 
 pub(crate) fn summary_of(meta: &Meta) -> Summary {
     let leases = meta.leases.iter().map(|lease| lease.until_ms + 1);
-    let garbage = (!meta.discarded.is_empty()).then_some(meta.now_ms);
+    let garbage = (!meta.discarded.is_empty() || meta.garbage_first < meta.garbage_end)
+        .then_some(meta.now_ms);
     Summary {
         level: level::of(meta),
         is_new: meta.term == 0,
@@ -106,6 +107,7 @@ pub(crate) fn summary_of(meta: &Meta) -> Summary {
         keys: meta.databases.iter().map(|db| db.keys).sum(),
         data_bytes: databases::data_bytes(meta),
         data_bytes_max: databases::data_bytes_max(meta),
+        garbage_collections: meta.garbage_end - meta.garbage_first,
         waiters: meta.waiters,
         sessions: meta.sessions,
         reservations: meta.reservations.iter().map(|it| it.until_ms).sum(),

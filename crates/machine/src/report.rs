@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 use nxkv_proto::state::{Record, record::Value};
 
 use crate::{
-    command::{Outcome, Refusal},
+    command::{Outcome, Refusal, ValueType},
     storage::decode,
 };
 
@@ -16,24 +16,30 @@ pub struct Report {
     /// In revision order, one for each revision.
     pub events: Vec<Event>,
     pub wakes: Vec<Wake>,
+    /// What was published, in order.
+    pub messages: Vec<Message>,
     /// The names of the digests that were asked for.
     pub checkpoints: Vec<u64>,
     pub summary: Summary,
 }
 
 /// How far a report had come.
-pub(crate) struct ReportMark([usize; 3]);
+pub(crate) struct ReportMark([usize; 4]);
 
 impl Report {
     pub(crate) fn mark(&self) -> ReportMark {
         // Every field is named, so that a new list cannot be left out.
-        let Self { events, wakes, checkpoints, answer: _, summary: _ } = self;
-        ReportMark([events.len(), wakes.len(), checkpoints.len()])
+        let Self { events, wakes, messages, checkpoints, answer: _, summary: _ } = self;
+        ReportMark([events.len(), wakes.len(), messages.len(), checkpoints.len()])
     }
 
-    pub(crate) fn roll_back(&mut self, ReportMark([events, wakes, checkpoints]): ReportMark) {
+    pub(crate) fn roll_back(
+        &mut self,
+        ReportMark([events, wakes, messages, checkpoints]): ReportMark,
+    ) {
         self.events.truncate(events);
         self.wakes.truncate(wakes);
+        self.messages.truncate(messages);
         self.checkpoints.truncate(checkpoints);
     }
 }
@@ -72,7 +78,17 @@ impl Event {
     /// The value and fencing token after a put; otherwise empty and 0.
     pub fn value_and_token(&self) -> (Bytes, u64) {
         let record: Record = decode(self.record.clone());
-        (record.value.map_or(Bytes::new(), |Value::String(value)| value), record.token)
+        let value =
+            if let Some(Value::String(value)) = record.value { value } else { Bytes::new() };
+        (value, record.token)
+    }
+
+    /// What the key holds after a put. A collection's value is empty.
+    pub fn value_type(&self) -> ValueType {
+        match decode::<Record>(self.record.clone()).value {
+            Some(Value::Collection(collection)) => collection.r#type(),
+            Some(Value::String(_)) | None => ValueType::String,
+        }
     }
 
     /// The same event, with its bytes in `page`.
@@ -87,6 +103,13 @@ impl Event {
     pub fn size_bytes(&self) -> usize {
         size_of::<Self>() + self.key.len() + self.record.len()
     }
+}
+
+/// A message for the subscribers of a channel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub channel: Bytes,
+    pub payload: Bytes,
 }
 
 /// The end of a call's wait for a lock.
@@ -112,10 +135,23 @@ pub struct Summary {
     pub keys: u64,
     pub data_bytes: u64,
     pub data_bytes_max: u64,
+    /// Large collections that are gone, and whose members still take room on disk.
+    pub garbage_collections: u64,
     pub waiters: u32,
     pub sessions: u32,
     /// Changes when a reservation begins, ends or is renewed.
     pub reservations: u64,
     /// No tick has work to do before this time. `None` if nothing waits on the clock.
     pub due_ms: Option<u64>,
+}
+
+/// A type as Redis's TYPE names it.
+pub fn type_name(value_type: ValueType) -> &'static str {
+    match value_type {
+        ValueType::String => "string",
+        ValueType::Hash => "hash",
+        ValueType::List => "list",
+        ValueType::Set => "set",
+        ValueType::SortedSet => "zset",
+    }
 }

@@ -11,12 +11,10 @@ async fn a_full_store_applies_none_of_a_transfer() {
     assert_eq!(wire.send(&["MSET", "a", "90", "b", "95"]), "OK");
     cluster.cli(&["cluster", "limit", "1"]).await.success();
 
-    let queued =
-        [vec!["MULTI"], vec!["DECRBY", "a", "10"], vec!["INCRBY", "b", "10"], vec!["EXEC"]];
+    let queued = [vec!["MULTI"], vec!["DECRBY", "a", "10"], vec!["SET", "b", "105"], vec!["EXEC"]];
     let mut replies = vec![wire.pipeline(&queued).remove(3)];
     for call in ["call", "pcall"] {
-        let script =
-            format!("redis.call('decrby', 'a', 10) return redis.{call}('incrby', 'b', 10)");
+        let script = format!("redis.call('decrby', 'a', 10) return redis.{call}('set', 'b', 105)");
         replies.push(wire.send(&["EVAL", &script, "0"]));
     }
     assert_eq!(wire.send(&["MGET", "a", "b"]), "[\"90\", \"95\"]");

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use crate::command::{
-    Condition, Expire, Expiry, Get, Guard, Op, Set, Txn, Unit, condition, expiry, guard, op::Kind,
+    CollectionOp, Condition, Expire, Expiry, Get, Guard, Op, Set, Txn, Unit, ValueType,
+    collection_op::Action, condition, expiry, guard, op::Kind,
 };
 
 pub fn new(db: u32, key: Bytes, kind: Kind) -> Op {
@@ -37,6 +38,12 @@ pub fn expire(db: u32, key: Bytes, expiry: Expiry) -> Op {
     new(db, key, Kind::Expire(Expire { expiry: Some(expiry), ..Expire::default() }))
 }
 
+/// An operation on a collection, and on the `others` that its action names.
+pub fn collection(db: u32, key: Bytes, others: Vec<Bytes>, of: ValueType, action: Action) -> Op {
+    let op = CollectionOp { r#type: of.into(), others, action: Some(action) };
+    new(db, key, Kind::Collection(op.into()))
+}
+
 pub fn flush(db: u32) -> Op {
     new(db, Bytes::new(), Kind::Flush(Unit {}))
 }
@@ -64,6 +71,10 @@ pub fn absent() -> Condition {
 
 pub fn present() -> Condition {
     condition(condition::Kind::Present, Bytes::new())
+}
+
+pub fn no_collection() -> Condition {
+    condition(condition::Kind::NoCollection, Bytes::new())
 }
 
 pub fn equal(value: Bytes) -> Condition {

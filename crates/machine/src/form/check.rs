@@ -34,6 +34,8 @@ pub enum Invalid {
     ScanLimit(u32),
     #[error("pattern is longer than the limit of {GLOB_BYTES_MAX} bytes from its first wildcard")]
     Pattern,
+    #[error("the operation does not fit its type of collection")]
+    Collection,
     #[error("an operation or guard is empty")]
     Empty,
 }
@@ -57,6 +59,14 @@ pub fn explain(refusal: Refusal) -> &'static str {
         }
         Refusal::StaleRequest => "the request's sequence is below its session's done_below",
         Refusal::TooMuchData => "the request would read and rewrite more than the limit of 64 MiB",
+        Refusal::WrongType => "Operation against a key holding the wrong kind of value",
+        Refusal::TooManyMembers => {
+            "the request would go through more than the limit of 200,000 members or 64 MiB, or return \
+             more than 16 MiB; go a part at a time, with HSCAN, SSCAN, ZSCAN or a shorter range"
+        }
+        Refusal::OutOfRange => "index out of range",
+        Refusal::NotAFloat => "hash value is not a float",
+        Refusal::NotANumber => "resulting score is not a number (NaN)",
         Refusal::TtlTooLong => "invalid expire time",
     }
 }

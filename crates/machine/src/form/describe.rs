@@ -5,6 +5,9 @@
 //! which keys a script's reservation must keep it from. The match has no wildcard, so a new operation
 //! does not compile until it is described.
 
+use bytes::Bytes;
+
+use super::describe_collection::describe_collection;
 use crate::{
     Invalid,
     command::{Condition, Expiry, Op, expiry, op::Kind, set_many::Pair},
@@ -32,7 +35,7 @@ pub enum Access {
     Read,
     /// Its keys.
     Write,
-    /// No key, but something else: the script cache, a cursor, a session, a setting.
+    /// No key, but something else: the script cache, a cursor, a session, a setting, a channel.
     Bookkeeping,
 }
 
@@ -43,6 +46,7 @@ pub enum Keys<'a> {
     One(&'a [u8]),
     Two(&'a [u8], &'a [u8]),
     Pairs(&'a [Pair]),
+    Many(&'a [u8], &'a [Bytes]),
     /// Some of those that start with this.
     Prefix(&'a [u8]),
     /// All of them.
@@ -52,13 +56,15 @@ pub enum Keys<'a> {
 impl<'a> Keys<'a> {
     /// Those that it names one by one.
     pub fn named(self) -> impl Iterator<Item = &'a [u8]> {
-        let (few, pairs): (_, &[Pair]) = match self {
-            Keys::One(key) => ([Some(key), None], &[]),
-            Keys::Two(key, other) => ([Some(key), Some(other)], &[]),
-            Keys::Pairs(pairs) => ([None, None], pairs),
-            Keys::None | Keys::Prefix(_) | Keys::Database => ([None, None], &[]),
+        let (few, pairs, more): (_, &[Pair], &[Bytes]) = match self {
+            Keys::One(key) => ([Some(key), None], &[], &[]),
+            Keys::Two(key, other) => ([Some(key), Some(other)], &[], &[]),
+            Keys::Pairs(pairs) => ([None, None], pairs, &[]),
+            Keys::Many(key, more) => ([Some(key), None], &[], more),
+            Keys::None | Keys::Prefix(_) | Keys::Database => ([None, None], &[], &[]),
         };
-        few.into_iter().flatten().chain(pairs.iter().map(|pair| &pair.key[..]))
+        let many = pairs.iter().map(|pair| &pair.key).chain(more);
+        few.into_iter().flatten().chain(many.map(|key| &key[..]))
     }
 }
 
@@ -92,6 +98,9 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
                 .taking(ensure((1..=TXN_OPS_MAX).contains(&limit), Invalid::ScanLimit(scan.limit)))
                 .costing(limit.min(TXN_OPS_MAX) / 2 + 1)
         }
+
+        Kind::Collection(collection) => describe_collection(&op.key, collection).since(LEVEL_2),
+        Kind::Publish(message) => bookkeeping().taking(value(message)).since(LEVEL_2),
 
         Kind::Acquire(acquire) => {
             let owner = acquire.owner.len();
@@ -129,7 +138,7 @@ fn bookkeeping() -> OpInfo<'static> {
 }
 
 impl<'a> OpInfo<'a> {
-    fn new(access: Access, keys: Keys<'a>) -> Self {
+    pub(super) fn new(access: Access, keys: Keys<'a>) -> Self {
         Self { level: LEVEL_1, access, keys, cost: 1, arguments: Ok(()) }
     }
 
@@ -137,11 +146,11 @@ impl<'a> OpInfo<'a> {
         Self { level, ..self }
     }
 
-    fn costing(self, cost: usize) -> Self {
+    pub(super) fn costing(self, cost: usize) -> Self {
         Self { cost, ..self }
     }
 
-    fn taking(self, argument: Result<(), Invalid>) -> Self {
+    pub(super) fn taking(self, argument: Result<(), Invalid>) -> Self {
         Self { arguments: self.arguments.and(argument), ..self }
     }
 

@@ -3,4 +3,6 @@
 pub mod build;
 pub mod check;
 pub mod describe;
+mod describe_collection;
+pub mod float;
 pub mod glob;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use nxkv_proto::state::Record;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Keyspace;
+use super::{Keyspace, slot};
 use crate::{
     Glob,
     command::Listed,
@@ -29,6 +29,7 @@ impl KeyDigest {
     pub fn add(&mut self, key: &[u8], record: &Record) {
         self.hash.update(&(key.len() as u64).to_be_bytes());
         self.hash.update(key);
+        self.hash.update(&[slot::type_of(record) as u8]);
         if self.with_values {
             self.hash.update(&record.revision.to_be_bytes());
         }

@@ -16,6 +16,8 @@
 pub mod databases;
 pub mod deadlines;
 pub mod digest;
+pub mod growth;
+pub mod members;
 mod queues;
 pub mod slot;
 pub mod sweep;
@@ -26,6 +28,7 @@ use prost::Message;
 
 use self::{
     deadlines::{DeadlineIndex, Now, Timeline},
+    growth::{Admission, Growth},
     queues::WaitQueues,
     slot::Slot,
 };
@@ -33,18 +36,23 @@ use crate::{
     Change, Event, Report,
     command::{Item, Refusal},
     level::LEVEL_2,
-    limits::{DATABASES, TXN_RECORD_BYTES_MAX},
+    limits::{DATABASES, GRACE_TTL_MS_MAX, TXN_RECORD_BYTES_MAX},
     storage::{Counts, decode, layout, overlay::Overlay},
 };
 
-/// The bytes of the records that were loaded from the view or stored, even if that was taken back.
+/// The work that has been done, even if it was taken back.
 #[derive(Default)]
-pub struct RecordBudget {
+pub struct Budget {
+    /// The bytes of the records that were loaded from the view or stored.
     pub spent: usize,
     spent_before_txn: usize,
+    /// The entries of large collections that were stored.
+    entries_written: usize,
+    /// The transaction's other budget: the data limit.
+    pub growth: Growth,
 }
 
-impl RecordBudget {
+impl Budget {
     pub fn begin_txn(&mut self) {
         self.spent_before_txn = self.spent;
     }
@@ -61,7 +69,7 @@ pub struct Keyspace<'a> {
     store: Overlay<'a>,
     meta: &'a mut Meta,
     report: &'a mut Report,
-    pub budget: &'a mut RecordBudget,
+    pub budget: &'a mut Budget,
     counts: Counts,
 }
 
@@ -70,7 +78,7 @@ impl<'a> Keyspace<'a> {
         store: Overlay<'a>,
         meta: &'a mut Meta,
         report: &'a mut Report,
-        budget: &'a mut RecordBudget,
+        budget: &'a mut Budget,
         counts: Counts,
     ) -> Self {
         Self { store, meta, report, budget, counts }
@@ -98,6 +106,7 @@ impl<'a> Keyspace<'a> {
         let record = self.store.get_counting(&stored, &mut self.budget.spent).map(decode);
         let slot = Slot { db, key: key.clone(), stored, record };
         if slot.record.as_ref().is_some_and(|record| self.now().is_past(record)) {
+            self.discard_members(slot.value());
             self.remove(slot, Change::Expire);
             return self.load(db, key);
         }
@@ -158,6 +167,16 @@ impl<'a> Keyspace<'a> {
         self.put_grant(slot, value, deadline, Vec::new())
     }
 
+    /// [`Self::put`] for the next value of a counter, which from level 2 even a full store takes.
+    pub fn put_counter(&mut self, slot: Slot, value: Bytes) -> Result<u64, Refusal> {
+        let (value, deadline) = (Value::String(value), slot.deadline());
+        if !slot.exists() || !self.has_level(LEVEL_2) {
+            return self.put(slot, value, deadline);
+        }
+        self.admit(&slot, slot.size())?;
+        Ok(self.put_unchecked(slot, value, deadline, Vec::new()))
+    }
+
     /// [`Self::put`] for a lock, which is released if all the calls with these tickets are cancelled.
     pub fn put_grant(
         &mut self,
@@ -166,22 +185,69 @@ impl<'a> Keyspace<'a> {
         deadline: Option<Deadline>,
         tickets: Vec<u64>,
     ) -> Result<u64, Refusal> {
-        let growth = slot::size(&slot.key, &value).saturating_sub(slot.size());
-        if growth > 0
-            && databases::data_bytes(self.meta) + growth > databases::data_bytes_max(self.meta)
-        {
-            return Err(Refusal::Full);
-        }
+        self.admit(&slot, slot::size(&slot.key, &value))?;
         Ok(self.put_unchecked(slot, value, deadline, tickets))
     }
 
     /// Deletes a key, and tells whether it was there.
     pub fn delete(&mut self, slot: Slot) -> bool {
-        let existed = slot.exists();
-        if existed {
-            self.remove(slot, Change::Delete);
+        self.discard_members(slot.value());
+        self.take(slot).is_some()
+    }
+
+    /// Deletes a key and returns its value, which must then be put under another. A large collection
+    /// moves without its members being touched.
+    pub fn take(&mut self, slot: Slot) -> Option<Value> {
+        let value = slot.value()?.clone();
+        self.admit(&slot, 0).expect("it does not grow");
+        self.remove(slot, Change::Delete);
+        Some(value)
+    }
+
+    /// From here until [`Self::judge_growth`], no write is refused for want of room.
+    pub fn defer_growth(&mut self) {
+        self.budget.growth = Growth::deferred();
+    }
+
+    /// Whether what was written since [`Self::defer_growth`] may stay.
+    pub fn judge_growth(&mut self) -> Result<(), Refusal> {
+        let is_full = self.is_over_limit(0);
+        let passes = match std::mem::take(&mut self.budget.growth).judge(is_full) {
+            Admission::Passes => true,
+            Admission::Refused => false,
+            Admission::PassesIfBrief(keys) => keys.iter().all(|(db, key)| {
+                let slot = self.load(*db, key);
+                let left_ms = slot.deadline().and_then(|it| self.now().ms_until(it));
+                !slot.exists() || left_ms.is_some_and(|left_ms| left_ms <= GRACE_TTL_MS_MAX)
+            }),
+        };
+        if passes { Ok(()) } else { Err(Refusal::Full) }
+    }
+
+    /// Lets a key take a new size, unless that is refused at once.
+    fn admit(&mut self, slot: &Slot, size: u64) -> Result<(), Refusal> {
+        let growth = size.saturating_sub(slot.size());
+        let is_full = growth > 0 && self.is_over_limit(growth);
+        if self.budget.growth.is_deferred {
+            self.budget.growth.note(slot.db, &slot.key, [slot.size(), size], is_full);
+        } else if is_full {
+            return Err(Refusal::Full);
         }
-        existed
+        Ok(())
+    }
+
+    fn is_over_limit(&self, more_bytes: u64) -> bool {
+        databases::data_bytes(self.meta) + more_bytes > databases::data_bytes_max(self.meta)
+    }
+
+    /// Queues the entries of a large collection that is going, for later entries to clear out. Nothing
+    /// can reach them meanwhile, as its id is never used again.
+    fn discard_members(&mut self, value: Option<&Value>) {
+        if let Some(id) = value.and_then(slot::members_id) {
+            let first = layout::member(id, b"").into_vec().into();
+            self.store.write(&layout::garbage(self.meta.garbage_end), Some(first));
+            self.meta.garbage_end += 1;
+        }
     }
 
     /// Empties a database at once by moving it to a new space. Later entries clear out the old one.
@@ -191,6 +257,7 @@ impl<'a> Keyspace<'a> {
             return;
         }
         let revision = self.announce(Change::Flush, db, Bytes::new());
+        self.budget.growth.note(db, &Bytes::new(), [old.bytes, 0], false);
         let space = u64::from(DATABASES) + self.meta.spaces_made;
         self.meta.spaces_made += 1;
         self.meta.discarded.push(layout::record(old.space, b"").into_vec().into());
@@ -208,10 +275,24 @@ impl<'a> Keyspace<'a> {
         deadline: Option<Deadline>,
         tickets: Vec<u64>,
     ) -> u64 {
+        let is_renewal = slot.value() == Some(&value);
+        self.write_record(slot, value, deadline, tickets, is_renewal)
+    }
+
+    fn write_record(
+        &mut self,
+        slot: Slot,
+        value: Value,
+        deadline: Option<Deadline>,
+        tickets: Vec<u64>,
+        keeps_token: bool,
+    ) -> u64 {
         self.meta.revision += 1;
         let revision = self.meta.revision;
-        let renewed = slot.record.as_ref().filter(|_| slot.value() == Some(&value));
-        let token = renewed.map_or(revision, |record| record.token);
+        let token = slot.record.as_ref().filter(|_| keeps_token).map_or(revision, |it| it.token);
+        if slot.value().and_then(slot::members_id) != slot::members_id(&value) {
+            self.discard_members(slot.value());
+        }
 
         let database = databases::get_mut(self.meta, slot.db);
         database.keys += u64::from(!slot.exists());

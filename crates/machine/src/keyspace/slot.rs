@@ -6,7 +6,7 @@ use nxkv_proto::state::{Deadline, Record, record::Value};
 use super::deadlines::Now;
 use crate::{
     Key,
-    command::{Condition, Item, condition::Kind},
+    command::{Condition, Item, Refusal, ValueType, condition::Kind},
     limits::KEY_OVERHEAD_BYTES,
 };
 
@@ -28,9 +28,14 @@ impl Slot {
         self.record.as_ref().map(value)
     }
 
-    /// Its value, if it exists and is a string.
-    pub fn string(&self) -> Option<&Bytes> {
-        string(self.record.as_ref()?)
+    /// Its value, if it exists, for an operation that works only on strings.
+    pub fn string(&self) -> Result<Option<&Bytes>, Refusal> {
+        self.record.as_ref().map(|record| string(record).ok_or(Refusal::WrongType)).transpose()
+    }
+
+    /// Whether it holds this very string.
+    pub fn holds(&self, string: &Bytes) -> bool {
+        self.string() == Ok(Some(string))
     }
 
     pub fn deadline(&self) -> Option<Deadline> {
@@ -42,9 +47,18 @@ impl Slot {
             Kind::Always => true,
             Kind::Absent => !self.exists(),
             Kind::Present => self.exists(),
-            Kind::Equal => self.string() == Some(&condition.value),
-            Kind::NotEqual => self.string() != Some(&condition.value),
+            Kind::Equal => self.holds(&condition.value),
+            Kind::NotEqual => !self.holds(&condition.value),
+            Kind::NoCollection => self.string().is_ok(),
         }
+    }
+
+    /// [`Self::satisfies`] for the condition of a write, which may compare only a string.
+    pub fn allows(&self, condition: &Condition) -> Result<bool, Refusal> {
+        if matches!(condition.kind(), Kind::Equal | Kind::NotEqual) {
+            self.string()?;
+        }
+        Ok(self.satisfies(condition))
     }
 
     /// What it counts against the data limit.
@@ -60,6 +74,22 @@ pub fn value(record: &Record) -> &Value {
 pub fn string(record: &Record) -> Option<&Bytes> {
     match value(record) {
         Value::String(string) => Some(string),
+        Value::Collection(_) => None,
+    }
+}
+
+pub fn type_of(record: &Record) -> ValueType {
+    match value(record) {
+        Value::String(_) => ValueType::String,
+        Value::Collection(collection) => collection.r#type(),
+    }
+}
+
+/// The id under which a large collection's entries are stored.
+pub fn members_id(value: &Value) -> Option<u64> {
+    match value {
+        Value::String(_) => None,
+        Value::Collection(collection) => Some(collection.id).filter(|&id| id != 0),
     }
 }
 
@@ -67,6 +97,7 @@ pub fn string(record: &Record) -> Option<&Bytes> {
 pub fn size(key: &[u8], value: &Value) -> u64 {
     let value_bytes = match value {
         Value::String(string) => string.len() as u64,
+        Value::Collection(collection) => collection.bytes,
     };
     key.len() as u64 + value_bytes + KEY_OVERHEAD_BYTES
 }
@@ -81,6 +112,7 @@ pub fn item(record: &Record, now: Now, with_value: bool) -> Item {
         expires_unix_ms: record.deadline.map_or(0, |deadline| deadline.unix_ms),
         revision: record.revision,
         token: record.token,
+        r#type: type_of(record).into(),
         ..Item::default()
     }
 }

@@ -115,6 +115,32 @@ fn collect_flushed(keys: &mut Keyspace) {
 
 /// Erases a record of a flushed space, which no count includes any more.
 fn discard(keys: &mut Keyspace, stored: &[u8], record: Bytes) {
-    keys.move_deadline(stored, decode::<Record>(record).deadline, None);
+    let record: Record = decode(record);
+    keys.move_deadline(stored, record.deadline, None);
+    keys.discard_members(record.value.as_ref());
     keys.store.erase(stored);
+}
+
+/// Clears out about `records` entries of large collections that are gone, and as many more as this
+/// entry has stored, so that writers cannot outrun it.
+pub fn collect_members(keys: &mut Keyspace, records: usize) {
+    let mut left = records + keys.budget.entries_written;
+    while left > 0 && keys.meta.garbage_first < keys.meta.garbage_end {
+        let row = layout::garbage(keys.meta.garbage_first);
+        let from = keys.store.get(&row).expect("the queue of garbage has no gaps");
+        let end = layout::member(layout::split_member(&from).0 + 1, b"");
+        let (mut garbage, mut rest) = (Vec::new(), None);
+        for (stored, value) in keys.records(&from, &end) {
+            if left == 0 {
+                rest = Some(stored);
+                break;
+            }
+            left = left.saturating_sub(weight(stored.len() + value.len()));
+            garbage.push(stored);
+        }
+        garbage.iter().for_each(|stored| keys.store.erase(stored));
+        keys.meta.garbage_first += u64::from(rest.is_none());
+        keys.store.write(&row, rest);
+        left = left.saturating_sub(1);
+    }
 }

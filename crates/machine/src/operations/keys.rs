@@ -8,15 +8,15 @@ use crate::{
     keyspace::{Keyspace, deadlines::Now, slot::Slot, sweep},
 };
 
-pub fn del(keys: &mut Keyspace, op: &Op, when: &Condition) -> Reply {
+pub fn del(keys: &mut Keyspace, op: &Op, when: &Condition) -> Result<Reply, Refusal> {
     let slot = keys.load(op.db, &op.key);
-    done(slot.satisfies(when) && keys.delete(slot))
+    Ok(done(slot.allows(when)? && keys.delete(slot)))
 }
 
 pub fn expire(keys: &mut Keyspace, op: &Op, expire: &Expire) -> Result<Reply, Refusal> {
     let (slot, now) = (keys.load(op.db, &op.key), keys.now());
     let new = now.lifetime(expire.expiry, slot.deadline())?.deadline;
-    match slot.value().cloned() {
+    match slot.value().cloned().filter(|_| !expire.if_string || slot.string().is_ok()) {
         Some(value) if allows(expire, slot.deadline(), new, now) => {
             Ok(token(assign(keys, slot, value, expire.expiry)?))
         }
@@ -44,7 +44,9 @@ fn allows(expire: &Expire, old: Option<Deadline>, new: Option<Deadline>, now: No
 
 pub fn rename(keys: &mut Keyspace, op: &Op, rename: &Rename) -> Result<Reply, Refusal> {
     let source = keys.load(op.db, &op.key);
-    let value = source.value().cloned().ok_or(Refusal::NoSuchKey)?;
+    if !source.exists() {
+        return Err(Refusal::NoSuchKey);
+    }
     if rename.to == op.key {
         return Ok(done(!rename.if_absent));
     }
@@ -53,7 +55,7 @@ pub fn rename(keys: &mut Keyspace, op: &Op, rename: &Rename) -> Result<Reply, Re
         return Ok(done(false));
     }
     let deadline = source.deadline();
-    keys.delete(source);
+    let value = keys.take(source).expect("it exists");
     keys.put(target, value, deadline)?;
     Ok(done(true))
 }

@@ -16,7 +16,7 @@ pub fn acquire(keys: &mut Keyspace, op: &Op, ask: &Acquire, origin: u64) -> Resu
     let Some(record) = &slot.record else {
         return keys.put_grant(slot, owner, deadline, vec![ask.ticket]).map(token);
     };
-    if slot.string() == Some(&ask.owner) {
+    if slot.string()? == Some(&ask.owner) {
         // Another call may have been told of the longer TTL, or of the grant itself, so the TTL
         // never shrinks and no other call's cancel may release the lock.
         let longer = record.deadline.filter(|&old| now.ms_until(old) > Some(ask.ttl_ms));
@@ -37,7 +37,7 @@ pub fn cancel(keys: &mut Keyspace, op: &Op, cancel: &Cancel) -> Result<Reply, Re
     let slot = keys.load(op.db, &op.key);
     let Some(record) = &slot.record else { return Ok(done(false)) };
     if !record.tickets.contains(&cancel.ticket) {
-        let is_settled = record.tickets.is_empty() && slot.string() == Some(&cancel.owner);
+        let is_settled = record.tickets.is_empty() && slot.holds(&cancel.owner);
         let token = if is_settled && keys.has_level(LEVEL_2) { record.token } else { 0 };
         return Ok(Reply { token, ..done(false) });
     }

@@ -10,15 +10,15 @@ use crate::{
     limits::VALUE_BYTES_MAX,
 };
 
-pub fn get(keys: &mut Keyspace, op: &Op, get: &Get) -> Reply {
-    let slot = load(keys, op, !get.without_value);
-    Reply { item: keys.item(&slot, !get.without_value), ..done(false) }
+pub fn get(keys: &mut Keyspace, op: &Op, get: &Get) -> Result<Reply, Refusal> {
+    let slot = load(keys, op, !get.without_value)?;
+    Ok(Reply { item: keys.item(&slot, !get.without_value), ..done(false) })
 }
 
 pub fn set(keys: &mut Keyspace, op: &Op, set: &Set) -> Result<Reply, Refusal> {
-    let slot = load(keys, op, set.return_previous);
+    let slot = load(keys, op, set.return_previous)?;
     let item = if set.return_previous { keys.item(&slot, true) } else { None };
-    if !allows(&set.when, &slot) {
+    if !allows(&set.when, &slot)? {
         // As in Redis, a TTL that overflows is an error even if nothing would be stored.
         keys.now().lifetime(set.expiry, None)?;
         return Ok(Reply { item, ..done(false) });
@@ -30,7 +30,7 @@ pub fn set_many(keys: &mut Keyspace, db: u32, many: &SetMany) -> Result<Reply, R
     keys.now().lifetime(many.expiry, None)?;
     for pair in &many.pairs {
         keys.budget.check()?;
-        if !allows(&many.when, &keys.load(db, &pair.key)) {
+        if !allows(&many.when, &keys.load(db, &pair.key))? {
             return Ok(done(false));
         }
     }
@@ -44,15 +44,15 @@ pub fn set_many(keys: &mut Keyspace, db: u32, many: &SetMany) -> Result<Reply, R
 
 pub fn incr(keys: &mut Keyspace, op: &Op, by: i64) -> Result<Reply, Refusal> {
     let slot = keys.load(op.db, &op.key);
-    let old = slot.string().map_or(Some(0), |value| integer(value));
+    let old = slot.string()?.map_or(Some(0), |value| integer(value));
     let sum = old.ok_or(Refusal::NotAnInteger)?.checked_add(by).ok_or(Refusal::Overflow)?;
-    rewrite(keys, slot, sum.to_string().into())?;
+    keys.put_counter(slot, sum.to_string().into())?;
     Ok(number(sum))
 }
 
 pub fn append(keys: &mut Keyspace, op: &Op, tail: &[u8]) -> Result<Reply, Refusal> {
     let slot = keys.load(op.db, &op.key);
-    let head = slot.string().cloned().unwrap_or_default();
+    let head = slot.string()?.cloned().unwrap_or_default();
     let length = head.len() + tail.len();
     if length > VALUE_BYTES_MAX {
         return Err(Refusal::ValueTooLarge);
@@ -61,12 +61,17 @@ pub fn append(keys: &mut Keyspace, op: &Op, tail: &[u8]) -> Result<Reply, Refusa
     Ok(number(length as i64))
 }
 
-fn load(keys: &mut Keyspace, op: &Op, shows_value: bool) -> Slot {
-    if shows_value { keys.load_to_show(op.db, &op.key) } else { keys.load(op.db, &op.key) }
+fn load(keys: &mut Keyspace, op: &Op, shows_value: bool) -> Result<Slot, Refusal> {
+    if !shows_value {
+        return Ok(keys.load(op.db, &op.key));
+    }
+    let slot = keys.load_to_show(op.db, &op.key);
+    slot.string()?;
+    Ok(slot)
 }
 
-fn allows(when: &Option<Condition>, slot: &Slot) -> bool {
-    when.as_ref().is_none_or(|when| slot.satisfies(when))
+fn allows(when: &Option<Condition>, slot: &Slot) -> Result<bool, Refusal> {
+    when.as_ref().map_or(Ok(true), |when| slot.allows(when))
 }
 
 /// Changes a value and keeps its deadline.

@@ -35,6 +35,8 @@ pub fn of(op: &Op, reply: &Reply, now: Now, level: u32) -> Option<Op> {
         | Kind::Del(_)
         | Kind::Rename(_)
         | Kind::Flush(_)
+        | Kind::Collection(_)
+        | Kind::Publish(_)
         | Kind::Acquire(_)
         | Kind::LoadScript(_)
         | Kind::FlushScripts(_)) => as_it_was.clone(),

@@ -28,10 +28,11 @@ use prost::Message;
 use self::recorder::Recorder;
 use crate::{
     Access, Change, CheckedTxn, Glob, Keys, Reader, View,
-    command::{Clock, Guard, Op, Reply, Txn, op::Kind, outcome},
+    command::{Clock, Guard, Op, Refusal, Reply, Txn, op::Kind, outcome},
     describe,
     executor::{Executor, Pending},
-    keyspace::{databases, deadlines::Now},
+    keyspace::{databases, deadlines::Now, growth::Growth},
+    level::LEVEL_2,
     op,
     operations::done,
     storage::{Counts, decode, layout},
@@ -56,7 +57,7 @@ pub struct Speculation {
 #[derive(Debug)]
 pub enum Conclusion {
     /// It changed nothing, and what it read still holds: they are right.
-    Settled,
+    Valid,
     /// It changed nothing, and what it read no longer holds: run it again.
     Stale,
     /// They are right if this transaction, sent through the log, is done. If not, run it again.
@@ -86,6 +87,24 @@ impl Speculation {
     /// The feature level that it runs at.
     pub fn level(&self) -> u32 {
         crate::level::of(&self.pending.meta)
+    }
+
+    /// Whether it cannot go on over this view, because a large collection that it has read has changed.
+    /// Ask before each operation or guard. If so it has lost, and [`Self::abandon`] is all that is left.
+    pub fn is_torn(&self, view: &dyn View) -> bool {
+        self.recorder.has_torn_collection(view)
+    }
+
+    /// Call before each script. From level 2 it is held to the data limit as a whole, by `end_script`.
+    pub fn begin_script(&mut self) {
+        if self.level() >= LEVEL_2 {
+            self.pending.budget.growth = Growth::deferred();
+        }
+    }
+
+    /// Call after each script. If it is refused, the speculation must be thrown away.
+    pub fn end_script(&mut self, view: &dyn View) -> Result<(), Refusal> {
+        self.pending.over(&self.recorder.over(view, None)).keys().judge_growth()
     }
 
     /// Runs an operation that has passed [`crate::check_op`], and is of its level. It must not wait for
@@ -189,7 +208,7 @@ impl Speculation {
         if !needs_log && txn.ops.is_empty() {
             match Reader::new(view, clock).read(&txn) {
                 Some(outcome) if outcome.kind() == outcome::Kind::Done => {
-                    return Conclusion::Settled;
+                    return Conclusion::Valid;
                 }
                 Some(_) => return Conclusion::Stale,
                 None => {}
@@ -204,7 +223,22 @@ impl Speculation {
         CheckedTxn::for_log(Txn { reserve_ms, ..self.into_txn() })
     }
 
+    /// Ends a torn speculation. With `reserve_ms`, its guards alone go through the log, where they fail
+    /// and so reserve its keys.
+    pub fn abandon(self, reserve_ms: Option<u32>) -> Conclusion {
+        let guards = self.recorder.into_guards();
+        let reserving =
+            |reserve_ms| CheckedTxn::for_log(Txn { guards, reserve_ms, ..Txn::default() });
+        reserve_ms.map_or(Conclusion::Stale, |ms| Conclusion::Commit(reserving(ms)))
+    }
+
     fn into_txn(self) -> Txn {
-        Txn { guards: self.recorder.into_guards(), all_or_nothing: true, ..op::txn(self.effects) }
+        let is_admitted = self.level() >= LEVEL_2;
+        Txn {
+            is_admitted,
+            guards: self.recorder.into_guards(),
+            all_or_nothing: true,
+            ..op::txn(self.effects)
+        }
     }
 }

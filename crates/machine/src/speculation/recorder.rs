@@ -13,15 +13,15 @@ use nxkv_proto::state::{Meta, Queue, Record};
 
 use super::framed_bytes;
 use crate::{
-    Glob, Key, Records, View,
+    Direction, Glob, Key, Records, View,
     command::{Guard, Listed, guard::Kind},
-    keyspace::{databases, deadlines::Now, digest::KeyDigest},
+    keyspace::{databases, deadlines::Now, digest::KeyDigest, slot},
     level::LEVEL_2,
     limits::{DATABASES, LISTED_KEYS_MAX, TXN_OPS_MAX},
     op,
     storage::{
         decode,
-        layout::{self, CURSORS, DELETES, QUEUES, RECORDS, SCRIPTS, WAITERS},
+        layout::{self, CURSORS, DELETES, MEMBERS, QUEUES, RECORDS, SCRIPTS, WAITERS},
     },
 };
 
@@ -41,6 +41,8 @@ struct Reads {
     guard_bytes: usize,
     /// Records and queues as they were first read, and as they are read from then on.
     first: BTreeMap<Key, Option<Bytes>>,
+    /// The large collections among them, by id: each one's storage key and revision.
+    large: BTreeMap<u64, (Key, u64)>,
     guarded_lines: BTreeSet<(u32, Bytes)>,
     /// The keys in the ranges that are guarded.
     listed_keys: usize,
@@ -95,6 +97,19 @@ impl Recorder {
         }
     }
 
+    /// Whether a large collection has changed since it was first read. Its members are too many to
+    /// keep as they were, and would no longer fit its header.
+    pub fn has_torn_collection(&self, view: &dyn View) -> bool {
+        self.reads.borrow().large.values().any(|(stored, revision)| {
+            view.get(stored).is_none_or(|record| decode::<Record>(record).revision != *revision)
+        })
+    }
+
+    /// The guard of a collection's record covers its members. Any other id is the speculation's own.
+    fn has_read_header(&self, member: &[u8]) -> bool {
+        self.reads.borrow().large.contains_key(&layout::split_member(member).0)
+    }
+
     pub fn first_read(&self, stored: &[u8]) -> Option<Bytes> {
         self.reads.borrow().first.get(stored).cloned().flatten()
     }
@@ -120,8 +135,13 @@ impl Recorder {
         Some((self.spaces.iter().position(|&it| it == space)? as u32, key))
     }
 
-    fn guard_record(&self, db: u32, key: Bytes, record: Option<Record>) {
+    fn guard_record(&self, db: u32, key: Bytes, stored: &[u8], record: Option<Record>) {
         let mut reads = self.reads.borrow_mut();
+        if let Some(record) = &record
+            && let Some(id) = slot::members_id(slot::value(record))
+        {
+            reads.large.insert(id, (Key::from_slice(stored), record.revision));
+        }
         // Time alone does not move the store's version.
         let can_expire = record.as_ref().is_some_and(|record| record.deadline.is_some());
         let is_overdue = record.as_ref().is_some_and(|record| self.now.is_past(record));
@@ -158,8 +178,11 @@ impl View for Recorded<'_> {
             RECORDS => {
                 let (db, key) = self.recorder.locate(stored)?;
                 self.get_once(stored, |it| {
-                    self.recorder.guard_record(db, key, it.clone().map(decode))
+                    self.recorder.guard_record(db, key, stored, it.clone().map(decode))
                 })
+            }
+            MEMBERS => {
+                self.recorder.has_read_header(stored).then(|| self.view.get(stored)).flatten()
             }
             // A script is not shown who waits. The line matters once it frees the key: see `guard_line`.
             QUEUES => self.get_once(stored, |_| {}),
@@ -172,7 +195,7 @@ impl View for Recorded<'_> {
         }
     }
 
-    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
+    fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
         let recorder = self.recorder;
         let needs_own_guard =
             recorder.has_range_guards && !recorder.reads.borrow().guards_everything;
@@ -181,7 +204,7 @@ impl View for Recorded<'_> {
                 let Some((db, first)) = recorder.locate(from) else {
                     return Box::new(std::iter::empty());
                 };
-                if needs_own_guard && from < to {
+                if needs_own_guard && direction == Direction::Up && from < to {
                     let space = layout::record(recorder.spaces[db as usize], b"");
                     return Box::new(RecordedRange {
                         recorded: self,
@@ -197,10 +220,11 @@ impl View for Recorded<'_> {
                     recorder.guard_everything();
                 }
             }
-            WAITERS | SCRIPTS | CURSORS => {}
+            MEMBERS if !recorder.has_read_header(from) => return Box::new(std::iter::empty()),
+            MEMBERS | WAITERS | SCRIPTS | CURSORS => {}
             _ => recorder.guard_everything(),
         }
-        self.view.range(from, to)
+        self.view.range_going(direction, from, to)
     }
 }
 

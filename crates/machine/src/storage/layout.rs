@@ -34,6 +34,10 @@ pub const RECORDS: u8 = 0x20;
 pub const DEADLINES: u8 = 0x21;
 /// Unix time, the record's storage key → nothing, for absolute deadlines
 pub const UNIX_DEADLINES: u8 = 0x22;
+/// collection id, subkey → value, for large collections
+pub const MEMBERS: u8 = 0x23;
+/// place in the queue → the storage key in [`MEMBERS`] from which a collection that is gone is cleared out
+pub const GARBAGE: u8 = 0x24;
 
 /// Whether a record belongs to the bounded, busy tables that a store should keep in memory. They sort
 /// before all others.
@@ -102,6 +106,19 @@ pub fn awaited(at_ms: u64, db: u32, key: &[u8]) -> Key {
 pub fn split_deadline(stored: &Bytes) -> (u64, Bytes) {
     let mut rest = stored.slice(1..);
     (rest.get_u64(), rest)
+}
+
+pub fn member(id: u64, subkey: &[u8]) -> Key {
+    join(&[&[MEMBERS], &id.to_be_bytes(), subkey])
+}
+
+/// The collection id and the subkey.
+pub fn split_member(stored: &[u8]) -> (u64, &[u8]) {
+    (last_number(&stored[..9]), &stored[9..])
+}
+
+pub fn garbage(place: u64) -> Key {
+    join(&[&[GARBAGE], &place.to_be_bytes()])
 }
 
 pub fn last_delete(db: u32, key: &[u8]) -> Key {

@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::{
     decode, layout,
-    view::{Key, View, Writes, between, merge},
+    view::{Direction, Key, View, Writes, between},
 };
 
 /// For each write since a savepoint, what the overlay held before it.
@@ -81,7 +81,17 @@ impl Overlay<'_> {
     }
 
     pub fn range(&self, from: &[u8], to: &[u8]) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
-        merge(self.view.range(from, to), between(&self.changes.writes, from, to))
+        self.range_going(Direction::Up, from, to)
+    }
+
+    pub fn range_going(
+        &self,
+        direction: Direction,
+        from: &[u8],
+        to: &[u8],
+    ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
+        let written = direction.through(between(&self.changes.writes, from, to));
+        direction.merge(self.view.range_going(direction, from, to), written)
     }
 
     /// Every record under `prefix`. For the resident tables, which are bounded.

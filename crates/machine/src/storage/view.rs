@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 /// A storage key. A short one lies inline, so that searching a tree of them follows no pointers.
 pub type Key = SmallVec<[u8; 48]>;
 
-/// Records in key order.
+/// Records in key order, or its reverse.
 pub type Records<'a> = Box<dyn Iterator<Item = (Bytes, Bytes)> + 'a>;
 
 /// Changes to the map. `None` deletes.
@@ -19,7 +19,57 @@ pub trait View {
     fn get(&self, key: &[u8]) -> Option<Bytes>;
 
     /// The records from `from` up to, but not including, `to`, which is never below `from`.
-    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_>;
+    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
+        self.range_going(Direction::Up, from, to)
+    }
+
+    /// [`Self::range`], from either end.
+    fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_>;
+}
+
+/// Which way to go through keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+}
+
+impl Direction {
+    pub fn down_if(is_down: bool) -> Self {
+        if is_down { Self::Down } else { Self::Up }
+    }
+
+    /// Goes through items that are in rising order.
+    pub fn through<I: DoubleEndedIterator>(self, mut items: I) -> impl Iterator<Item = I::Item> {
+        iter::from_fn(move || if self == Self::Up { items.next() } else { items.next_back() })
+    }
+
+    /// [`merge`] for two sequences that both go this way.
+    pub fn merge(
+        self,
+        base: impl Iterator<Item = (Bytes, Bytes)>,
+        overlay: impl Iterator<Item = (Bytes, Option<Bytes>)>,
+    ) -> impl Iterator<Item = (Bytes, Bytes)> {
+        let (mut base, mut overlay) = (base.peekable(), overlay.peekable());
+        iter::from_fn(move || {
+            loop {
+                let order = match (base.peek(), overlay.peek()) {
+                    (Some((below, _)), Some((above, _))) if self == Self::Up => below.cmp(above),
+                    (Some((below, _)), Some((above, _))) => above.cmp(below),
+                    (None, Some(_)) => Ordering::Greater,
+                    (_, None) => Ordering::Less,
+                };
+                match order {
+                    Ordering::Less => return base.next(),
+                    Ordering::Equal => drop(base.next()),
+                    Ordering::Greater => {}
+                }
+                if let Some((key, Some(value))) = overlay.next() {
+                    return Some((key, value));
+                }
+            }
+        })
+    }
 }
 
 /// Lays `overlay` over `base`. Both must be in key order.
@@ -27,31 +77,14 @@ pub fn merge(
     base: impl Iterator<Item = (Bytes, Bytes)>,
     overlay: impl Iterator<Item = (Bytes, Option<Bytes>)>,
 ) -> impl Iterator<Item = (Bytes, Bytes)> {
-    let (mut base, mut overlay) = (base.peekable(), overlay.peekable());
-    iter::from_fn(move || {
-        loop {
-            let order = match (base.peek(), overlay.peek()) {
-                (Some((below, _)), Some((above, _))) => below.cmp(above),
-                (None, Some(_)) => Ordering::Greater,
-                (_, None) => Ordering::Less,
-            };
-            match order {
-                Ordering::Less => return base.next(),
-                Ordering::Equal => drop(base.next()),
-                Ordering::Greater => {}
-            }
-            if let Some((key, Some(value))) = overlay.next() {
-                return Some((key, value));
-            }
-        }
-    })
+    Direction::Up.merge(base, overlay)
 }
 
-pub(super) fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
+pub(crate) fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
     map: &'m BTreeMap<K, V>,
     from: &[u8],
     to: &[u8],
-) -> impl Iterator<Item = (Bytes, V)> + use<'m, K, V> {
+) -> impl DoubleEndedIterator<Item = (Bytes, V)> + use<'m, K, V> {
     map.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)))
         .map(|(key, value)| (Bytes::copy_from_slice(key.borrow()), value.clone()))
 }
@@ -76,7 +109,7 @@ impl View for Memory {
         self.0.get(key).cloned()
     }
 
-    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
-        Box::new(between(&self.0, from, to))
+    fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
+        Box::new(direction.through(between(&self.0, from, to)))
     }
 }

@@ -1,6 +1,7 @@
 //! The machine's tests: scenarios that specify it, its bounds, and properties of random histories.
 
 mod bounds;
+mod collections;
 mod properties;
 mod released;
 mod replica;

@@ -113,6 +113,7 @@ pub fn parse(line: &str) -> Op {
             if_some: flag("xx"),
             if_later: flag("gt"),
             if_sooner: flag("lt"),
+            if_string: false,
         }),
         "incr" => Kind::Incr(words[2].parse().unwrap()),
         "append" => Kind::Append(arg(2)),

@@ -25,7 +25,7 @@ fn commit(speculation: Speculation, replica: &Replica) -> Txn {
 }
 
 /// What a script can see of replies. The revisions of its own writes are not final.
-fn visible(mut replies: Vec<Reply>) -> Vec<Reply> {
+pub fn visible(mut replies: Vec<Reply>) -> Vec<Reply> {
     for reply in &mut replies {
         reply.token = 0;
         let paged = reply.page.iter_mut().flat_map(|page| &mut page.items);
@@ -178,7 +178,7 @@ proptest! {
 
         let mut direct = replica.clone();
         let got_through = match speculation.finish(&replica.state) {
-            Conclusion::Settled => true,
+            Conclusion::Valid => true,
             Conclusion::Stale => false,
             Conclusion::Commit(txn) => replica.txn(txn.into_inner()).kind() == Kind::Done,
         };

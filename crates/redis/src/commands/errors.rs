@@ -13,6 +13,8 @@ pub enum ErrorCode {
     TryAgain,
     /// It had no effect, because the store is full.
     Full,
+    /// It had no effect, because a key holds another type than it needs.
+    WrongType,
     /// It had no effect, and would fail again.
     Refused,
     /// It may have taken effect. This opens with `ERR`, on which no client sends a request again.
@@ -24,6 +26,7 @@ impl ErrorCode {
         let code = match self {
             ErrorCode::TryAgain => "TRYAGAIN not applied:",
             ErrorCode::Full => "OOM",
+            ErrorCode::WrongType => "WRONGTYPE",
             ErrorCode::Refused => "ERR",
             ErrorCode::OutcomeUnknown => "ERR outcome unknown:",
         };
@@ -33,7 +36,11 @@ impl ErrorCode {
 
 /// The error for something that the state machine refused.
 pub fn refusal(refusal: Refusal) -> Value {
-    let code = if refusal == Refusal::Full { ErrorCode::Full } else { ErrorCode::Refused };
+    let code = match refusal {
+        Refusal::Full => ErrorCode::Full,
+        Refusal::WrongType => ErrorCode::WrongType,
+        _ => ErrorCode::Refused,
+    };
     code.reply(explain(refusal))
 }
 

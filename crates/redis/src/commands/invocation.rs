@@ -8,7 +8,7 @@ use nxkv_machine::{
 
 use super::{
     parsed::{InScript, Operations, ParsedCommand},
-    reply::ReplyBuilder,
+    reply::{ReplyBuilder, of_string},
 };
 use crate::{
     Host,
@@ -91,11 +91,11 @@ impl Invocation<'_> {
         Operations { ops, reply: ReplyBuilder::new(self.name, build), in_script: InScript::Plain }
     }
 
-    /// Replies `error` if the key is present, and otherwise `absent`. Redis finds fault with some
+    /// Replies `error` if the key holds a string, and `absent` if it is absent. Redis finds fault with some
     /// arguments only once it has found the key.
     pub fn fail_if_present(&self, error: Value, absent: Value) -> Parsed {
         self.one(op::inspect(self.db(), self.key()), move |reply| {
-            if reply.item.is_some() { error.clone() } else { absent.clone() }
+            of_string(reply, absent.clone(), |_| error.clone())
         })
     }
 }

@@ -7,7 +7,7 @@ use nxkv_machine::{
     Glob,
     command::{Op, Rename, Reply, Scan, Unit, op::Kind},
     limits::{DATABASES, TXN_OPS_MAX},
-    op,
+    op, type_name,
 };
 
 use super::{
@@ -68,7 +68,7 @@ fn exists(call: &mut Invocation) -> Parsed {
 
 fn kind(call: &mut Invocation) -> Parsed {
     call.one(op::inspect(call.db(), call.key()), |reply| {
-        Value::status(if reply.item.is_some() { "string" } else { "none" })
+        Value::status(reply.item.as_ref().map_or("none", |item| type_name(item.r#type())))
     })
 }
 
@@ -83,23 +83,21 @@ fn renamenx(call: &mut Invocation) -> Parsed {
 fn scan(call: &mut Invocation) -> Parsed {
     let cursor = str::from_utf8(&call.args[1]).ok().and_then(|text| text.parse().ok());
     let cursor = cursor.ok_or_else(|| Value::err("invalid cursor"))?;
-    let (mut pattern, mut limit, mut strings): (&[u8], _, _) = (b"*", 0, true);
+    let (mut pattern, mut limit, mut only_type): (&[u8], _, _) = (b"*", 0, None);
     for option in call.args[2..].chunks(2) {
         match option {
             [word, glob] if is(word, "match") => pattern = glob,
-            [word, kind] if is(word, "type") => strings = is(kind, "string"),
+            [word, kind] if is(word, "type") => only_type = Some(kind.clone()),
             [word, count] if is(word, "count") && integer(count)? > 0 => limit = integer(count)?,
             _ => return Err(syntax_error()),
         }
     }
     let glob = Arc::new(Glob::new(pattern).map_err(Value::err)?);
     let op = page(call, &glob, (limit as usize).clamp(SCAN_KEYS_MIN, TXN_OPS_MAX), Some(cursor));
-    // Every key holds a string, so none is wanted if TYPE names something else.
-    let wanted = strings.then_some(glob);
-    let in_script = wanted.clone().map_or(InScript::Plain, InScript::Matching);
+    let in_script = InScript::Matching(glob.clone());
     let scan = call.operations(vec![op], move |replies| {
         let cursor = replies[0].page.as_ref().map_or(0, |page| page.next_cursor);
-        let keys = wanted.as_ref().map_or(Vec::new(), |glob| matching(&replies[0], glob));
+        let keys = matching(&replies[0], &glob, only_type.as_deref());
         Value::Array(vec![Value::bulk(cursor.to_string()), Value::Array(keys)])
     });
     Ok(ParsedCommand::Ops(Operations { in_script, ..scan }))
@@ -115,16 +113,18 @@ fn keys(call: &mut Invocation) -> Parsed {
                  16 MiB of values; use SCAN",
             );
         }
-        Value::Array(matching(&replies[0], &wanted))
+        Value::Array(matching(&replies[0], &wanted, None))
     });
     let atomic = Operations { in_script: InScript::Matching(glob.clone()), ..scan };
     Ok(ParsedCommand::ListKeys { db: call.db(), glob, atomic })
 }
 
 /// The keys in a scan's reply that match. The scan itself went by the pattern's prefix alone.
-fn matching(reply: &Reply, glob: &Glob) -> Vec<Value> {
-    let keys = reply.page.iter().flat_map(|page| &page.items).map(|item| &item.key);
-    keys.filter(|key| glob.matches(key)).cloned().map(Value::Bulk).collect()
+fn matching(reply: &Reply, glob: &Glob, only_type: Option<&[u8]>) -> Vec<Value> {
+    let items = reply.page.iter().flat_map(|page| &page.items);
+    let items =
+        items.filter(|item| only_type.is_none_or(|name| is(name, type_name(item.r#type()))));
+    items.filter(|item| glob.matches(&item.key)).map(|item| Value::Bulk(item.key.clone())).collect()
 }
 
 fn page(call: &Invocation, glob: &Glob, limit: usize, cursor: Option<u64>) -> Op {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use nxkv_machine::command::{Outcome, Refusal, Reply, outcome};
+use nxkv_machine::command::{Item, Outcome, Refusal, Reply, ValueType, outcome};
 
 use super::errors::{invalid_expire_time, refusal};
 use crate::protocol::Value;
@@ -25,6 +25,18 @@ impl ReplyBuilder {
         build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
     ) -> Self {
         Self { command: Some(command), build: Box::new(build) }
+    }
+
+    /// For a command to which a key of another type is no error.
+    pub(super) fn overlooking_types(
+        build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
+    ) -> Self {
+        let build = move |replies: &[Reply]| {
+            let mut refusals = replies.iter().map(Reply::refusal);
+            let refused = refusals.find(|it| !matches!(it, Refusal::None | Refusal::WrongType));
+            refused.map_or_else(|| build(replies), refusal)
+        };
+        Self { command: None, build: Box::new(build) }
     }
 
     /// Gives `value` whatever the replies are.
@@ -82,4 +94,13 @@ pub(super) fn done(reply: &Reply) -> Value {
 /// The operation's number: a count, a length or a counter's new value.
 pub(super) fn counted(reply: &Reply) -> Value {
     Value::Integer(reply.number)
+}
+
+/// For a command on strings whose operation inspects a key of any type.
+pub(super) fn of_string(reply: &Reply, absent: Value, build: impl Fn(&Item) -> Value) -> Value {
+    match &reply.item {
+        None => absent,
+        Some(item) if item.r#type() == ValueType::String => build(item),
+        Some(_) => refusal(Refusal::WrongType),
+    }
 }

@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    command::{Condition, Expiry, Item, Op, Reply, Set, SetMany, op::Kind, set_many::Pair},
+    command::{Condition, Expire, Expiry, Item, Op, Reply, Set, SetMany, op::Kind, set_many::Pair},
     op,
 };
 
 use super::{
-    Invocation, Parsed, ParsedCommand,
+    InScript, Invocation, Operations, Parsed, ParsedCommand,
     args::{float, integer},
     errors::wrong_arity,
     options::{Options, TimeUnit, Word},
-    reply::{counted, done, ok},
+    reply::{ReplyBuilder, counted, done, of_string, ok},
     spec::*,
 };
 use crate::protocol::{Value, number};
@@ -48,7 +48,11 @@ fn get(call: &mut Invocation) -> Parsed {
 }
 
 fn mget(call: &mut Invocation) -> Parsed {
-    call.each(op::get, |replies| Value::Array(replies.iter().map(value).collect()))
+    let ops = call.args[1..].iter().map(|key| op::get(call.db(), key.clone())).collect();
+    let reply = ReplyBuilder::overlooking_types(|replies| {
+        Value::Array(replies.iter().map(value).collect())
+    });
+    Ok(ParsedCommand::Ops(Operations { ops, reply, in_script: InScript::Plain }))
 }
 
 fn getrange(call: &mut Invocation) -> Parsed {
@@ -71,7 +75,7 @@ fn range(item: Option<&Item>, from: i64, to: i64) -> Bytes {
 
 fn strlen(call: &mut Invocation) -> Parsed {
     call.one(op::inspect(call.db(), call.key()), |reply| {
-        Value::Integer(reply.item.as_ref().map_or(0, |item| item.value_bytes.into()))
+        of_string(reply, Value::Integer(0), |item| Value::Integer(item.value_bytes.into()))
     })
 }
 
@@ -114,7 +118,8 @@ fn getset(call: &mut Invocation) -> Parsed {
 }
 
 fn getdel(call: &mut Invocation) -> Parsed {
-    let ops = vec![op::get(call.db(), call.key()), op::del(call.db(), call.key(), op::always())];
+    let ops =
+        vec![op::get(call.db(), call.key()), op::del(call.db(), call.key(), op::no_collection())];
     call.many(ops, |replies| value(&replies[0]))
 }
 
@@ -123,7 +128,13 @@ fn getex(call: &mut Invocation) -> Parsed {
         Options::parse(&call.args[2..], |word| matches!(word, Word::Persist | Word::Time(_)))?;
     let mut ops = vec![op::get(call.db(), call.key())];
     match options.expiry(call.name) {
-        Ok(expiry) => ops.extend(expiry.map(|expiry| op::expire(call.db(), call.key(), expiry))),
+        Ok(expiry) => ops.extend(expiry.map(|expiry| {
+            call.op(Kind::Expire(Expire {
+                expiry: Some(expiry),
+                if_string: true,
+                ..Expire::default()
+            }))
+        })),
         Err(error) => return call.fail_if_present(error, Value::Null),
     }
     call.many(ops, |replies| value(&replies[0]))

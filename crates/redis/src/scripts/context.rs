@@ -11,6 +11,8 @@ use bytes::Bytes;
 use nxkv_machine::{
     Speculation, View, check_op,
     command::{Clock, Get, LoadScript, Op, Refusal, Reply, op::Kind},
+    describe,
+    level::above_level,
     limits::{REPLY_BYTES_MAX, TXN_BYTES_MAX, TXN_OPS_MAX},
     op,
 };
@@ -80,6 +82,10 @@ impl ScriptContext {
         &self,
         Operations { ops, reply, in_script }: &Operations,
     ) -> Result<Value, Limit> {
+        let level = self.speculation.borrow().level();
+        if let Some(needed) = ops.iter().map(|op| describe(op).level).find(|it| *it > level) {
+            return Ok(Value::err(above_level(needed, level)));
+        }
         let needs_commit = match in_script {
             InScript::Plain | InScript::Matching(_) => false,
             InScript::ReadsFencingToken => self.speculation.borrow().wrote(ops[0].db, &ops[0].key),
@@ -111,8 +117,11 @@ impl ScriptContext {
         if let Err(invalid) = check_op(&get) {
             return Ok(Value::err(invalid));
         }
-        let old = match self.op(&get)?.item.map_or(Ok(LongDouble::ZERO), |item| float(&item.value))
-        {
+        let found = self.op(&get)?;
+        if found.refusal() != Refusal::None {
+            return Ok(refusal(found.refusal()));
+        }
+        let old = match found.item.map_or(Ok(LongDouble::ZERO), |item| float(&item.value)) {
             Ok(old) => old,
             Err(error) => return Ok(error),
         };
@@ -197,7 +206,19 @@ impl ScriptContext {
 
     fn op(&self, op: &Op) -> Result<Reply, Limit> {
         let reply = self.speculate(|speculation, view| speculation.run(view, op))?;
-        if reply.refusal() == Refusal::Full { Err(Limit::Full) } else { Ok(reply) }
+        match reply.refusal() {
+            Refusal::Full => Err(Limit::Full),
+            Refusal::TooManyMembers => Err(Limit::Members),
+            _ => Ok(reply),
+        }
+    }
+
+    /// Runs one job, and holds all that it wrote to the data limit together.
+    pub fn admit(&self, job: impl FnOnce() -> Result<Value, Limit>) -> Result<Value, Limit> {
+        self.speculation.borrow_mut().begin_script();
+        let reply = job()?;
+        let admitted = self.host.view(|view| self.speculation.borrow_mut().end_script(view));
+        admitted.map(|()| reply).map_err(|_| Limit::Full)
     }
 
     /// The view is held for one operation at a time, so that no script holds up the log.
@@ -206,7 +227,13 @@ impl ScriptContext {
         act: impl FnOnce(&mut Speculation, &dyn View) -> T,
     ) -> Result<T, Limit> {
         let mut speculation = self.speculation.borrow_mut();
-        let result = self.host.view(|view| act(&mut speculation, view));
+        let result = self.host.view(|view| {
+            if speculation.is_torn(view) {
+                Err(Limit::Torn)
+            } else {
+                Ok(act(&mut speculation, view))
+            }
+        })?;
         let (ops, bytes) = speculation.size();
         if ops > TXN_OPS_MAX || bytes > TXN_BYTES_MAX {
             Err(Limit::Effects)

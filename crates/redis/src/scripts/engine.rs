@@ -12,7 +12,7 @@ use std::{
 };
 
 use nxkv_machine::{
-    Conclusion,
+    Conclusion, Speculation,
     command::{Clock, Refusal},
     limits::RESERVE_MS_MAX,
 };
@@ -22,7 +22,12 @@ use super::{
     job::ScriptJob,
     lua::{Interpreter, Limit},
 };
-use crate::{Host, commands::refusal, limits, protocol::Value};
+use crate::{
+    Host,
+    commands::{ErrorCode, refusal},
+    limits,
+    protocol::Value,
+};
 
 /// Which budget an engine gives each job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,11 +79,13 @@ impl ScriptEngine {
         loop {
             let started = Instant::now();
             let context = Rc::new(ScriptContext::new(self.host.clone(), clock));
-            let (index, limit) = match self.run_jobs(&context, jobs, started) {
+            let ran = self.run_jobs(&context, jobs, started);
+            let context = Rc::into_inner(context).expect("no script is running");
+            let speculation = context.speculation.into_inner();
+            let reserve_ms = (losses > 0).then(|| reservation_ms(losses, started.elapsed()));
+            let (index, limit) = match ran {
                 Ok(replies) => {
-                    let context = Rc::into_inner(context).expect("no script is running");
-                    let reserve_for = (losses > 0).then(|| reservation(losses, started.elapsed()));
-                    return RoundResult::Ran(replies, self.conclude(context, reserve_for));
+                    return RoundResult::Ran(replies, self.conclude(speculation, reserve_ms));
                 }
                 Err(stopped) => stopped,
             };
@@ -87,12 +94,17 @@ impl ScriptEngine {
                 // speculation and cannot be taken out, so A runs again alone. B then leads the next round.
                 (1.., ..) => jobs = &jobs[..index],
                 (0, Limit::Time | Limit::Memory, ScriptLane::Quick) => return RoundResult::TooSlow,
+                (0, Limit::Torn, _) => {
+                    // Its guards cannot hold, so nobody gets this reply.
+                    let unseen = ErrorCode::TryAgain.reply(format!("script {limit}"));
+                    return RoundResult::Ran(vec![unseen], speculation.abandon(reserve_ms));
+                }
                 (0, Limit::Full, _) => {
-                    return RoundResult::Ran(vec![refusal(Refusal::Full)], Conclusion::Settled);
+                    return RoundResult::Ran(vec![refusal(Refusal::Full)], Conclusion::Valid);
                 }
                 (0, ..) => {
                     let error = Value::err(format!("script {limit}, and had no effect"));
-                    return RoundResult::Ran(vec![error], Conclusion::Settled);
+                    return RoundResult::Ran(vec![error], Conclusion::Valid);
                 }
             }
         }
@@ -109,7 +121,8 @@ impl ScriptEngine {
         for (index, job) in jobs.iter().enumerate() {
             context.deadline.set(now + self.time_max);
             context.follows_others.set(index > 0);
-            let reply = job.run(context, &mut self.lua).map_err(|limit| (index, limit))?;
+            let reply = context.admit(|| job.run(context, &mut self.lua));
+            let reply = reply.map_err(|limit| (index, limit))?;
             reply_bytes += reply.size_bytes();
             replies.push(reply);
 
@@ -127,9 +140,8 @@ impl ScriptEngine {
         Ok(replies)
     }
 
-    fn conclude(&self, context: ScriptContext, reserve_for: Option<Duration>) -> Conclusion {
-        let speculation = context.speculation.into_inner();
-        match reserve_for.map(|time| time.as_millis().min(RESERVE_MS_MAX.into()) as u32) {
+    fn conclude(&self, speculation: Speculation, reserve_ms: Option<u32>) -> Conclusion {
+        match reserve_ms {
             Some(reserve_ms) => Conclusion::Commit(speculation.finish_reserving(reserve_ms)),
             None => self.host.view(|view| speculation.finish(view)),
         }
@@ -138,6 +150,7 @@ impl ScriptEngine {
 
 /// How long a losing round reserves its keys: until it has passed a barrier, run again and committed.
 /// Only the run has been measured, so the margin for the rest doubles with each loss.
-fn reservation(losses: u32, run_time: Duration) -> Duration {
-    limits::RESERVE_MARGIN * (1 << losses.min(limits::RESERVE_DOUBLINGS_MAX)) + 2 * run_time
+fn reservation_ms(losses: u32, run_time: Duration) -> u32 {
+    let margin = limits::RESERVE_MARGIN * (1 << losses.min(limits::RESERVE_DOUBLINGS_MAX));
+    (margin + 2 * run_time).as_millis().min(RESERVE_MS_MAX.into()) as u32
 }

@@ -101,7 +101,7 @@ impl Rig {
     fn run(&mut self, job: &ScriptJob) -> Value {
         let (mut replies, conclusion) = self.round(&[job]);
         match conclusion {
-            Conclusion::Settled => {}
+            Conclusion::Valid => {}
             Conclusion::Commit(txn) => {
                 assert_eq!(self.commit(txn.into_inner()).kind(), outcome::Kind::Done)
             }

@@ -86,7 +86,8 @@ impl Observer for Announcer {
             report.as_ref().map(|report| report.summary.now_ms),
             self.env.steady(),
         );
-        let Some(Report { answer, events, wakes, checkpoints, summary }) = report else {
+        let Some(Report { answer, events, wakes, messages: _, checkpoints, summary }) = report
+        else {
             return self.progress.send_modify(|progress| progress.index = index);
         };
 

@@ -195,7 +195,7 @@ impl ScriptScheduler {
             return submissions;
         };
         let committed = match conclusion {
-            Conclusion::Settled => Ok(true),
+            Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
             Conclusion::Commit(txn) => self.commit(txn, arrival + SCRIPT_WAIT).await,
         };

@@ -51,7 +51,7 @@ impl WriteBuffer {
         &'a self,
         from: &[u8],
         to: Bound<&[u8]>,
-    ) -> impl Iterator<Item = (Key, Option<Bytes>)> + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = (Key, Option<Bytes>)> + use<'a> {
         let slots = self.slots.range::<[u8], _>((Bound::Included(from), to));
         slots.map(|(key, slot)| (key.clone(), slot.value.clone()))
     }
@@ -106,7 +106,7 @@ impl WriteBuffer {
     /// Frees the slot of a change that sled now has, unless it was written again meanwhile.
     pub fn settle(&mut self, change: &SledWrite) {
         let btree_map::Entry::Occupied(mut slot) = self.slots.entry(change.key.clone()) else {
-            unreachable!("a picked slot stays until it is sled_tier");
+            unreachable!("a picked slot stays until sled has it");
         };
         if slot.get().version == change.version {
             self.bytes -= cost(&change.key, &slot.remove().value);

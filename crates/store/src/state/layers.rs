@@ -1,9 +1,9 @@
 //! The three places a record can be, and the one map that they make together.
 
-use std::{collections::BTreeMap, iter, ops::Bound, path::Path, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, path::Path, sync::Arc};
 
 use bytes::Bytes;
-use nxkv_machine::{Key, Records, View, Writes, is_resident, merge};
+use nxkv_machine::{Direction, Key, Records, View, Writes, is_resident};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{buffer::WriteBuffer, filter::KeyFilter, frozen::SledTier, tree::Tree};
@@ -104,7 +104,7 @@ impl Layers {
         &'a self,
         from: &[u8],
         to: Bound<&[u8]>,
-    ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = (Bytes, Bytes)> + use<'a> {
         let records = self.resident.range::<[u8], _>((Bound::Included(from), to));
         records.map(|(key, value)| (Bytes::copy_from_slice(key), value.clone()))
     }
@@ -122,16 +122,19 @@ impl View for Layers {
         }
     }
 
-    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
-        let resident = self.resident_range(from, Bound::Excluded(to));
+    fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
+        let resident = direction.through(self.resident_range(from, Bound::Excluded(to)));
         if is_resident(to) {
             return Box::new(resident);
         }
-        let buffered = self.buffer.range(from, Bound::Excluded(to)).map(as_change);
-        if self.filter.is_empty() {
-            return Box::new(resident.chain(merge(iter::empty(), buffered)));
+        let buffered = direction.through(self.buffer.range(from, Bound::Excluded(to)));
+        let in_sled = (!self.filter.is_empty())
+            .then(|| direction.through(self.sled_tier.tree.range(from, Some(to))));
+        let others = direction.merge(in_sled.into_iter().flatten(), buffered.map(as_change));
+        match direction {
+            Direction::Up => Box::new(resident.chain(others)),
+            Direction::Down => Box::new(others.chain(resident)),
         }
-        Box::new(resident.chain(merge(self.sled_tier.tree.range(from, Some(to)), buffered)))
     }
 }
 

@@ -37,7 +37,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use nxkv_machine::{Records, Report, View, Writes};
+use nxkv_machine::{Direction, Records, Report, View, Writes};
 use nxkv_proto::command;
 use openraft::EntryPayload;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -308,8 +308,8 @@ impl View for StateGuard<'_> {
         self.0.get(key)
     }
 
-    fn range(&self, from: &[u8], to: &[u8]) -> Records<'_> {
-        self.0.range(from, to)
+    fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
+        self.0.range_going(direction, from, to)
     }
 }
 

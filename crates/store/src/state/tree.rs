@@ -92,7 +92,7 @@ impl Tree {
         &self,
         from: &[u8],
         to: Option<&[u8]>,
-    ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
+    ) -> impl DoubleEndedIterator<Item = (Bytes, Bytes)> + use<'_> {
         self.try_range(from, to).map(|record| record.unwrap_or_else(|error| stop(error)))
     }
 
@@ -100,7 +100,7 @@ impl Tree {
         &self,
         from: &[u8],
         to: Option<&[u8]>,
-    ) -> impl Iterator<Item = Result<(Bytes, Bytes)>> + use<'_> {
+    ) -> impl DoubleEndedIterator<Item = Result<(Bytes, Bytes)>> + use<'_> {
         let (sled, dir) = (self.with("read", |sled| Ok(sled.clone())), self.dir());
         let bounds = (Bound::Included(from), to.map_or(Bound::Unbounded, Bound::Excluded));
         sled.main.range::<&[u8], _>(bounds).filter_map(move |stored| {

@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::stream;
-use nxkv_machine::{Memory, Report, View, Writes, command};
+use nxkv_machine::{Direction, Memory, Report, View, Writes, command};
 use openraft::{EntryPayload, storage::RaftStateMachine};
 use parking_lot::Mutex;
 use prost::Message;
@@ -67,6 +67,10 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewrit
         assert_eq!(state.read().get(&other), model.get(&other));
         let to = other.max(from.clone());
         assert!(state.read().range(&from, &to).take(20).eq(model.range(&from, &to).take(20)));
+        let last = |view: &dyn View| -> Vec<_> {
+            view.range_going(Direction::Down, &from, &to).take(20).collect()
+        };
+        assert_eq!(last(&state.read()), last(&model));
 
         if views.len() < 3 && rng.random_bool(0.05) {
             let to = rng.random_bool(0.5).then_some(to);
@@ -127,6 +131,22 @@ fn the_space_of_deleted_keys_comes_back_also_after_a_restart() {
         let expected = (0..10).map(|low| (vec![0x20, 0, low].into(), vec![7; 2_000].into()));
         assert_eq!(kept, expected.collect::<Vec<Record>>());
     }
+}
+
+/// A set's member is part of a key, and may be as long as a value.
+#[test]
+fn the_longest_keys_go_through_sled() {
+    let dir = tempfile::tempdir().unwrap();
+    let state = open(dir.path(), TINY);
+    let keys: Vec<Bytes> =
+        (0..24).map(|n| [vec![0x23; 1 << 20], vec![n]].concat().into()).collect();
+    for key in &keys {
+        state.wait_for_capacity_blocking();
+        state.commit(Writes::from([(key[..].into(), Some(Bytes::new()))]), |_| {}).unwrap();
+    }
+    let view = state.read();
+    let found = view.range_going(Direction::Down, &[0x23], &[0x24]).map(|(key, _)| key);
+    assert!(found.eq(keys.into_iter().rev()));
 }
 
 #[test]

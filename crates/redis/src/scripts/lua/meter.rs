@@ -18,6 +18,14 @@ pub(crate) enum Limit {
     Reply,
     #[error("read and rewrote more than the limit of 32 MiB")]
     Reads,
+    #[error(
+        "went through more than the limit of 200,000 members (HSCAN, SSCAN, ZSCAN and short ranges \
+         go a part at a time)"
+    )]
+    Members,
+    /// A large collection that it had begun to read has changed. It has lost, and runs again.
+    #[error("was overtaken by another writer")]
+    Torn,
     /// The store refused one of its writes. To keep the others would apply half of it.
     #[error("met the data limit")]
     Full,

@@ -179,7 +179,7 @@ impl Interpreter {
         let limited = self.lua.set_memory_limit(self.lua.used_memory() + self.memory_bytes);
         let result = limited.and_then(|_| work(self));
         let limit = match (self.run.meter.hit(), result) {
-            (Some(Limit::NeedsOwnRound), _) => return Err(Limit::NeedsOwnRound),
+            (Some(again @ (Limit::NeedsOwnRound | Limit::Torn)), _) => return Err(again),
             (Some(limit), _) => limit,
             (None, Err(error)) if matches!(errors::cause(&error), Error::MemoryError(_)) => {
                 Limit::Memory

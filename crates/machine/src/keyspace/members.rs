@@ -1,0 +1,306 @@
+//! The entries of one collection, as an ordered map from *subkeys* to values. All four types are made of
+//! this one map; `operations::collections` says what their subkeys are.
+//!
+//! A small collection lies *inline* in its key's record, and costs what a string does. Once it has grown
+//! past a bound it *spills*, for good: the record keeps only a header, and each entry is stored apart.
+//!
+//! ```text
+//! RECORDS | space | "jobs"           ->  list, 3 elements, id 41, its deadline, revision and token
+//! MEMBERS | 41 | subkey              ->  value
+//! ```
+//!
+//! The id is not the key's name, so a rename or a delete changes only the record. Every change to an
+//! entry raises the record's revision, so one guard, or a WATCH, covers any read of a collection.
+//!
+//! Edits are gathered here and stored together, so an operation that is refused has changed nothing.
+
+use std::{collections::BTreeMap, iter, ops::ControlFlow};
+
+use bytes::Bytes;
+use nxkv_proto::state::{Collection, collection::Entry, record::Value};
+
+use super::{
+    Budget, Keyspace,
+    slot::{self, Slot},
+};
+use crate::{
+    Direction, Key, Records,
+    command::{Refusal, ValueType},
+    limits::{ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, INLINE_ENTRIES_MAX},
+    storage::{Counts, layout, view::between},
+};
+
+/// Subkeys that start with this are a second index of a sorted set's members, and not counted again.
+pub const BY_SCORE: u8 = b's';
+/// How much of the first and last such subkeys the header keeps.
+const END_BYTES: usize = 48;
+/// Set in the ids that a speculation makes. Its revisions are not final, and could equal real ones.
+const SPECULATIVE_ID: u64 = 1 << 63;
+
+/// An open collection.
+pub struct Members {
+    slot: Slot,
+    header: Collection,
+    /// Over the stored entries. An inline collection has all of its own here.
+    edits: BTreeMap<Bytes, Option<Bytes>>,
+    is_changed: bool,
+    /// It goes on from what the key held, and so keeps that deadline and fencing token.
+    continues: bool,
+}
+
+/// Whether a change is held to the data limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    Needed,
+    /// It is a counter's, or moves a member that was counted already.
+    Assured,
+}
+
+/// What an entry counts against the data limit.
+pub fn entry_bytes(subkey: &[u8], value: &[u8]) -> u64 {
+    (subkey.len() + value.len()) as u64 + ENTRY_OVERHEAD_BYTES
+}
+
+impl Budget {
+    fn spend_on_entry(&mut self, subkey: &[u8], value: Option<&Bytes>) -> Result<(), Refusal> {
+        self.spent += ENTRY_WORK_BYTES + subkey.len() + value.map_or(0, Bytes::len);
+        self.check().map_err(|_| Refusal::TooManyMembers)
+    }
+}
+
+impl Members {
+    /// Opens a key that is absent, or has one of these types. An absent one is empty, and of the first.
+    pub fn open(
+        keys: &mut Keyspace,
+        db: u32,
+        key: &Bytes,
+        types: &[ValueType],
+    ) -> Result<Self, Refusal> {
+        let slot = keys.load(db, key);
+        let mut header = match slot.value() {
+            None => return Ok(Self::replacing(slot, types[0])),
+            Some(Value::Collection(it)) if types.contains(&it.r#type()) => Collection::clone(it),
+            Some(Value::Collection(_) | Value::String(_)) => return Err(Refusal::WrongType),
+        };
+        let edits = header.inline.drain(..).map(|it| (it.subkey, Some(it.value))).collect();
+        Ok(Self { slot, header, edits, is_changed: false, continues: true })
+    }
+
+    /// An empty collection that will take the place of whatever the key holds.
+    pub fn replacing(slot: Slot, of: ValueType) -> Self {
+        let header = Collection { r#type: of.into(), ..Collection::default() };
+        Self { is_changed: slot.exists(), slot, header, edits: BTreeMap::new(), continues: false }
+    }
+
+    pub fn value_type(&self) -> ValueType {
+        self.header.r#type()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.header.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.header.id == 0
+    }
+
+    /// The position of a list's first element.
+    pub fn head(&self) -> i64 {
+        self.header.head
+    }
+
+    pub fn set_head(&mut self, head: i64) {
+        self.header.head = head;
+    }
+
+    pub fn get(&self, keys: &mut Keyspace, subkey: &[u8]) -> Result<Option<Bytes>, Refusal> {
+        let value = match self.edits.get(subkey) {
+            Some(edited) => edited.clone(),
+            None if self.is_inline() => None,
+            None => keys.store.get(&layout::member(self.header.id, subkey)),
+        };
+        keys.budget.spend_on_entry(subkey, value.as_ref())?;
+        Ok(value)
+    }
+
+    /// Stores or removes an entry, and returns what it held.
+    pub fn set(
+        &mut self,
+        keys: &mut Keyspace,
+        subkey: Bytes,
+        value: Option<Bytes>,
+    ) -> Result<Option<Bytes>, Refusal> {
+        let old = self.get(keys, &subkey)?;
+        if old.is_none() && value.is_none() {
+            return Ok(None);
+        }
+        keys.budget.spent += value.as_ref().map_or(0, Bytes::len);
+        let counted = u64::from(subkey[0] != BY_SCORE);
+        if let Some(old) = &old {
+            self.header.count -= counted;
+            self.header.bytes -= entry_bytes(&subkey, old);
+        }
+        if let Some(value) = &value {
+            self.header.count += counted;
+            self.header.bytes += entry_bytes(&subkey, value);
+        }
+        self.edits.insert(subkey, value);
+        self.is_changed = true;
+        Ok(old)
+    }
+
+    /// Removes every entry, whatever their number, in one step.
+    pub fn clear(&mut self) {
+        self.is_changed |= !self.is_empty();
+        self.header = Collection { r#type: self.header.r#type, ..Collection::default() };
+        self.edits.clear();
+    }
+
+    /// Goes through the entries from `from` up to `to`, until `visit` breaks off.
+    pub fn visit(
+        &self,
+        keys: &mut Keyspace,
+        direction: Direction,
+        [from, to]: [&[u8]; 2],
+        mut visit: impl FnMut(Bytes, Bytes) -> ControlFlow<()>,
+    ) -> Result<(), Refusal> {
+        if from >= to {
+            return Ok(());
+        }
+        let Keyspace { store, budget, .. } = keys;
+        let stored: Records = match self.stored_bounds(from, to) {
+            None => Box::new(iter::empty()),
+            Some([from, to]) => {
+                Box::new(store.range_going(direction, &from, &to).map(|(stored, value)| {
+                    (stored.slice_ref(layout::split_member(&stored).1), value)
+                }))
+            }
+        };
+        for (subkey, value) in
+            direction.merge(stored, direction.through(between(&self.edits, from, to)))
+        {
+            budget.spend_on_entry(&subkey, Some(&value))?;
+            if visit(subkey, value).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the changes, if there are any, and tells whether there were. An empty collection is deleted.
+    pub fn save(mut self, keys: &mut Keyspace, room: Room) -> Result<bool, Refusal> {
+        if !self.is_changed {
+            return Ok(false);
+        }
+        if self.is_empty() {
+            return Ok(keys.delete(self.slot));
+        }
+        let size = slot::size(&self.slot.key, &Value::String(Bytes::new())) + self.header.bytes;
+        keys.admit(&self.slot, if room == Room::Assured { self.slot.size() } else { size })?;
+
+        let edits = std::mem::take(&mut self.edits);
+        let entries = edits.values().flatten().count();
+        if self.is_inline()
+            && entries <= INLINE_ENTRIES_MAX
+            && self.header.bytes <= INLINE_BYTES_MAX
+        {
+            let kept = edits
+                .into_iter()
+                .filter_map(|(subkey, value)| Some(Entry { subkey, value: value? }));
+            self.header.inline = kept.collect();
+        } else {
+            self.spill(keys, edits);
+        }
+        let deadline = self.slot.deadline().filter(|_| self.continues);
+        let value = Value::Collection(self.header.into());
+        keys.write_record(self.slot, value, deadline, Vec::new(), self.continues);
+        Ok(true)
+    }
+
+    /// Writes edits as entries of their own.
+    fn spill(&mut self, keys: &mut Keyspace, edits: BTreeMap<Bytes, Option<Bytes>>) {
+        let header = &mut self.header;
+        if header.id == 0 {
+            header.id = new_id(keys);
+        }
+        let mut has_lost_an_end = false;
+        for (subkey, value) in edits {
+            let start = subkey.slice(..subkey.len().min(END_BYTES));
+            if subkey[0] == BY_SCORE && value.is_some() {
+                if header.lowest.is_empty() || start < header.lowest {
+                    header.lowest = start.clone();
+                }
+                header.highest = start.max(header.highest.clone());
+            } else {
+                has_lost_an_end |= start == header.lowest || start == header.highest;
+            }
+            keys.budget.entries_written += 1;
+            keys.store.write(&layout::member(header.id, &subkey), value);
+        }
+        if has_lost_an_end
+            && let Some([from, to]) = self.stored_bounds(&[BY_SCORE], &[BY_SCORE + 1])
+        {
+            [self.header.lowest, self.header.highest] =
+                [Direction::Up, Direction::Down].map(|direction| {
+                    let (stored, _) = keys
+                        .store
+                        .range_going(direction, &from, &to)
+                        .next()
+                        .expect("it has a member");
+                    let subkey = layout::split_member(&stored).1;
+                    Bytes::copy_from_slice(&subkey[..subkey.len().min(END_BYTES)])
+                });
+        }
+    }
+
+    /// The storage keys between which a range's stored entries lie, unless it can have none.
+    fn stored_bounds(&self, from: &[u8], to: &[u8]) -> Option<[Key; 2]> {
+        if self.is_inline() {
+            return None;
+        }
+        let Collection { id, lowest, highest, .. } = &self.header;
+        let [mut from, mut to] = [from, to].map(Key::from_slice);
+        if from.first() == Some(&BY_SCORE) && !lowest.is_empty() {
+            from = from.max(Key::from_slice(lowest));
+            to = to.min(layout::end_of(highest).into());
+        }
+        (from < to).then(|| [from, to].map(|subkey| layout::member(*id, &subkey)))
+    }
+}
+
+/// The revision that the next write will get, so no other collection ever has it, even after a restore.
+fn new_id(keys: &Keyspace) -> u64 {
+    let revision = keys.meta.revision + 1;
+    if matches!(keys.counts, Counts::Stale) { revision | SPECULATIVE_ID } else { revision }
+}
+
+/// Replaces `target` with a copy of what `source` holds, which must exist, with its deadline.
+pub fn copy(keys: &mut Keyspace, source: Slot, target: Slot) -> Result<(), Refusal> {
+    let (value, deadline) =
+        (source.value().cloned().expect("the source exists"), source.deadline());
+    let (Value::Collection(header), Some(_)) = (&value, slot::members_id(&value)) else {
+        return keys.put(target, value, deadline).map(drop);
+    };
+    let original = Members::open(keys, source.db, &source.key, &[header.r#type()])?;
+    let mut edits = BTreeMap::new();
+    original.visit(keys, Direction::Up, [b"", &[u8::MAX]], |subkey, value| {
+        edits.insert(subkey, Some(value));
+        ControlFlow::Continue(())
+    })?;
+    keys.admit(&target, slot::size(&target.key, &value))?;
+    let mut copy = Members::replacing(target, header.r#type());
+    copy.header = Collection { id: 0, ..Collection::clone(header) };
+    copy.spill(keys, edits);
+    keys.write_record(
+        copy.slot,
+        Value::Collection(copy.header.into()),
+        deadline,
+        Vec::new(),
+        false,
+    );
+    Ok(())
+}

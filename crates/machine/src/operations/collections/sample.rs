@@ -1,0 +1,69 @@
+//! Random members. The operation brings its seed, so every replica draws the same.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{
+    Target, elements,
+    keyed::{self, PLACES},
+    reply, save,
+};
+use crate::{
+    command::{Element, Refusal, Reply, Sample},
+    keyspace::{Keyspace, members::Members},
+    limits::ENTRY_WORK_BYTES,
+};
+
+/// A member after a wide gap between hashes is met more often than one after a narrow gap. To choose
+/// among this many more than are wanted evens that out.
+const SPARE: usize = 16;
+
+struct Draws {
+    seed: u64,
+    count: u64,
+}
+
+impl Draws {
+    fn below(&mut self, bound: u64) -> u64 {
+        self.count += 1;
+        xxh3_64_with_seed(&self.count.to_le_bytes(), self.seed) % bound
+    }
+}
+
+pub fn sample(keys: &mut Keyspace, at: Target, sample: &Sample) -> Result<Reply, Refusal> {
+    let (mut members, mut draws) = (at.open(keys)?, Draws { seed: sample.seed, count: 0 });
+    let wanted = sample.count.min(members.len()) as usize;
+    let mut pool = neighbours(keys, &members, wanted, &mut draws)?;
+
+    let mut found = Vec::new();
+    if sample.repeats && !pool.is_empty() {
+        for _ in 0..sample.count {
+            let drawn = &pool[draws.below(pool.len() as u64) as usize];
+            keys.budget.spent += ENTRY_WORK_BYTES + drawn.member.len() + drawn.value.len();
+            keys.budget.check().map_err(|_| Refusal::TooManyMembers)?;
+            found.push(drawn.clone());
+        }
+    } else {
+        found
+            .extend((0..wanted).map(|_| pool.swap_remove(draws.below(pool.len() as u64) as usize)));
+    }
+    if sample.remove {
+        for element in &found {
+            keyed::remove(keys, &mut members, &element.member)?;
+        }
+    }
+    save(keys, members, reply(elements(found))?)
+}
+
+/// At least `wanted` members that follow a random place, going round at the end; all of a small collection.
+fn neighbours(
+    keys: &mut Keyspace,
+    members: &Members,
+    wanted: usize,
+    draws: &mut Draws,
+) -> Result<Vec<Element>, Refusal> {
+    let count = if members.is_inline() { usize::MAX } else { wanted + SPARE };
+    let place = draws.below(PLACES);
+    let mut pool = keyed::between(keys, members, [place, PLACES], count)?;
+    pool.extend(keyed::between(keys, members, [0, place], count - pool.len())?);
+    Ok(pool)
+}

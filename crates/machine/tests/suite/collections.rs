@@ -1,0 +1,230 @@
+//! How collections are stored, cleared away, and guarded. What each command replies is compared with Redis
+//! elsewhere.
+
+use bytes::Bytes;
+use nxkv_machine::{
+    Conclusion, Speculation, check_invariants, check_op,
+    command::{
+        Add, Combine, Element, Members, Op, Pop, Push, Range, Ranks, Refusal, RemoveEqual, Sample,
+        ScanMembers, Size, ValueType, collection_op::Action, outcome::Kind, range,
+    },
+    is_resident, op, summary,
+};
+use proptest::{collection::vec, prelude::*, sample::select};
+
+use crate::{
+    replica::{Replica, bytes, parse},
+    speculation::visible,
+};
+
+const TYPES: [ValueType; 4] =
+    [ValueType::Hash, ValueType::List, ValueType::Set, ValueType::SortedSet];
+
+fn on(key: &str, of: ValueType, action: Action) -> Op {
+    op::collection(0, bytes(key), Vec::new(), of, action)
+}
+
+fn names(numbers: std::ops::Range<u32>) -> Vec<Bytes> {
+    numbers.map(|n| bytes(&format!("m{n}"))).collect()
+}
+
+fn add(key: &str, of: ValueType, numbers: std::ops::Range<u32>) -> Op {
+    let element = |(n, member): (u32, Bytes)| Element {
+        member,
+        value: if of == ValueType::Hash { bytes("v") } else { Bytes::new() },
+        score: if of == ValueType::SortedSet { f64::from(n % 7) } else { 0.0 },
+        absent: false,
+    };
+    let action = if of == ValueType::List {
+        Action::Push(Push { elements: names(numbers), at_end: true, if_present: false })
+    } else {
+        let elements = numbers.clone().zip(names(numbers)).map(element).collect();
+        Action::Add(Add { elements, ..Add::default() })
+    };
+    on(key, of, action)
+}
+
+fn everything(key: &str, of: ValueType) -> Op {
+    let is_ordered = matches!(of, ValueType::List | ValueType::SortedSet);
+    let by = is_ordered.then_some(range::By::Ranks(Ranks { start: 0, stop: -1 }));
+    on(key, of, Action::Range(Range { by, ..Range::default() }))
+}
+
+fn remove(key: &str, of: ValueType, numbers: std::ops::Range<u32>) -> Op {
+    let action = if of == ValueType::List {
+        Action::RemoveEqual(RemoveEqual { element: names(numbers).remove(0), count: 0 })
+    } else {
+        Action::Remove(Members { members: names(numbers) })
+    };
+    on(key, of, action)
+}
+
+fn take(key: &str, of: ValueType, count: u64) -> Op {
+    let action = match of {
+        ValueType::List | ValueType::SortedSet => {
+            Action::Pop(Pop { from_end: count % 2 == 0, count, push_at_end: None })
+        }
+        _ => {
+            Action::Sample(Sample { count, repeats: false, remove: of == ValueType::Set, seed: 1 })
+        }
+    };
+    on(key, of, action)
+}
+
+/// Any operation on two keys, whose collections pass the size at which they spill.
+fn any_op() -> impl Strategy<Value = Op> {
+    let of = prop_oneof![3 => Just(None), 1 => select(TYPES.to_vec()).prop_map(Some)];
+    (0..14, select(vec!["a", "b"]), of, 0..100u32, select(vec![1, 2, 70])).prop_map(
+        |(form, key, of, from, count)| {
+            let of = of.unwrap_or(if key == "a" { ValueType::SortedSet } else { ValueType::List });
+            match form {
+                0..4 => add(key, of, from..from + count),
+                4 => remove(key, of, from..from + count),
+                5 => take(key, of, count.into()),
+                6 | 7 => everything(key, of),
+                8 => on(key, of, Action::Size(Size {})),
+                9 => {
+                    let union = Combine { r#use: range::Use::Store.into(), ..Combine::default() };
+                    let (sources, of) = (vec![bytes("a"), bytes("b")], ValueType::SortedSet);
+                    op::collection(0, bytes(key), sources, of, Action::Combine(union))
+                }
+                10 => parse(&format!("rename {key} {}", if key == "a" { "b" } else { "a" })),
+                11 => parse(&format!("expire {key} ttl={}", from + 1)),
+                12 => parse(&format!("del {key}")),
+                _ => parse(&if from < 30 { "flush".into() } else { format!("set {key} 1") }),
+            }
+        },
+    )
+}
+
+fn play(history: &[(u64, Op)]) -> Replica {
+    let mut replica = Replica::new();
+    for (passed_ms, op) in history {
+        check_op(op).unwrap();
+        replica.now_ms += passed_ms;
+        replica.op(op.clone());
+        check_invariants(&replica.state);
+    }
+    replica
+}
+
+/// Ticks until nothing is due. Returns how many that took, and the most writes that one made.
+fn clear_up(replica: &mut Replica) -> (usize, usize) {
+    let (mut ticks, mut writes_max) = (0, 0);
+    while let Some(due_ms) = summary(&replica.state).due_ms {
+        let before = replica.state.0.len();
+        replica.now_ms = replica.now_ms.max(due_ms);
+        replica.apply(None);
+        (ticks, writes_max) = (ticks + 1, writes_max.max(before.abs_diff(replica.state.0.len())));
+        assert!(ticks < 1_000, "clearing up does not end");
+    }
+    (ticks, writes_max)
+}
+
+fn stored_records(replica: &Replica) -> usize {
+    replica.state.0.keys().filter(|key| !is_resident(key)).count()
+}
+
+#[test]
+fn a_small_collection_is_one_record() {
+    for of in TYPES {
+        let mut replica = Replica::new();
+        replica.op(add("a", of, 0..20));
+        assert_eq!(stored_records(&replica), 1, "{of:?}");
+    }
+}
+
+#[test]
+fn a_large_collection_goes_at_once_and_is_cleared_in_bounded_steps() {
+    for (of, ending) in TYPES.into_iter().zip(["del a", "set a 1 ttl=1", "expire a ttl=1", "flush"])
+    {
+        let mut replica = Replica::new();
+        (0..4).for_each(|n| drop(replica.op(add("a", of, n * 5_000..(n + 1) * 5_000))));
+        replica.run(ending);
+        assert!(stored_records(&replica) > 10_000, "{ending}");
+        let (ticks, writes_max) = clear_up(&mut replica);
+        assert!(ticks > 1 && writes_max <= 5_000, "{ending}: {ticks} ticks, {writes_max} writes");
+        assert_eq!((stored_records(&replica), summary(&replica.state).data_bytes), (0, 0));
+    }
+}
+
+#[test]
+fn a_scan_meets_each_member_that_stays_once() {
+    for of in [ValueType::Hash, ValueType::Set, ValueType::SortedSet] {
+        let mut replica = Replica::new();
+        replica.op(add("a", of, 0..500));
+        let (mut cursor, mut found) = (0, Vec::new());
+        for round in 1.. {
+            let scan = on("a", of, Action::Scan(ScanMembers { cursor, count: 10 }));
+            let page = replica.op(scan).elements.unwrap();
+            found.extend(page.found.into_iter().map(|element| element.member));
+            replica.op(add("a", of, 1_000 + round..1_001 + round));
+            cursor = page.cursor;
+            if cursor == 0 {
+                break;
+            }
+        }
+        let times = |name: &Bytes| found.iter().filter(|it| *it == name).count();
+        assert!(names(0..500).iter().all(|name| times(name) == 1), "{of:?}");
+    }
+}
+
+#[test]
+fn a_full_store_lets_consumers_pop_and_move_but_nobody_push() {
+    let mut replica = Replica::new();
+    replica.op(add("a", ValueType::List, 0..100));
+    replica.run("limit 1");
+    assert_eq!(replica.op(add("a", ValueType::List, 0..1)).refusal(), Refusal::Full);
+    assert!(replica.op(take("a", ValueType::List, 1)).done);
+    let lmove = Action::Pop(Pop { from_end: false, count: 1, push_at_end: Some(true) });
+    let lmove = op::collection(0, bytes("a"), vec![bytes("b")], ValueType::List, lmove);
+    assert!(replica.op(lmove).done);
+}
+
+proptest! {
+    #[test]
+    fn nothing_is_left_of_collections_that_are_gone(history in vec((0..20u64, any_op()), 1..20)) {
+        let mut replica = play(&history);
+        replica.txn(op::txn(vec![parse("del a"), parse("del b")]));
+        clear_up(&mut replica);
+        let figures = summary(&replica.state);
+        prop_assert_eq!((stored_records(&replica), figures.data_bytes, figures.garbage_collections), (0, 0, 0));
+    }
+
+    #[test]
+    fn a_script_over_collections_that_gets_through_ran_as_if_in_one_step(
+        history in vec((0..20u64, any_op()), 1..8),
+        steps in vec((any_op(), prop::option::weighted(0.25, any_op())), 1..6),
+    ) {
+        let mut replica = play(&history);
+        let mut speculation = Speculation::new(&replica.state, replica.clock());
+        let mut seen = Vec::new();
+        speculation.begin_script();
+        for (op, intruder) in &steps {
+            if speculation.is_torn(&replica.state) {
+                let Conclusion::Commit(txn) = speculation.abandon(Some(1)) else { panic!("it reserves") };
+                prop_assert_eq!(replica.txn(txn.into_inner()).kind(), Kind::GuardFailed);
+                return Ok(());
+            }
+            seen.push(speculation.run(&replica.state, op));
+            intruder.iter().for_each(|op| drop(replica.op(op.clone())));
+        }
+        speculation.end_script(&replica.state).unwrap();
+
+        let mut direct = replica.clone();
+        let got_through = match speculation.finish(&replica.state) {
+            Conclusion::Valid => true,
+            Conclusion::Stale => false,
+            Conclusion::Commit(txn) => replica.txn(txn.into_inner()).kind() == Kind::Done,
+        };
+        check_invariants(&replica.state);
+        prop_assert!(got_through || steps.iter().any(|(_, intruder)| intruder.is_some()));
+        if got_through {
+            let ops: Vec<Op> = steps.into_iter().map(|(op, _)| op).collect();
+            prop_assert_eq!(visible(seen), visible(direct.txn(op::txn(ops)).replies));
+            let all = TYPES.into_iter().flat_map(|of| [everything("a", of), everything("b", of)]);
+            let all = op::txn(all.chain([parse("scan ''")]).collect());
+            prop_assert_eq!(visible(replica.txn(all.clone()).replies), visible(direct.txn(all).replies));
+        }
+    }
+}
