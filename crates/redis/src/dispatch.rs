@@ -85,7 +85,10 @@ impl Dispatch {
 fn may_share_round(ops: &[Op], in_script: &InScript) -> bool {
     let is_on_one_key = |op| {
         let info = describe(op);
-        matches!((info.access, info.keys), (Access::Read | Access::Write, Keys::One(_)))
+        matches!(
+            (info.access, info.keys),
+            (Access::Read | Access::Write, Keys::One(_) | Keys::Many(_, []))
+        )
     };
     match in_script {
         InScript::Matching(_) | InScript::GrantsFencingToken => false,

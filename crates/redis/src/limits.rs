@@ -31,6 +31,8 @@ pub const PATTERNS_MAX: usize = 16;
 pub const COSTLY_WEIGHT: usize = 100;
 /// Each page of a SCAN is a commit, so it looks at this many keys whatever COUNT says.
 pub const SCAN_KEYS_MIN: usize = 256;
+/// What HSCAN, SSCAN and ZSCAN look at without a COUNT, as in Redis.
+pub const SCAN_MEMBERS_DEFAULT: u32 = 10;
 
 pub const SCRIPT_TIME_MAX: Duration = Duration::from_secs(1);
 pub const SCRIPT_MEMORY_BYTES_MAX: usize = 32 * MIB;

@@ -1,6 +1,7 @@
 //! Reading single arguments.
 
 use bytes::Bytes;
+use nxkv_machine::command::Ranks;
 
 use crate::protocol::{
     Value,
@@ -14,6 +15,43 @@ pub fn is(word: &[u8], keyword: &str) -> bool {
 
 pub fn integer(word: &[u8]) -> Result<i64, Value> {
     number::integer(word).ok_or_else(|| Value::err("value is not an integer or out of range"))
+}
+
+/// An integer whose sign gives a direction, so that its opposite must be one too.
+pub fn negatable(word: &[u8]) -> Result<i64, Value> {
+    match integer(word)? {
+        i64::MIN => Err(Value::err(format!(
+            "value is out of range, value must between {} and {}",
+            -i64::MAX,
+            i64::MAX
+        ))),
+        number => Ok(number),
+    }
+}
+
+/// Redis gives the same `error` for a smaller number and for what is no number.
+pub fn at_least(least: u64, word: &[u8], error: &str) -> Result<u64, Value> {
+    let number = number::integer(word).and_then(|number| u64::try_from(number).ok());
+    number.filter(|number| *number >= least).ok_or_else(|| Value::err(error))
+}
+
+/// How many to pop.
+pub fn count(word: &[u8]) -> Result<u64, Value> {
+    at_least(0, word, "value is out of range, must be positive")
+}
+
+/// How many keys follow.
+pub fn key_count(word: &[u8]) -> Result<usize, Value> {
+    at_least(1, word, "numkeys should be greater than 0").map(|count| count as usize)
+}
+
+pub fn ranks(start: &[u8], stop: &[u8]) -> Result<Ranks, Value> {
+    Ok(Ranks { start: integer(start)?, stop: integer(stop)? })
+}
+
+pub fn cursor(word: &[u8]) -> Result<u64, Value> {
+    let cursor = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
+    cursor.ok_or_else(|| Value::err("invalid cursor"))
 }
 
 /// Whether `words` is at most one SYNC or ASYNC. A flush is immediate either way.

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
-use nxkv_machine::{command::Refusal, explain};
+use nxkv_machine::{
+    command::{Refusal, ValueType},
+    explain,
+};
 
 use crate::protocol::Value;
 
@@ -42,6 +45,29 @@ pub fn refusal(refusal: Refusal) -> Value {
         _ => ErrorCode::Refused,
     };
     code.reply(explain(refusal))
+}
+
+/// The error for a refusal, in the words that suit a command on this type.
+pub fn refusal_about(subject: ValueType, refused: Refusal) -> Value {
+    let too_many = |advice| {
+        Value::err(format!(
+            "the command would go through more than the limit of 200,000 members or 64 MiB, or \
+             return more than 16 MiB; use {advice}"
+        ))
+    };
+    match (subject, refused) {
+        (ValueType::Hash, Refusal::NotAnInteger) => Value::err("hash value is not an integer"),
+        (ValueType::Hash, Refusal::NotANumber) => {
+            Value::err("increment would produce NaN or Infinity")
+        }
+        (ValueType::Hash, Refusal::TooManyMembers) => too_many("HSCAN"),
+        (ValueType::List, Refusal::TooManyMembers) => too_many("LRANGE in pages"),
+        (ValueType::Set, Refusal::TooManyMembers) => too_many("SSCAN"),
+        (ValueType::SortedSet, Refusal::TooManyMembers) => {
+            too_many("ZSCAN, or a range of scores with LIMIT")
+        }
+        _ => refusal(refused),
+    }
 }
 
 pub fn invalid_expire_time(command: &str) -> Value {

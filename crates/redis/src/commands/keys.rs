@@ -12,7 +12,7 @@ use nxkv_machine::{
 
 use super::{
     InScript, Invocation, Operations, Parsed, ParsedCommand,
-    args::{integer, is, is_flush_mode},
+    args::{cursor, integer, is, is_flush_mode},
     errors::{syntax_error, wrong_arity},
     reply::{counted, done, ok},
     spec::*,
@@ -81,8 +81,7 @@ fn renamenx(call: &mut Invocation) -> Parsed {
 }
 
 fn scan(call: &mut Invocation) -> Parsed {
-    let cursor = str::from_utf8(&call.args[1]).ok().and_then(|text| text.parse().ok());
-    let cursor = cursor.ok_or_else(|| Value::err("invalid cursor"))?;
+    let cursor = cursor(&call.args[1])?;
     let (mut pattern, mut limit, mut only_type): (&[u8], _, _) = (b"*", 0, None);
     for option in call.args[2..].chunks(2) {
         match option {

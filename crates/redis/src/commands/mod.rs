@@ -23,8 +23,11 @@
 mod args;
 mod errors;
 mod invocation;
+mod members;
 mod options;
 mod parsed;
+mod pops;
+mod ranges;
 mod reply;
 pub(crate) mod spec;
 pub(crate) mod table;
@@ -32,12 +35,16 @@ pub(crate) mod table;
 // The families.
 mod connection;
 mod expiry;
+mod hashes;
 mod help;
 mod keys;
+mod lists;
 mod locks;
 mod multi;
 mod scripting;
 mod server;
+mod sets;
+mod sorted_sets;
 mod strings;
 
 pub(crate) use args::float;

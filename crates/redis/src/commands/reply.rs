@@ -4,7 +4,7 @@ use std::fmt;
 
 use nxkv_machine::command::{Item, Outcome, Refusal, Reply, ValueType, outcome};
 
-use super::errors::{invalid_expire_time, refusal};
+use super::errors::{invalid_expire_time, refusal, refusal_about};
 use crate::protocol::Value;
 
 /// A function from the replies to some operations, one each, to the reply for the client.
@@ -13,6 +13,8 @@ use crate::protocol::Value;
 pub struct ReplyBuilder {
     /// If set, a refusal of any operation is this command's error, and `build` is not called.
     command: Option<&'static str>,
+    /// The type that the command is for, which decides how a refusal is worded.
+    pub(super) subject: ValueType,
     /// A function or closure that captures nothing has no size, and boxing it allocates nothing.
     build: Box<BuildFn>,
 }
@@ -24,7 +26,7 @@ impl ReplyBuilder {
         command: &'static str,
         build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
     ) -> Self {
-        Self { command: Some(command), build: Box::new(build) }
+        Self { command: Some(command), subject: ValueType::String, build: Box::new(build) }
     }
 
     /// For a command to which a key of another type is no error.
@@ -36,12 +38,12 @@ impl ReplyBuilder {
             let refused = refusals.find(|it| !matches!(it, Refusal::None | Refusal::WrongType));
             refused.map_or_else(|| build(replies), refusal)
         };
-        Self { command: None, build: Box::new(build) }
+        Self { command: None, subject: ValueType::String, build: Box::new(build) }
     }
 
     /// Gives `value` whatever the replies are.
     pub(crate) fn constant(value: Value) -> Self {
-        Self { command: None, build: Box::new(move |_| value.clone()) }
+        Self { command: None, subject: ValueType::String, build: Box::new(move |_| value.clone()) }
     }
 
     /// Gives an array, as EXEC does. Each element is built from the next so many replies.
@@ -54,7 +56,7 @@ impl ReplyBuilder {
             assert!(replies.is_empty(), "each reply belongs to a command");
             array
         };
-        Self { command: None, build: Box::new(build) }
+        Self { command: None, subject: ValueType::String, build: Box::new(build) }
     }
 
     /// The reply to a transaction of this builder's operations.
@@ -70,7 +72,7 @@ impl ReplyBuilder {
         let Some(command) = self.command else { return (self.build)(replies) };
         match replies.iter().map(Reply::refusal).find(|refusal| *refusal != Refusal::None) {
             Some(Refusal::TtlTooLong) => invalid_expire_time(command),
-            Some(refused) => refusal(refused),
+            Some(refused) => refusal_about(self.subject, refused),
             None => (self.build)(replies),
         }
     }

@@ -9,14 +9,18 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    connection, errors::wrong_arity, expiry, keys, locks, multi, scripting, server,
-    spec::CommandSpec, strings,
+    connection, errors::wrong_arity, expiry, hashes, keys, lists, locks, multi, scripting, server,
+    sets, sorted_sets, spec::CommandSpec, strings,
 };
 use crate::protocol::{Value, excerpt};
 
 /// In the order in which COMMAND lists them.
 static FAMILIES: &[&[CommandSpec]] = &[
     strings::COMMANDS,
+    hashes::COMMANDS,
+    lists::COMMANDS,
+    sets::COMMANDS,
+    sorted_sets::COMMANDS,
     keys::COMMANDS,
     expiry::COMMANDS,
     locks::COMMANDS,

@@ -30,6 +30,8 @@ pub enum Value {
     Bulk(Bytes),
     Array(Vec<Value>),
     Map(Vec<(Value, Value)>),
+    /// Members with their scores or values: an array of arrays of two, and in RESP2 one flat array.
+    Pairs(Vec<(Value, Value)>),
     Set(Vec<Value>),
     Boolean(bool),
     Double(f64),
@@ -72,7 +74,9 @@ impl Value {
             | Value::BigNumber(bytes)
             | Value::Verbatim(_, bytes) => bytes.len(),
             Value::Array(items) | Value::Set(items) => items.iter().map(Value::size_bytes).sum(),
-            Value::Map(pairs) => pairs.iter().map(|(a, b)| a.size_bytes() + b.size_bytes()).sum(),
+            Value::Map(pairs) | Value::Pairs(pairs) => {
+                pairs.iter().map(|(a, b)| a.size_bytes() + b.size_bytes()).sum()
+            }
             _ => 0,
         };
         size_of::<Value>() + held
@@ -94,7 +98,15 @@ impl Value {
                 header(if set { b'~' } else { b'*' }, items.len(), out);
                 items.iter().for_each(|item| item.encode(protocol, out));
             }
-            Value::Map(pairs) => {
+            Value::Pairs(pairs) if resp3 => {
+                header(b'*', pairs.len(), out);
+                for (member, beside) in pairs {
+                    header(b'*', 2, out);
+                    member.encode(protocol, out);
+                    beside.encode(protocol, out);
+                }
+            }
+            Value::Map(pairs) | Value::Pairs(pairs) => {
                 match protocol {
                     RespVersion::Resp2 => header(b'*', 2 * pairs.len(), out),
                     RespVersion::Resp3 => header(b'%', pairs.len(), out),

@@ -1,5 +1,6 @@
 //! The crate from outside, over a state in memory.
 
+mod collections;
 mod manual;
 mod own;
 mod parser;

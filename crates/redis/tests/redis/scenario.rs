@@ -12,8 +12,12 @@
 use std::{io::BufRead, time::Duration};
 
 /// The scenarios that Redis passes too.
-pub const COMMON: [&str; 5] = [
+pub const COMMON: [&str; 9] = [
     include_str!("../scenarios/strings.txt"),
+    include_str!("../scenarios/hashes.txt"),
+    include_str!("../scenarios/lists.txt"),
+    include_str!("../scenarios/sets.txt"),
+    include_str!("../scenarios/sorted_sets.txt"),
     include_str!("../scenarios/keys.txt"),
     include_str!("../scenarios/transactions.txt"),
     include_str!("../scenarios/scripts.txt"),

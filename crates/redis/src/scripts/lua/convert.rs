@@ -5,7 +5,7 @@ use mlua::{IntoLua, Lua, Result, Table, Value as LuaValue};
 use nxkv_machine::limits::REPLY_BYTES_MAX;
 
 use super::meter::{Limit, Meter};
-use crate::{RespVersion, Value};
+use crate::{RespVersion, Value, protocol::number};
 
 /// Tables in a result nest at most this deep, which also ends one that contains itself.
 const DEPTH_MAX: usize = 128;
@@ -29,14 +29,19 @@ pub(super) fn to_lua(lua: &Lua, reply: Value, protocol: RespVersion) -> Result<L
         Value::Error(text) => tagged("err", string(&text)?),
         Value::Integer(number) => Ok(LuaValue::Number(number as f64)),
         Value::Boolean(truth) => Ok(LuaValue::Boolean(truth)),
-        Value::Double(x) => tagged("double", LuaValue::Number(x)),
+        Value::Double(x) if resp3 => tagged("double", LuaValue::Number(x)),
+        Value::Double(x) => string(number::double(x).as_bytes()),
         Value::Verbatim(format, text) if resp3 => {
             let fields = [("format", string(&format)?), ("string", string(&text)?)];
             tagged("verbatim_string", lua.create_table_from(fields)?.into_lua(lua)?)
         }
         Value::Bulk(bytes) | Value::BigNumber(bytes) | Value::Verbatim(_, bytes) => string(&bytes),
         Value::Map(pairs) if resp3 => tagged("map", table(&mut pairs.into_iter())?),
-        Value::Map(pairs) => {
+        Value::Pairs(pairs) if resp3 => {
+            let arrays = pairs.into_iter().map(|pair| Value::Array(<[_; 2]>::from(pair).into()));
+            table(&mut (1..).map(Value::Integer).zip(arrays))
+        }
+        Value::Map(pairs) | Value::Pairs(pairs) => {
             let flat = pairs.into_iter().flat_map(|(key, value)| [key, value]);
             table(&mut (1..).map(Value::Integer).zip(flat))
         }
