@@ -124,7 +124,7 @@ impl Speculation {
         let info = describe(op);
         self.has_tried_to_write |= info.access == Access::Write;
         let reply =
-            if matches!(op.kind, Some(Kind::Flush(_))) && self.flushed.last() <= Some(&op.db) {
+            if matches!(op.kind, Some(Kind::Flush(_))) && self.flushed.last() < Some(&op.db) {
                 self.flushed.insert(op.db);
                 done(true)
             } else {

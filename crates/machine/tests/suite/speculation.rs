@@ -147,6 +147,14 @@ fn a_script_that_ends_with_a_flush_guards_no_other_key() {
 }
 
 #[test]
+fn a_second_flush_removes_the_lock_that_the_first_handed_over() {
+    let mut replica = Replica::new();
+    replica.run("set job ann");
+    replica.run("acquire job bob ttl=5 ticket=1 wait");
+    assert_eq!(speculate(&replica, &["flush", "flush", "get job"]).0[2].item, None);
+}
+
+#[test]
 fn a_reservation_of_every_key_is_short_and_never_renewed() {
     let mut replica = Replica::new();
     let txn = speculate(&replica, &["count", "set a 1"]).1.finish_reserving(1_500).into_inner();
