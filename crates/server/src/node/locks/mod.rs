@@ -16,7 +16,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use nxkv_machine::{
     CheckedTxn, Wake,
-    command::{Acquire, Item, Op, Unit, op::Kind},
+    command::{Acquire, Item, Op, Reply, Unit, op::Kind},
     op,
 };
 use parking_lot::Mutex;
@@ -142,8 +142,11 @@ impl Locks {
         let mut gone = pin!(gone);
         let (Claim { db, key, owner, ttl_ms }, ticket) = (claim, self.env.random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
-        let ask = Acquire { owner, ttl_ms, ticket, wait: !wait.is_zero() };
-        let ask = CheckedTxn::of(op::new(db, key, Kind::Acquire(ask)))?;
+        let asking = |wait| {
+            let acquire = Acquire { owner: owner.clone(), ttl_ms, ticket, wait };
+            CheckedTxn::of(op::new(db, key.clone(), Kind::Acquire(acquire)))
+        };
+        let ask = asking(!wait.is_zero())?;
         let waiters = &*self.waiters;
         if waiters.table.lock().len() >= LOCK_CALLS_MAX {
             return Err(Error::not_applied(
@@ -190,16 +193,23 @@ impl Locks {
         }
         // "Not acquired" is true only once the call is out of the queue.
         let withdrawal = call.cancel.clone().expect("the call has not ended");
-        let withdrawn = self
-            .executor
-            .transact(CheckedTxn::of(withdrawal)?, Instant::now() + WAIT)
-            .await
-            .and_then(only_reply)
-            .map_err(Error::unknown)?;
-        call.end(Ok(match withdrawn.token {
-            0 => Attempt::Busy { holder },
-            token => Attempt::Granted { token },
+        if self.conclude(CheckedTxn::of(withdrawal)?).await?.token == 0 {
+            return call.end(Ok(Attempt::Busy { holder }));
+        }
+        // It was granted the lock meanwhile, and somebody has seen that. Nobody can tell how much of the
+        // TTL is left, so asking again starts it afresh.
+        let confirmed = self.conclude(asking(false)?).await?;
+        call.end(Ok(if confirmed.done {
+            Attempt::Granted { token: confirmed.token }
+        } else {
+            Attempt::Busy { holder }
         }))
+    }
+
+    /// Commits a last step of a call that has been in the queue, and so may hold the lock if this fails.
+    async fn conclude(&self, step: CheckedTxn) -> Result<Reply, Error> {
+        let outcome = self.executor.transact(step, Instant::now() + WAIT).await;
+        outcome.and_then(only_reply).map_err(Error::unknown)
     }
 
     async fn while_serving(

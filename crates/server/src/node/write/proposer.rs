@@ -167,13 +167,17 @@ impl<C: JobCaller> Proposer<C> {
 
     /// The leader did not append one copy of a batch.
     pub fn on_rejection(&mut self, sequence: u64, now: Instant) {
-        self.backing_off = true;
+        let was_backing_off = mem::replace(&mut self.backing_off, true);
         let Some(flight) = self.flights.get_mut(&sequence) else { return };
         flight.copies -= 1;
         flight.unsent = true;
         if flight.copies == 0
             && let Some(flight) = self.flights.remove(&sequence)
         {
+            if flight.deadline.is_some_and(|deadline| deadline <= now + LAST_CHANCE) {
+                // It was too late, which is no reason to hold back the others.
+                self.backing_off = was_backing_off;
+            }
             self.wait_again(flight);
             self.fail_waiting(now + LAST_CHANCE);
         }
@@ -283,21 +287,29 @@ impl<C: JobCaller> Proposer<C> {
 
     /// Batches in flight together can reach the log in any order, and a cancel that overtook its
     /// acquire would leave a lock that nobody holds. So it waits until all before it have run, or never can.
+    ///
+    /// A batch fails with its earliest deadline. So jobs that are nearly out of time go only with each
+    /// other, and a caller with tiny timeouts cannot sink everyone's batches.
     fn take_jobs(&mut self, now: Instant) -> Vec<WriteJob<C>> {
         let in_flight = self.flights.len();
         let ops_max = if in_flight + 1 < BATCHES_IN_FLIGHT { BATCH_OPS_AMPLE } else { BATCH_OPS };
         let (mut jobs, mut bytes, mut ops) = (Vec::new(), 0, 0);
+        let is_hurried = |job: &WriteJob<C>| job.deadline <= now + LAST_CHANCE;
+        let mut passed_over = Vec::new();
         while bytes < BATCH_BYTES && ops < ops_max {
             let may_go = |job: &mut WriteJob<C>| in_flight == 0 || !job.cancels();
             let Some(mut job) = self.waiting.pop_front_if(may_go) else { break };
             if job.deadline <= now {
                 job.finish(JobResult::NotApplied, &mut self.results);
+            } else if jobs.first().is_some_and(|first| is_hurried(first) != is_hurried(&job)) {
+                passed_over.push(job);
             } else if job.is_wanted() {
                 bytes += job.bytes;
                 ops += job.ops();
                 jobs.push(job);
             }
         }
+        passed_over.into_iter().rev().for_each(|job| self.waiting.push_front(job));
         jobs
     }
 }

@@ -162,3 +162,21 @@ fn a_cancel_waits_for_the_batches_before_it() {
     proposer.on_answer(log.append(first.batch, now));
     assert_eq!(proposer.next_outgoing(now + second).unwrap().transactions, 2);
 }
+
+#[test]
+fn a_job_that_is_nearly_out_of_time_neither_sinks_nor_delays_the_others() {
+    let (mut proposer, mut log, now) = (Proposer::new(7), Log::default(), Instant::now());
+    let opening = proposer.next_outgoing(now).unwrap();
+    proposer.on_answer(log.append(opening.batch, now));
+    let [soon, late] = [1, 3_000].map(|ms| now + Duration::from_millis(ms));
+    for (caller, deadline) in [soon, late, soon, late].into_iter().enumerate() {
+        let incr = op::new(0, caller.to_string().into(), Kind::Incr(1));
+        proposer.on_job(job(caller, incr, deadline));
+    }
+
+    let hurried = proposer.next_outgoing(now).unwrap();
+    assert_eq!((hurried.transactions, hurried.deadline), (2, Some(soon)));
+    proposer.on_rejection(hurried.sequence, soon);
+    let others = proposer.next_outgoing(soon).unwrap();
+    assert_eq!((others.transactions, others.deadline), (2, Some(late)));
+}
