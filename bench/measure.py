@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from compare import LOADS, Figures, Row, compare_load, floor_ms, median_pause_ms
+from corners import hand_over_delay_ms, list_us, sorted_set_us, wait_beside_purge_ms
 from stores import NXKV, Etcd, Nxkv, output
 
 CLAIMS = ("claims", "--via=client", "--callers=256")
@@ -105,6 +106,19 @@ def soak(scratch: Path, minutes: int) -> None:
         print(f"{highest('term') - term:.0f} elections; {highest('snapshots_total'):.0f} snapshots on a node")
 
 
+def collections(scratch: Path, seconds: int) -> None:
+    table_head("Command", "µs at a thousand", "µs at a million", "Ratio")
+    for name, cost in (("RPUSH and LPOP in turn", list_us), ("ZADD of a new score", sorted_set_us)):
+        small, large = (cost(scratch, size, seconds) for size in (1_000, 1_000_000))
+        table_row(name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}")
+
+
+def neighbours(scratch: Path) -> None:
+    table_head("Wait", "ms")
+    table_row("a lock's hand-over, just after 250,000 keys expire", f"{hand_over_delay_ms(scratch, 250_000):.0f}")
+    table_row("the longest SET, beside 100 scripts that use KEYS", f"{wait_beside_purge_ms(scratch, 100):.0f}")
+
+
 def draw(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -127,7 +141,8 @@ def draw(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", default="compare", choices=["compare", "rates", "failover", "scale", "soak"],
+    measures = ["compare", "rates", "failover", "scale", "soak", "collections", "neighbours"]
+    parser.add_argument("what", nargs="?", default="compare", choices=measures,
                         help="compare, the default, is rates and then failover")  # fmt: skip
     parser.add_argument("--scratch", type=Path, required=True, help="where data goes; its disk is what is measured")
     parser.add_argument("--runs", type=int, default=5, help="of each load on each store")
@@ -148,6 +163,10 @@ def main() -> None:
         scale(options.scratch, sorted(options.keys))
     if options.what == "soak":
         soak(options.scratch, options.minutes)
+    if options.what == "collections":
+        collections(options.scratch, options.seconds)
+    if options.what == "neighbours":
+        neighbours(options.scratch)
 
 
 if __name__ == "__main__":

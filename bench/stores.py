@@ -153,6 +153,10 @@ class Nxkv(Store):
         status = Path(f"/proc/{self.processes[node].pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
 
+    def cpu_seconds(self, node: int) -> float:
+        fields = Path(f"/proc/{self.processes[node].pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def disk_mib(self, node: int) -> float:
         # A file may go while it is being counted, which du reports and gets past.
         usage = subprocess.run(["du", "-sk", self.dir / str(node)], capture_output=True, check=False)
