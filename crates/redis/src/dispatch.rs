@@ -13,6 +13,7 @@ use crate::{
     limits::FOLDED_OPS_MAX,
     protocol::Value,
     scripts::ScriptJob,
+    subscriptions::SubscriptionChange,
 };
 
 /// The way to a request's reply.
@@ -28,6 +29,10 @@ pub enum Dispatch {
     Keys { db: u32, glob: Arc<Glob> },
     /// Wait for a lock, and reply with its fencing token or null.
     Lock(LockRequest),
+    /// Make this change, and settle with OK or an error. The session words the reply.
+    Subscriptions(SubscriptionChange),
+    /// End all subscriptions, which cannot fail, and give this reply.
+    Reset(Value),
 }
 
 /// A transaction, and the way from its outcome to the reply.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use nxkv_machine::View;
 
 /// The node, as commands and scripts see it.
@@ -16,6 +17,15 @@ pub trait Host: Send + Sync {
     fn accepts_access_token(&self, token: &[u8]) -> bool;
 
     fn server_info(&self) -> ServerInfo;
+
+    /// The channels that have subscribers on this node.
+    fn channels(&self) -> Vec<Bytes>;
+
+    /// How many on this node subscribe to a channel by its name.
+    fn subscribers_of(&self, channel: &[u8]) -> usize;
+
+    /// The same, and the subscriptions to patterns that match it.
+    fn receivers(&self, channel: &[u8]) -> usize;
 
     /// A seed for a command that draws at random. The state machine has no randomness of its own.
     fn random(&self) -> u64;
@@ -36,6 +46,9 @@ pub struct ServerInfo {
     pub run_id: u64,
     pub uptime: Duration,
     pub connections: usize,
+    /// How many different ones have subscribers.
+    pub channels: usize,
+    pub patterns: usize,
     pub node_id: u64,
     /// 0 if no leader is known.
     pub leader_id: u64,

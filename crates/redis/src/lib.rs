@@ -17,6 +17,7 @@
 //! | `protocol` | RESP: requests from bytes, and replies to bytes |
 //! | `commands` | what each command means; new ones are added here |
 //! | `scripts` | running Lua, and commands, over a speculation |
+//! | `subscriptions` | a connection's channels and patterns |
 //! | `dispatch` | what the caller is asked to do about a request |
 //! | `transactions` | MULTI's queue and WATCH's keys |
 //! | `session` | one connection's state |
@@ -28,15 +29,17 @@ pub mod limits;
 mod protocol;
 mod scripts;
 mod session;
+mod subscriptions;
 mod transactions;
 
-pub use commands::{ErrorCode, LockRequest, ReplyBuilder, command_names};
+pub use commands::{ErrorCode, LockRequest, ReplyBuilder, command_names, spec::TopicKind};
 pub use dispatch::{Dispatch, PlannedTxn};
 pub use host::{Host, ServerInfo};
 pub use nxkv_machine::Glob;
 pub use protocol::{Parser, ProtocolError, Request, RespVersion, Value};
 pub use scripts::{RoundResult, ScriptEngine, ScriptJob, ScriptLane};
 pub use session::{ReplySlot, Session};
+pub use subscriptions::{SubscriptionChange, message_frame};
 
 /// The version of Redis that clients are told. Some choose their commands by it, and this is the first
 /// with `SET IFEQ`, `DELEX` and `MSETEX`.

@@ -1,4 +1,4 @@
-//! One connection's state: its settings, its open MULTI and its watched keys.
+//! One connection's state: its settings, its open MULTI, its watched keys and its subscriptions.
 //!
 //! Requests may be accepted ahead of their replies, which is what lets a pipeline share a commit. The
 //! exception is a request whose result changes the session, as only then is the next one's meaning known:
@@ -18,11 +18,12 @@ use crate::{
     Host,
     commands::{
         ReplyBuilder, Settings,
-        spec::{CommandSpec, Control, NO_AUTH},
+        spec::{CommandSpec, Control, NO_AUTH, TopicKind},
         table::{self, LookupError},
     },
     dispatch::Dispatch,
     protocol::{Request, RespVersion, Value},
+    subscriptions::{SubscriptionChange, Subscriptions},
     transactions::{MultiQueue, WatchedKeys, discarded},
 };
 
@@ -45,6 +46,7 @@ pub struct Session {
     settings: Settings,
     queue: Option<MultiQueue>,
     watched: WatchedKeys,
+    subscriptions: Subscriptions,
     pending: Option<PendingChange>,
     closed: bool,
 }
@@ -56,6 +58,7 @@ enum PendingChange {
     /// The settings that an EXEC leaves if it runs, as after a queued SELECT, and the watched keys to put
     /// back if it fails.
     Exec(Settings, WatchedKeys),
+    Subscriptions(SubscriptionChange),
 }
 
 impl Session {
@@ -66,6 +69,7 @@ impl Session {
             host,
             queue: None,
             watched: WatchedKeys::default(),
+            subscriptions: Subscriptions::default(),
             pending: None,
             closed: false,
         }
@@ -78,6 +82,10 @@ impl Session {
 
     pub fn is_authenticated(&self) -> bool {
         self.settings.authenticated
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        !self.subscriptions.is_empty()
     }
 
     /// Whether the client has sent QUIT.
@@ -122,6 +130,8 @@ impl Session {
         }
         let reply = match self.pending.take().expect("a change is pending until its reply comes") {
             PendingChange::Watch(keys) => self.settle_watch(&keys, result, outcome),
+            PendingChange::Subscriptions(_) if matches!(result, Value::Error(_)) => result,
+            PendingChange::Subscriptions(change) => self.subscriptions.confirm(change),
             PendingChange::Exec(settings, watched) => {
                 match result {
                     Value::Array(_) => self.settings = settings,
@@ -173,6 +183,12 @@ impl Session {
         if !self.settings.authenticated && !spec.has(NO_AUTH) {
             return self.refuse(Value::error("NOAUTH Authentication required."));
         }
+        if self.is_subscribed()
+            && self.settings.protocol == RespVersion::Resp2
+            && let Some(reply) = reply_to_subscriber(spec, &args)
+        {
+            return Dispatch::Reply(reply);
+        }
         match (spec.control(), &mut self.queue) {
             (None | Some(Control::Unwatch), Some(queue)) => match queue.push(spec, args) {
                 Ok(()) => Dispatch::Reply(Value::status("QUEUED")),
@@ -210,11 +226,29 @@ impl Session {
             }
             (Control::Reset, _) => {
                 *self = Session::new(self.host.clone(), self.settings.id);
-                return Dispatch::Reply(Value::status("RESET"));
+                return Dispatch::Reset(Value::status("RESET"));
+            }
+            (Control::Subscribe(_) | Control::Unsubscribe(_), true) => {
+                return self.refuse(Value::err("Command not allowed inside a transaction"));
+            }
+            (Control::Subscribe(kind), false) => return self.subscription(true, kind, &args[1..]),
+            (Control::Unsubscribe(kind), false) => {
+                return self.subscription(false, kind, &args[1..]);
             }
             (Control::Quit, _) => self.closed = true,
         }
         Dispatch::Reply(Value::OK)
+    }
+
+    fn subscription(&mut self, subscribes: bool, kind: TopicKind, names: &[Bytes]) -> Dispatch {
+        match self.subscriptions.plan(subscribes, kind, names) {
+            Ok(change) if subscribes || self.is_subscribed() => {
+                self.pending = Some(PendingChange::Subscriptions(change.clone()));
+                Dispatch::Subscriptions(change)
+            }
+            Ok(nothing) => Dispatch::Reply(self.subscriptions.confirm(nothing)),
+            Err(error) => Dispatch::Reply(error),
+        }
     }
 
     fn exec(&mut self, queue: MultiQueue) -> Dispatch {
@@ -232,5 +266,23 @@ impl Session {
     fn refuse(&mut self, error: Value) -> Dispatch {
         self.queue.iter_mut().for_each(MultiQueue::spoil);
         Dispatch::Reply(error)
+    }
+}
+
+/// In RESP2 a reply could pass for a message, so a subscriber may send few commands. `None` for those
+/// that run as usual.
+fn reply_to_subscriber(spec: &CommandSpec, args: &[Bytes]) -> Option<Value> {
+    use Control::{Quit, Reset, Subscribe, Unsubscribe};
+    match (spec.control(), spec.name) {
+        (Some(Subscribe(_) | Unsubscribe(_) | Reset | Quit), _) => None,
+        (_, "ping") if args.len() > 2 => None,
+        (_, "ping") => {
+            let echo = args.get(1).cloned().unwrap_or_default();
+            Some(Value::Array(vec![Value::bulk("pong"), Value::Bulk(echo)]))
+        }
+        (_, name) => Some(Value::err(format!(
+            "Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
+             are allowed in this context"
+        ))),
     }
 }

@@ -99,6 +99,27 @@ pub const LISTINGS_MAX: usize = 4;
 /// With no events, a watcher still hears this often how far it has come.
 pub const WATCH_PROGRESS_INTERVAL: Duration = Duration::from_millis(400);
 
+/// The messages that have been applied, and wait to be queued for their subscribers.
+pub const MESSAGE_BACKLOG_BYTES_MAX: usize = 64 * MIB;
+/// The messages that wait for one subscriber, and how much of that is outside the clients' budget.
+pub const SUBSCRIBER_QUEUE_BYTES_MAX: usize = 32 * MIB;
+pub const SUBSCRIBER_BYTES_FREE: usize = 32 * 1024;
+/// What a message counts against those beyond its channel and payload.
+pub const MESSAGE_OVERHEAD_BYTES: usize = 64;
+/// The names that one connection subscribes to, and that all do. Each counts for an overhead too.
+pub const SUBSCRIBER_SUBSCRIPTION_BYTES_MAX: usize = 8 * MIB;
+pub const NODE_SUBSCRIPTION_BYTES_MAX: usize = 32 * MIB;
+pub const SUBSCRIPTION_OVERHEAD_BYTES: usize = 128;
+/// The patterns of one connection, and the different ones of all.
+pub const SUBSCRIBER_PATTERNS_MAX: usize = 1_024;
+pub const NODE_PATTERNS_MAX: usize = 4_096;
+/// The work of matching one channel against the node's patterns. What is left falls to their subscribers.
+pub const MATCH_STEPS_MAX: usize = 16 * 1024;
+/// How long queueing messages may keep a thread busy at a stretch.
+pub const FAN_OUT_SLICE: Duration = Duration::from_millis(1);
+/// How often a subscriber's or a blocked pop's node checks that it is in touch with a quorum.
+pub const CUT_OFF_POLL_INTERVAL: Duration = Duration::from_millis(500);
+
 /// How often a node renews the lease under which its calls keep their places in the locks' queues.
 pub const WAITER_RENEWAL: Duration = Duration::from_millis(WAITER_LEASE_MS / 5);
 /// A node that is out of touch for this long fails its waiting calls, while their places still last.

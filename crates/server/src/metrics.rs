@@ -39,6 +39,8 @@ pub struct Metrics {
     pub transactions_applied: Counter,
     pub expired_keys: Counter,
     pub snapshots: Counter,
+    pub messages_published: Counter,
+    pub subscribers_disconnected: Counter,
     pub batch_transactions: Histogram,
     pub fsync_seconds: Histogram,
     pub fsync_bytes: Histogram,
@@ -60,6 +62,8 @@ impl Metrics {
             transactions_applied: Counter::default(),
             expired_keys: Counter::default(),
             snapshots: Counter::default(),
+            messages_published: Counter::default(),
+            subscribers_disconnected: Counter::default(),
             batch_transactions: Histogram::new(exponential_buckets(1.0, 2.0, 12)),
             fsync_seconds: seconds(),
             fsync_bytes: Histogram::new(exponential_buckets(256.0, 4.0, 9)),
@@ -98,6 +102,12 @@ impl Metrics {
                 &self.transactions_applied,
             ),
             ("expired_keys", "Keys whose TTL ran out", &self.expired_keys),
+            ("messages_published", "Messages applied from the log", &self.messages_published),
+            (
+                "subscribers_disconnected",
+                "Subscribers that would have missed a message",
+                &self.subscribers_disconnected,
+            ),
             ("snapshots", "Snapshots taken to compact the log", &self.snapshots),
         ] {
             registry.register(name, help, counter.clone());

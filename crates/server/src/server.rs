@@ -9,7 +9,6 @@ use tracing::{info, warn};
 
 use crate::{
     access::Access,
-    budget::MemoryBudget,
     cluster,
     config::Config,
     eligibility::Eligibility,
@@ -92,7 +91,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
 
     // These end by themselves once the node is stopping and their requests are done.
     let mut fronts = JoinSet::new();
-    let budget = MemoryBudget::new();
+    let budget = node.budget().clone();
     fronts.spawn(grpc::serve(node.clone(), access.clone(), budget.clone(), grpc));
     fronts.spawn(redis::serve(node.clone(), access, budget, redis));
     info!(

@@ -8,6 +8,7 @@ mod late;
 mod locks;
 #[path = "../../../crates/redis/tests/redis/own.rs"]
 mod own;
+mod pubsub;
 #[path = "../../../crates/redis/tests/redis/scenario.rs"]
 mod scenario;
 mod scripts;

@@ -41,6 +41,7 @@ mod keys;
 mod lists;
 mod locks;
 mod multi;
+mod pubsub;
 mod scripting;
 mod server;
 mod sets;

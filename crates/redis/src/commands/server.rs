@@ -66,6 +66,10 @@ fn info(call: &mut Invocation) -> Parsed {
         ("Memory", memory),
         ("Persistence", "loading:0\naof_enabled:1\n".into()),
         ("Replication", "role:master\nconnected_slaves:0\n".into()),
+        (
+            "Stats",
+            format!("pubsub_channels:{}\npubsub_patterns:{}\n", node.channels, node.patterns),
+        ),
         ("Cluster", "cluster_enabled:0\n".into()),
         ("Raft", raft),
         ("Keyspace", keyspace),

@@ -57,6 +57,15 @@ pub(crate) enum Control {
     Unwatch,
     Reset,
     Quit,
+    Subscribe(TopicKind),
+    Unsubscribe(TopicKind),
+}
+
+/// What the names in a subscription are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopicKind {
+    Channel,
+    Pattern,
 }
 
 pub(super) const fn command(

@@ -38,6 +38,10 @@ pub enum Value {
     BigNumber(Bytes),
     /// Text for people, after a three-letter format.
     Verbatim([u8; 3], Bytes),
+    /// What a subscriber is sent. RESP3 marks it as not being the reply to a command.
+    Push(Vec<Value>),
+    /// Several, one after the other, as SUBSCRIBE answers. It is never a part of another value.
+    Frames(Vec<Value>),
 }
 
 impl Value {
@@ -73,7 +77,9 @@ impl Value {
             | Value::Bulk(bytes)
             | Value::BigNumber(bytes)
             | Value::Verbatim(_, bytes) => bytes.len(),
-            Value::Array(items) | Value::Set(items) => items.iter().map(Value::size_bytes).sum(),
+            Value::Array(items) | Value::Set(items) | Value::Push(items) | Value::Frames(items) => {
+                items.iter().map(Value::size_bytes).sum()
+            }
             Value::Map(pairs) | Value::Pairs(pairs) => {
                 pairs.iter().map(|(a, b)| a.size_bytes() + b.size_bytes()).sum()
             }
@@ -93,9 +99,14 @@ impl Value {
             Value::Error(text) => line(b'-', text, out),
             Value::Integer(number) => header(b':', *number, out),
             Value::Bulk(bytes) => blob(b'$', &[bytes], out),
-            Value::Array(items) | Value::Set(items) => {
-                let set = resp3 && matches!(self, Value::Set(_));
-                header(if set { b'~' } else { b'*' }, items.len(), out);
+            Value::Frames(frames) => frames.iter().for_each(|frame| frame.encode(protocol, out)),
+            Value::Array(items) | Value::Set(items) | Value::Push(items) => {
+                let kind = match self {
+                    Value::Set(_) if resp3 => b'~',
+                    Value::Push(_) if resp3 => b'>',
+                    _ => b'*',
+                };
+                header(kind, items.len(), out);
                 items.iter().for_each(|item| item.encode(protocol, out));
             }
             Value::Pairs(pairs) if resp3 => {

@@ -47,6 +47,18 @@ impl Host for Store {
     fn server_info(&self) -> ServerInfo {
         ServerInfo::default()
     }
+
+    fn channels(&self) -> Vec<Bytes> {
+        Vec::new()
+    }
+
+    fn subscribers_of(&self, _: &[u8]) -> usize {
+        0
+    }
+
+    fn receivers(&self, _: &[u8]) -> usize {
+        0
+    }
 }
 
 pub struct Rig {
@@ -116,7 +128,8 @@ impl Subject for Rig {
         let (slot, dispatch) = self.accept(args);
         let mut outcome = None;
         let result = match dispatch {
-            Dispatch::Reply(value) => value,
+            Dispatch::Reply(value) | Dispatch::Reset(value) => value,
+            Dispatch::Subscriptions(_) => Value::OK,
             Dispatch::Txn(PlannedTxn { txn, reply, .. }) => {
                 reply.for_outcome(outcome.insert(self.commit(txn.into_inner())))
             }

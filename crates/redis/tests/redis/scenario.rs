@@ -6,13 +6,13 @@
 //! - `lua CODE => REPLY`, which is EVAL with no keys;
 //! - `pass MS`, which lets time pass.
 //!
-//! A reply is written as `nil`, `7`, `OK`, `"bulk"`, `(ERR error)`, `[a, b]` or `{key: value}`. In an
+//! A reply is written as `nil`, `7`, `OK`, `"bulk"`, `(ERR error)`, `[a, b]`, `>[a push]` or `{key: value}`. In an
 //! expected one, `...` stands for any text, and `LOW..HIGH` for an integer in that range.
 
 use std::{io::BufRead, time::Duration};
 
 /// The scenarios that Redis passes too.
-pub const COMMON: [&str; 9] = [
+pub const COMMON: [&str; 10] = [
     include_str!("../scenarios/strings.txt"),
     include_str!("../scenarios/hashes.txt"),
     include_str!("../scenarios/lists.txt"),
@@ -22,6 +22,7 @@ pub const COMMON: [&str; 9] = [
     include_str!("../scenarios/transactions.txt"),
     include_str!("../scenarios/scripts.txt"),
     include_str!("../scenarios/connection.txt"),
+    include_str!("../scenarios/pubsub.txt"),
 ];
 
 /// A connection to a server.
@@ -90,6 +91,7 @@ pub fn read_reply(input: &mut dyn BufRead) -> String {
         ("#", _) => (text == "t").to_string(),
         ("-", _) => format!("({text})"),
         ("*" | "~", _) => format!("[{}]", list(read_reply)),
+        (">", _) => format!(">[{}]", list(read_reply)),
         ("%", _) => format!("{{{}}}", list(|input| read_reply(input) + ": " + &read_reply(input))),
         ("$" | "=", _) => {
             let mut bytes = vec![0; text.parse::<usize>().unwrap() + 2];

@@ -5,6 +5,7 @@
 //!
 //! ```text
 //! wakes        ->  locks      a call that waits here was granted its lock
+//! messages     ->  pubsub     something was published
 //! answer       ->  write      a batch from this process has its outcomes
 //! events       ->  watches    keys changed
 //! checkpoints  ->  digests    an operator compares the replicas
@@ -28,6 +29,7 @@ use super::{
     clock::ClusterClock,
     digests::Digests,
     locks::Waiters,
+    pubsub::SharedBacklog,
     replica::{Progress, Replica},
     watches::SharedHistory,
     write::{Inbox, Notice},
@@ -44,6 +46,7 @@ pub struct Announcer {
     pub waiters: Arc<Waiters>,
     pub history: Arc<SharedHistory>,
     pub digests: Arc<Digests>,
+    pub backlog: Arc<SharedBacklog>,
     env: Env,
     /// Moves last, so whoever sees an index here finds all else in step with it.
     progress: watch::Sender<Progress>,
@@ -60,6 +63,7 @@ impl Announcer {
             waiters: Arc::default(),
             history: Arc::default(),
             digests: Arc::default(),
+            backlog: Arc::default(),
             env,
             progress: Default::default(),
             state: OnceLock::new(),
@@ -86,8 +90,7 @@ impl Observer for Announcer {
             report.as_ref().map(|report| report.summary.now_ms),
             self.env.steady(),
         );
-        let Some(Report { answer, events, wakes, messages: _, checkpoints, summary }) = report
-        else {
+        let Some(Report { answer, events, wakes, messages, checkpoints, summary }) = report else {
             return self.progress.send_modify(|progress| progress.index = index);
         };
 
@@ -95,6 +98,9 @@ impl Observer for Announcer {
         // call answered first, it could end and leave the table; its wake would then look like a grant
         // that nobody waits for, and the lock would be released under its holder.
         self.waiters.wake(wakes.into_iter().filter(|wake| wake.origin == self.origin));
+        // So do messages: what a publisher has been told is sent, its node's subscribers can catch up with.
+        self.metrics.messages_published.inc_by(messages.len() as u64);
+        self.backlog.post(messages);
         if let Some(answer) = answer {
             let count = answer.outcomes.as_ref().map_or(0, Vec::len);
             self.metrics.transactions_applied.inc_by(count as u64);
@@ -117,6 +123,7 @@ impl Observer for Announcer {
         self.clock.restart(summary.now_ms, self.env.steady());
         self.inbox.post(Notice::Skipped);
         self.waiters.wake_all();
+        self.backlog.post_gap("this node caught up by a snapshot");
         self.history.skip_to(summary.revision);
         self.progress.send_replace(Progress { index, summary });
     }

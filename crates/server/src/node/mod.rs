@@ -3,7 +3,7 @@
 //! Behind [`Node`] are parts, each a type with its own state. A part uses only those below it:
 //!
 //! ```text
-//! Locks   Watches           calls that wait for something to be applied
+//! Locks   Watches   PubSub  calls that wait for something to be applied
 //!         Listings          many keys at one revision
 //! Executor                  chooses between a local read and the log
 //! Writer                    sees each write into the log exactly once
@@ -29,6 +29,7 @@ mod leadership;
 mod listings;
 mod locks;
 mod parts;
+mod pubsub;
 mod read;
 mod replica;
 mod status;
@@ -60,9 +61,11 @@ pub use self::{
     listings::Listing,
     locks::{Attempt, Claim},
     parts::Control,
+    pubsub::{PubSub, Subscriber, Topic},
     watches::{Filter, Start, Update, Watch},
 };
 use crate::{
+    budget::MemoryBudget,
     config::Config,
     env::Env,
     error::Error,
@@ -168,6 +171,15 @@ impl Node {
     /// Returns once the lock calls whose callers have gone are out of their queues.
     pub async fn withdrawals_done(&self) {
         self.0.locks.withdrawals_done().await
+    }
+
+    pub fn pubsub(&self) -> &Arc<PubSub> {
+        &self.0.pubsub
+    }
+
+    /// The memory for this node's clients.
+    pub fn budget(&self) -> &MemoryBudget {
+        &self.0.budget
     }
 
     /// Finds out whether this node can serve now, by doing what a read does.

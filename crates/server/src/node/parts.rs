@@ -16,12 +16,15 @@ use super::{
     execute::Executor,
     listings::Listings,
     locks::Locks,
+    pubsub::PubSub,
     read::ReadRounds,
     status::Reporter,
     watches::Watches,
     write::{self, Route, Writer},
 };
-use crate::{config::Config, env::Env, metrics::Metrics, peer::Peers, stalls::Stalls};
+use crate::{
+    budget::MemoryBudget, config::Config, env::Env, metrics::Metrics, peer::Peers, stalls::Stalls,
+};
 
 /// What `cluster`, `peer_port` and `server` work with.
 pub struct Control {
@@ -43,6 +46,8 @@ pub struct Parts {
     pub listings: Arc<Listings>,
     pub watches: Arc<Watches>,
     pub locks: Arc<Locks>,
+    pub pubsub: Arc<PubSub>,
+    pub budget: MemoryBudget,
     pub reporter: Reporter,
     pub state: State,
     pub stalls: Stalls,
@@ -127,6 +132,12 @@ impl Parts {
         ));
         tasks.spawn(locks.clone().renew_and_withdraw());
 
+        let budget = MemoryBudget::new();
+        let pubsub =
+            Arc::new(PubSub::new(announcer.backlog.clone(), reads.clone(), budget.clone()));
+        tasks.spawn(pubsub.clone().fan_out(metrics.clone()));
+        tasks.spawn(pubsub.clone().disconnect_when_cut_off());
+
         let reporter = Reporter {
             config: config.clone(),
             origin,
@@ -136,6 +147,7 @@ impl Parts {
             reads: reads.clone(),
             writer,
             history,
+            pubsub: pubsub.clone(),
             compaction: compaction.clone(),
             digests: digests.clone(),
             stopping: stopping.clone(),
@@ -150,6 +162,8 @@ impl Parts {
             listings,
             watches,
             locks,
+            pubsub,
+            budget,
             reporter,
             state,
             stalls,

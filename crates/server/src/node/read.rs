@@ -34,7 +34,7 @@ use tokio::{
 use super::{Consensus, Leader, Leadership, replica::Replica};
 use crate::{
     error::Error,
-    limits::{BACKOFF_MIN, CONTACT_INTERVAL_MAX, READ_BACKOFF_MAX, WAIT},
+    limits::{BACKOFF_MIN, CONTACT_INTERVAL_MAX, CUT_OFF_POLL_INTERVAL, READ_BACKOFF_MAX, WAIT},
     peer::{Lane, RequestStream},
     stalls::Stalls,
 };
@@ -95,6 +95,20 @@ impl ReadRounds {
     /// Whether this node is known to have been up to date with a quorum at some time in the last `period`.
     pub fn was_in_touch_within(&self, period: Duration) -> bool {
         self.last.borrow().is_some_and(|round| round.began.elapsed() < period)
+    }
+
+    /// Completes once this node has been without a quorum for longer than an election takes. A node that
+    /// was only paused has the same time to get back in touch.
+    pub async fn cut_off(&self) -> Error {
+        let patience = WAIT.max(self.consensus.election_timeout() * 3);
+        loop {
+            sleep(CUT_OFF_POLL_INTERVAL).await;
+            if !self.was_in_touch_within(CUT_OFF_POLL_INTERVAL)
+                && let Err(error) = self.barrier(Instant::now() + patience).await
+            {
+                return error;
+            }
+        }
     }
 
     /// Runs a round now and then, so that an idle node too knows when it is cut off.

@@ -12,7 +12,11 @@ use openraft::{ServerState, async_runtime::WatchReceiver};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Compaction, Consensus, Digests, read::ReadRounds, replica::Replica, watches::SharedHistory,
+    Compaction, Consensus, Digests,
+    pubsub::{PubSub, SubscriberTable},
+    read::ReadRounds,
+    replica::Replica,
+    watches::SharedHistory,
     write::Writer,
 };
 use crate::{config::Config, metrics::Gauge};
@@ -27,6 +31,7 @@ pub struct Reporter {
     pub reads: Arc<ReadRounds>,
     pub writer: Arc<Writer>,
     pub history: Arc<SharedHistory>,
+    pub pubsub: Arc<PubSub>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
     pub stopping: CancellationToken,
@@ -122,6 +127,11 @@ impl Reporter {
             ("waiters", "Owners waiting for locks, in the whole cluster", summary.waiters.into()),
             ("sessions", "Sessions, in the whole cluster", summary.sessions.into()),
             ("watchers", "Watches on this node", self.history.watchers() as u64),
+            (
+                "subscribers",
+                "Connections to this node with subscriptions",
+                self.pubsub.inspect(SubscriberTable::subscribers) as u64,
+            ),
             ("queued_bytes", "Writes waiting on this node", self.writer.queued_bytes() as u64),
             ("buffered_bytes", "Changes not yet written to sled", self.replica.buffered_bytes()),
             ("log_bytes", "The log's size on disk", self.compaction.log_bytes()),

@@ -14,7 +14,7 @@ use futures::future::poll_immediate;
 use nxkv_machine::command::Outcome;
 use nxkv_redis::{
     Dispatch, Glob, LockRequest, Parser, PlannedTxn, ProtocolError, ReplyBuilder, ReplySlot,
-    ScriptJob, Session, Value,
+    ScriptJob, Session, SubscriptionChange, Value,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -24,6 +24,7 @@ use tokio::{
 
 use super::{
     RedisServer, failure,
+    feed::Feed,
     scheduler::JobResults,
     socket::{Filled, Socket},
 };
@@ -41,6 +42,7 @@ pub struct RedisConnection<S> {
     socket: Socket<S>,
     parser: Parser,
     session: Session,
+    feed: Feed,
     /// The requests of the batch that have not been begun, oldest first.
     batch: VecDeque<(ReplySlot, Dispatch)>,
     began: Instant,
@@ -57,6 +59,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             socket,
             parser: Parser::default(),
             session,
+            feed: Feed::default(),
             batch: VecDeque::new(),
             began: Instant::now(),
             outage: None,
@@ -86,6 +89,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                         biased;
                         filled = fill => filled?,
                         () = &mut stopped => Filled::End,
+                        () = self.feed.ready() => Filled::More,
                     }
                 }
             };
@@ -121,6 +125,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     async fn answer_batch(&mut self) -> io::Result<()> {
         self.began = Instant::now();
+        if self.feed.is_subscribed() {
+            // What was published through this node before a request comes before its reply.
+            if !self.batch.is_empty() {
+                self.node.pubsub().catch_up().await;
+            }
+            self.feed.deliver(&mut self.socket).await?;
+        }
         self.note_lateness();
         if self.batch.len() > 1 && self.batch.iter().any(is_script) {
             let fold = |(slot, dispatch): (_, Dispatch)| (slot, dispatch.fold_into_script_job());
@@ -129,6 +140,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         while let Some((slot, dispatch)) = self.batch.pop_front() {
             match (dispatch, &self.outage) {
                 (Dispatch::Reply(value), _) => self.reply(slot, value, None),
+                (Dispatch::Reset(value), _) => {
+                    self.feed.clear(&mut self.socket);
+                    self.reply(slot, value, None);
+                }
                 (_, Some(outage)) => self.reply(slot, failure(outage), None),
                 (Dispatch::Txn(planned), _) => self.transactions(slot, planned).await?,
                 (Dispatch::Script(job), _) => self.scripts(slot, job).await?,
@@ -136,6 +151,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                     Ok(keys) => self.reply(slot, keys, None),
                     Err(error) => self.fail(slot, &error),
                 },
+                (Dispatch::Subscriptions(change), _) => self.subscriptions(slot, change).await?,
                 (Dispatch::Lock(lock), _) => self.lock(slot, lock).await?,
             }
             self.flush_if_full().await?;
@@ -230,7 +246,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         let claim = Claim { db, key, owner, ttl_ms };
         // A client that has closed its sending side may have gone, or may be waiting for this reply.
         let gone = async {
-            self.socket.hung_up().await;
+            self.feed.deliver_until_gone(&mut self.socket).await;
             self.outage = Some(Error::unavailable("the client hung up during a wait for a lock"));
         };
         let attempt = self.node.acquire(claim, wait, self.node.arrival() + WAIT, gone).await;
@@ -241,6 +257,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         }
         // The lock's TTL is running, so its holder must not wait for the rest of the batch to hear of it.
         self.socket.flush().await
+    }
+
+    async fn subscriptions(
+        &mut self,
+        slot: ReplySlot,
+        change: SubscriptionChange,
+    ) -> io::Result<()> {
+        match self.feed.change(change, &self.node, &mut self.socket).await? {
+            Ok(()) => self.reply(slot, Value::OK, None),
+            Err(error) => self.fail(slot, &error),
+        }
+        if !self.session.is_subscribed() {
+            self.feed.clear(&mut self.socket);
+        }
+        Ok(())
     }
 
     fn fail(&mut self, slot: ReplySlot, error: &Error) {
@@ -255,6 +286,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         let command = slot.command;
         let (reply, protocol) = self.session.settle(slot, result, outcome);
         reply.encode(protocol, &mut self.socket.output);
+        self.feed.protocol = protocol;
         self.node.metrics().request("redis", command, self.began.elapsed());
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
 use nxkv_machine::View;
 use nxkv_redis::{Host, ServerInfo};
 use tokio::time::Instant;
@@ -42,13 +43,29 @@ impl Host for NodeHost {
 
     fn server_info(&self) -> ServerInfo {
         let status = self.node.status();
+        let (channels, patterns) =
+            self.node.pubsub().inspect(|table| (table.channels().len(), table.patterns()));
         ServerInfo {
             run_id: self.node.origin(),
             uptime: self.started.elapsed(),
             connections: self.connections.load(Relaxed),
+            channels,
+            patterns,
             node_id: status.id,
             leader_id: status.leader_id,
             voters: self.node.voters(),
         }
+    }
+
+    fn channels(&self) -> Vec<Bytes> {
+        self.node.pubsub().inspect(|table| table.channels().cloned().collect())
+    }
+
+    fn subscribers_of(&self, channel: &[u8]) -> usize {
+        self.node.pubsub().inspect(|table| table.subscribers_of(channel))
+    }
+
+    fn receivers(&self, channel: &[u8]) -> usize {
+        self.node.pubsub().inspect(|table| table.receivers(channel))
     }
 }

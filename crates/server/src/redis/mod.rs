@@ -4,10 +4,12 @@
 //!
 //! - `connection` takes a client's requests a batch at a time, and gets each answered in order;
 //! - `socket` reads and writes, within its share of the memory;
+//! - `feed` writes the messages that a connection has subscribed to;
 //! - `scheduler` sees scripts through the Lua threads and the log;
 //! - `host` tells commands about the node.
 
 mod connection;
+mod feed;
 mod host;
 mod scheduler;
 mod socket;

@@ -4,7 +4,7 @@
 //! input is still read, up to a bound, though none of it runs. Past that the client is held back.
 
 use std::{
-    future::poll_fn,
+    future::{pending, poll_fn},
     io, mem,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
@@ -15,6 +15,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite},
     time::{Instant, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     budget::MemoryPermit,
@@ -29,6 +30,10 @@ pub struct Socket<S> {
     stream: S,
     pub input: BytesMut,
     pub output: Vec<u8>,
+    /// How much of `output` the stream has taken.
+    sent_bytes: usize,
+    /// Once this is cancelled, a client that does not read is not waited for.
+    pub abandoned: Option<CancellationToken>,
     /// The most that `input` has held since it was allocated.
     input_peak_bytes: usize,
     /// What the connection holds elsewhere.
@@ -54,6 +59,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             stream,
             input,
             output,
+            sent_bytes: 0,
+            abandoned: None,
             input_peak_bytes: 0,
             other_bytes: 0,
             share,
@@ -79,17 +86,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     }
 
     /// Sends all of `output`. A client whose replies there is little room to keep must take them
-    /// promptly, and if there is none, at once.
+    /// promptly, and if there is none, at once. It is safe to cancel.
     pub async fn flush(&mut self) -> io::Result<()> {
         if self.output.is_empty() {
             return Ok(());
         }
-        let mut sent = 0;
-        self.send(|mut stream, output, cx| {
-            while sent < output.len() {
-                match ready!(stream.as_mut().poll_write(cx, &output[sent..]))? {
+        self.send(|mut stream, output, sent, cx| {
+            while *sent < output.len() {
+                match ready!(stream.as_mut().poll_write(cx, &output[*sent..]))? {
                     0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    written => sent += written,
+                    written => *sent += written,
                 }
             }
             // TLS takes bytes into a buffer of its own, so this can be where they are stuck.
@@ -97,6 +103,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         })
         .await?;
         self.output.clear();
+        self.sent_bytes = 0;
         self.output.shrink_to(REDIS_IO_BYTES);
         Ok(())
     }
@@ -114,7 +121,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     pub async fn close(mut self) -> io::Result<()> {
         self.flush().await?;
         // TLS has a last record to write.
-        self.send(|stream, _, cx| stream.poll_shutdown(cx)).await?;
+        self.send(|stream, _, _, cx| stream.poll_shutdown(cx)).await?;
         let Self { mut stream, .. } = self;
         let drain = async {
             let mut ignored = vec![0; REDIS_BUFFER_BYTES_MIN];
@@ -123,14 +130,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         Ok(timeout(REDIS_LINGER_MAX, drain).await?)
     }
 
-    /// Polls `write`, which is given the stream and `output`, and reads ahead whenever it is stuck.
+    /// Polls `write`, which is given the stream, `output` and `sent_bytes`, and reads ahead whenever it is stuck.
     async fn send(
         &mut self,
-        mut write: impl FnMut(Pin<&mut S>, &[u8], &mut Context) -> Poll<io::Result<()>>,
+        mut write: impl FnMut(Pin<&mut S>, &[u8], &mut usize, &mut Context) -> Poll<io::Result<()>>,
     ) -> io::Result<()> {
         let has_room = self.share.hold_spare(self.held_bytes());
+        let abandoned = self.abandoned.clone();
+        let abandoned = async {
+            match &abandoned {
+                Some(abandoned) => abandoned.cancelled().await,
+                None => pending().await,
+            }
+        };
         let sending = poll_fn(|cx| {
-            let written = write(Pin::new(&mut self.stream), &self.output, cx);
+            let written = write(Pin::new(&mut self.stream), &self.output, &mut self.sent_bytes, cx);
             if written.is_pending() {
                 if !has_room && !self.share.try_hold(self.held_bytes()) {
                     return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
@@ -139,6 +153,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             }
             written
         });
+        let sending = async {
+            tokio::select! {
+                biased;
+                sent = sending => sent,
+                () = abandoned => Err(io::ErrorKind::ConnectionAborted.into()),
+            }
+        };
         if has_room { sending.await } else { timeout(WAIT, sending).await? }
     }
 

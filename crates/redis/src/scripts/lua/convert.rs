@@ -48,6 +48,7 @@ pub(super) fn to_lua(lua: &Lua, reply: Value, protocol: RespVersion) -> Result<L
         Value::Set(items) if resp3 => {
             tagged("set", table(&mut items.into_iter().map(|item| (item, Value::Boolean(true))))?)
         }
+        Value::Push(_) | Value::Frames(_) => unreachable!("a script cannot subscribe"),
         Value::Array(items) | Value::Set(items) => table(&mut (1..).map(Value::Integer).zip(items)),
     }
 }

@@ -1,0 +1,87 @@
+//! What one connection has subscribed to, and the frames in which it is told so.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use nxkv_machine::{Message, limits::KEY_BYTES_MAX};
+
+use crate::{commands::spec::TopicKind, protocol::Value};
+
+/// A SUBSCRIBE, an UNSUBSCRIBE, or their like for patterns.
+#[derive(Clone, Debug)]
+pub struct SubscriptionChange {
+    pub subscribes: bool,
+    pub kind: TopicKind,
+    pub names: Vec<Bytes>,
+}
+
+/// The channels and patterns that the client has been told that it is subscribed to.
+#[derive(Default)]
+pub(crate) struct Subscriptions {
+    channels: BTreeSet<Bytes>,
+    patterns: BTreeSet<Bytes>,
+}
+
+impl Subscriptions {
+    pub fn is_empty(&self) -> bool {
+        self.channels.is_empty() && self.patterns.is_empty()
+    }
+
+    /// Reads a command's arguments. To unsubscribe from no name is to unsubscribe from all.
+    pub fn plan(
+        &mut self,
+        subscribes: bool,
+        kind: TopicKind,
+        names: &[Bytes],
+    ) -> Result<SubscriptionChange, Value> {
+        if subscribes && names.iter().any(|name| name.len() > KEY_BYTES_MAX) {
+            return Err(Value::err("a channel or pattern is limited to 4 KiB"));
+        }
+        let names = match names {
+            [] => self.names(kind).iter().cloned().collect(),
+            // They are copied, as they outlive the buffer that they came in.
+            _ => names.iter().map(|name| Bytes::copy_from_slice(name)).collect(),
+        };
+        Ok(SubscriptionChange { subscribes, kind, names })
+    }
+
+    /// Notes a change that has been made, and gives its reply: a frame for each name.
+    pub fn confirm(&mut self, change: SubscriptionChange) -> Value {
+        let SubscriptionChange { subscribes, kind, names } = change;
+        let word = match (subscribes, kind) {
+            (true, TopicKind::Channel) => "subscribe",
+            (true, TopicKind::Pattern) => "psubscribe",
+            (false, TopicKind::Channel) => "unsubscribe",
+            (false, TopicKind::Pattern) => "punsubscribe",
+        };
+        let frame = |name, all: &Self| {
+            let count = all.channels.len() + all.patterns.len();
+            Value::Push(vec![Value::bulk(word), name, Value::Integer(count as i64)])
+        };
+        if names.is_empty() {
+            return frame(Value::Null, self);
+        }
+        let frames = names.into_iter().map(|name| {
+            match subscribes {
+                true => self.names(kind).insert(name.clone()),
+                false => self.names(kind).remove(&name),
+            };
+            frame(Value::Bulk(name), self)
+        });
+        Value::Frames(frames.collect())
+    }
+
+    fn names(&mut self, kind: TopicKind) -> &mut BTreeSet<Bytes> {
+        match kind {
+            TopicKind::Channel => &mut self.channels,
+            TopicKind::Pattern => &mut self.patterns,
+        }
+    }
+}
+
+/// A message as a subscriber gets it, by a pattern or by the channel's own name.
+pub fn message_frame(message: &Message, pattern: Option<&Bytes>) -> Value {
+    let word = Bytes::from(if pattern.is_some() { "pmessage" } else { "message" });
+    let parts = [Some(&word), pattern, Some(&message.channel), Some(&message.payload)];
+    Value::Push(parts.into_iter().flatten().cloned().map(Value::Bulk).collect())
+}
