@@ -9,7 +9,7 @@ use nxkv_machine::{
 };
 
 use crate::{
-    commands::{InScript, LockRequest, Operations, ParsedCommand, ReplyBuilder},
+    commands::{InScript, LockRequest, Operations, ParsedCommand, PopWait, ReplyBuilder},
     limits::FOLDED_OPS_MAX,
     protocol::Value,
     scripts::ScriptJob,
@@ -29,6 +29,8 @@ pub enum Dispatch {
     Keys { db: u32, glob: Arc<Glob> },
     /// Wait for a lock, and reply with its fencing token or null.
     Lock(LockRequest),
+    /// Wait for an element, and pop it. If the time runs out, the reply is a null array.
+    Pop(Box<PlannedPop>),
     /// Make this change, and settle with OK or an error. The session words the reply.
     Subscriptions(SubscriptionChange),
     /// End all subscriptions, which cannot fail, and give this reply.
@@ -44,6 +46,14 @@ pub struct PlannedTxn {
     in_script: Option<InScript>,
 }
 
+/// A transaction to run when there is something for it to take, and the way from its outcome to the reply.
+#[derive(Debug)]
+pub struct PlannedPop {
+    pub wait: PopWait,
+    pub txn: CheckedTxn,
+    pub reply: ReplyBuilder,
+}
+
 impl Dispatch {
     /// For a command outside MULTI.
     pub(crate) fn command(command: ParsedCommand) -> Dispatch {
@@ -56,6 +66,12 @@ impl Dispatch {
                 }
             }
             ParsedCommand::WaitForLock { lock, .. } => Dispatch::Lock(*lock),
+            ParsedCommand::WaitForElement { wait, atomic: Operations { ops, reply, .. } } => {
+                match CheckedTxn::new(op::txn(ops)) {
+                    Ok(txn) => Dispatch::Pop(Box::new(PlannedPop { wait: *wait, txn, reply })),
+                    Err(invalid) => Dispatch::Reply(Value::err(invalid)),
+                }
+            }
             ParsedCommand::ListKeys { db, glob, .. } => Dispatch::Keys { db, glob },
             ParsedCommand::Eval(_)
             | ParsedCommand::LoadScript(_)

@@ -46,6 +46,8 @@ pub struct ServerInfo {
     pub run_id: u64,
     pub uptime: Duration,
     pub connections: usize,
+    /// Those of them that are in a blocking pop.
+    pub blocked: usize,
     /// How many different ones have subscribers.
     pub channels: usize,
     pub patterns: usize,

@@ -32,8 +32,8 @@ mod session;
 mod subscriptions;
 mod transactions;
 
-pub use commands::{ErrorCode, LockRequest, ReplyBuilder, command_names, spec::TopicKind};
-pub use dispatch::{Dispatch, PlannedTxn};
+pub use commands::{ErrorCode, LockRequest, PopWait, ReplyBuilder, command_names, spec::TopicKind};
+pub use dispatch::{Dispatch, PlannedPop, PlannedTxn};
 pub use host::{Host, ServerInfo};
 pub use nxkv_machine::Glob;
 pub use protocol::{Parser, ProtocolError, Request, RespVersion, Value};

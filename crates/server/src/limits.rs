@@ -120,6 +120,11 @@ pub const FAN_OUT_SLICE: Duration = Duration::from_millis(1);
 /// How often a subscriber's or a blocked pop's node checks that it is in touch with a quorum.
 pub const CUT_OFF_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// A blocking pop does not wait in line if its key holds this many more elements than there are calls.
+pub const POP_SURPLUS_MIN: usize = 16;
+/// What each of its keys takes in memory beyond its bytes.
+pub const POP_KEY_OVERHEAD_BYTES: usize = 512;
+
 /// How often a node renews the lease under which its calls keep their places in the locks' queues.
 pub const WAITER_RENEWAL: Duration = Duration::from_millis(WAITER_LEASE_MS / 5);
 /// A node that is out of touch for this long fails its waiting calls, while their places still last.

@@ -1,6 +1,7 @@
 //! The Redis port of real nodes.
 
 mod bad_input;
+mod blocking;
 mod clocks;
 mod commands;
 mod failover;

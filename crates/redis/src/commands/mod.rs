@@ -33,6 +33,7 @@ pub(crate) mod spec;
 pub(crate) mod table;
 
 // The families.
+mod blocking;
 mod connection;
 mod expiry;
 mod hashes;
@@ -53,7 +54,7 @@ pub use errors::ErrorCode;
 pub(crate) use errors::{no_script, refusal};
 pub(crate) use invocation::Settings;
 use invocation::{Invocation, Parsed};
-pub use parsed::LockRequest;
 pub(crate) use parsed::{Eval, InScript, Operations, ParsedCommand, ScriptSource};
+pub use parsed::{LockRequest, PopWait};
 pub use reply::ReplyBuilder;
 pub use table::command_names;

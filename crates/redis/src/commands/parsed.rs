@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use nxkv_machine::{Glob, Invalid, check_op, command::Op};
+use nxkv_machine::{
+    Glob, Invalid, check_op,
+    command::{Op, ValueType},
+};
 
 use super::reply::ReplyBuilder;
 use crate::protocol::{Value, number::LongDouble};
@@ -17,6 +20,11 @@ pub(crate) enum ParsedCommand {
     /// NX.LOCK with WAIT. In a MULTI nothing may wait, so there it is `atomic`, a single try.
     WaitForLock {
         lock: Box<LockRequest>,
+        atomic: Operations,
+    },
+    /// BLPOP and its kin, which repeat `atomic` until it takes something. In a MULTI or script they try once.
+    WaitForElement {
+        wait: Box<PopWait>,
         atomic: Operations,
     },
     /// KEYS, which alone lists a database of any size. In a MULTI or script it is `atomic`, one page.
@@ -39,16 +47,20 @@ impl ParsedCommand {
     pub fn needs_engine(&self) -> bool {
         match self {
             Self::Eval(_) | Self::LoadScript(_) | Self::IncrByFloat { .. } => true,
-            Self::Reply(_) | Self::Ops(_) | Self::WaitForLock { .. } | Self::ListKeys { .. } => {
-                false
-            }
+            Self::Reply(_)
+            | Self::Ops(_)
+            | Self::WaitForLock { .. }
+            | Self::WaitForElement { .. }
+            | Self::ListKeys { .. } => false,
         }
     }
 
     /// The form that it takes as a part of a MULTI or a script.
     pub fn into_atomic(self) -> Self {
         match self {
-            Self::WaitForLock { atomic, .. } | Self::ListKeys { atomic, .. } => Self::Ops(atomic),
+            Self::WaitForLock { atomic, .. }
+            | Self::WaitForElement { atomic, .. }
+            | Self::ListKeys { atomic, .. } => Self::Ops(atomic),
             Self::Reply(_)
             | Self::Ops(_)
             | Self::Eval(_)
@@ -97,6 +109,17 @@ pub struct LockRequest {
     pub owner: Bytes,
     pub ttl_ms: u64,
     pub wait: Duration,
+}
+
+/// What a blocking pop waits for.
+#[derive(Debug)]
+pub struct PopWait {
+    pub db: u32,
+    /// Those that it takes from, in order of preference.
+    pub keys: Vec<Bytes>,
+    pub of: ValueType,
+    /// `None` for ever.
+    pub timeout: Option<Duration>,
 }
 
 /// The arguments of EVAL and its kin.

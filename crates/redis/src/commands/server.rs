@@ -62,7 +62,10 @@ fn info(call: &mut Invocation) -> Parsed {
     );
     let sections = [
         ("Server", server),
-        ("Clients", format!("connected_clients:{}\n", node.connections)),
+        (
+            "Clients",
+            format!("connected_clients:{}\nblocked_clients:{}\n", node.connections, node.blocked),
+        ),
         ("Memory", memory),
         ("Persistence", "loading:0\naof_enabled:1\n".into()),
         ("Replication", "role:master\nconnected_slaves:0\n".into()),

@@ -9,8 +9,8 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    connection, errors::wrong_arity, expiry, hashes, keys, lists, locks, multi, pubsub, scripting,
-    server, sets, sorted_sets, spec::CommandSpec, strings,
+    blocking, connection, errors::wrong_arity, expiry, hashes, keys, lists, locks, multi, pubsub,
+    scripting, server, sets, sorted_sets, spec::CommandSpec, strings,
 };
 use crate::protocol::{Value, excerpt};
 
@@ -25,6 +25,7 @@ static FAMILIES: &[&[CommandSpec]] = &[
     expiry::COMMANDS,
     locks::COMMANDS,
     multi::COMMANDS,
+    blocking::COMMANDS,
     pubsub::COMMANDS,
     scripting::COMMANDS,
     connection::COMMANDS,

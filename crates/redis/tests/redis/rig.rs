@@ -142,6 +142,8 @@ impl Subject for Rig {
                 let keys = items.map(|item| item.key).filter(|key| glob.matches(key));
                 Value::Array(keys.map(Value::Bulk).collect())
             }
+            // Nobody else can push, so the first attempt is as good as the last.
+            Dispatch::Pop(pop) => pop.reply.for_outcome(&self.commit(pop.txn.into_inner())),
             Dispatch::Lock(_) => panic!("one connection has nobody to wait for"),
         };
         let mut bytes = Vec::new();

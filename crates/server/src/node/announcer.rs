@@ -1,13 +1,14 @@
 //! The one place where an applied entry is announced to the rest of the node.
 //!
 //! The store calls in after each entry, in log order, with the state machine's [`Report`]. Each field of
-//! the report has one listener:
+//! the report has its listener:
 //!
 //! ```text
 //! wakes        ->  locks      a call that waits here was granted its lock
 //! messages     ->  pubsub     something was published
 //! answer       ->  write      a batch from this process has its outcomes
 //! events       ->  watches    keys changed
+//!              ->  pops       a key may hold elements
 //! checkpoints  ->  digests    an operator compares the replicas
 //! summary      ->  Progress   reads that waited for this index may go on
 //! ```
@@ -29,6 +30,7 @@ use super::{
     clock::ClusterClock,
     digests::Digests,
     locks::Waiters,
+    pops::SharedLines,
     pubsub::SharedBacklog,
     replica::{Progress, Replica},
     watches::SharedHistory,
@@ -46,6 +48,7 @@ pub struct Announcer {
     pub waiters: Arc<Waiters>,
     pub history: Arc<SharedHistory>,
     pub digests: Arc<Digests>,
+    pub lines: Arc<SharedLines>,
     pub backlog: Arc<SharedBacklog>,
     env: Env,
     /// Moves last, so whoever sees an index here finds all else in step with it.
@@ -63,6 +66,7 @@ impl Announcer {
             waiters: Arc::default(),
             history: Arc::default(),
             digests: Arc::default(),
+            lines: Arc::default(),
             backlog: Arc::default(),
             env,
             progress: Default::default(),
@@ -110,6 +114,7 @@ impl Observer for Announcer {
         }
         let expired = events.iter().filter(|event| event.change == Change::Expire);
         self.metrics.expired_keys.inc_by(expired.count() as u64);
+        self.lines.wake(&events);
         self.history.record(events);
         for name in checkpoints {
             self.digests.start(name, index, self.state().freeze(&[], None));
@@ -123,6 +128,7 @@ impl Observer for Announcer {
         self.clock.restart(summary.now_ms, self.env.steady());
         self.inbox.post(Notice::Skipped);
         self.waiters.wake_all();
+        self.lines.wake_all();
         self.backlog.post_gap("this node caught up by a snapshot");
         self.history.skip_to(summary.revision);
         self.progress.send_replace(Progress { index, summary });

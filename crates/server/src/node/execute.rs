@@ -24,6 +24,7 @@ use tokio::{
     task::yield_now,
     time::{Instant, timeout, timeout_at},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{read::ReadRounds, replica::Replica, write::Writer};
 use crate::{
@@ -53,6 +54,8 @@ pub struct Execution<'a> {
     results: VecDeque<(usize, Result<Outcome, Error>)>,
     /// The state machine put off some of the last ones sent.
     was_deferred: bool,
+    /// Set if its writes are followed to their end.
+    withdrawn: Option<CancellationToken>,
 }
 
 /// Takes transactions, and sends each to the read rounds or to the writer.
@@ -87,12 +90,26 @@ impl Executor {
             todo,
             results,
             was_deferred: false,
+            withdrawn: None,
         }
     }
 
     /// [`Self::execute`] for one transaction.
     pub async fn transact(&self, txn: CheckedTxn, deadline: Instant) -> Result<Outcome, Error> {
         let mut execution = self.execute(vec![txn], Order::Any, deadline);
+        execution.next().await.expect("one result for each transaction").1
+    }
+
+    /// As [`Self::transact`], but a write that is in flight at its deadline is waited for until the log
+    /// tells whether it ran. Cancelling `withdrawn` brings the deadline forward to that moment.
+    pub async fn follow(
+        &self,
+        txn: CheckedTxn,
+        deadline: Instant,
+        withdrawn: &CancellationToken,
+    ) -> Result<Outcome, Error> {
+        let mut execution = self.execute(vec![txn], Order::Any, deadline);
+        execution.withdrawn = Some(withdrawn.clone());
         execution.next().await.expect("one result for each transaction").1
     }
 }
@@ -220,8 +237,12 @@ impl Execution<'_> {
             txns.push(txn);
         }
 
-        let answered =
-            self.executor.writer.write(txns, bytes, deadline).await.inspect_err(|error| {
+        let answered = self
+            .executor
+            .writer
+            .write(txns, bytes, deadline, self.withdrawn.clone())
+            .await
+            .inspect_err(|error| {
                 for &(place, changes_nothing) in &places {
                     let error = if changes_nothing {
                         error.clone().without_effect()

@@ -3,7 +3,7 @@
 //! Behind [`Node`] are parts, each a type with its own state. A part uses only those below it:
 //!
 //! ```text
-//! Locks   Watches   PubSub  calls that wait for something to be applied
+//! Locks Pops Watches PubSub calls that wait for something to be applied
 //!         Listings          many keys at one revision
 //! Executor                  chooses between a local read and the log
 //! Writer                    sees each write into the log exactly once
@@ -29,6 +29,7 @@ mod leadership;
 mod listings;
 mod locks;
 mod parts;
+mod pops;
 mod pubsub;
 mod read;
 mod replica;
@@ -61,6 +62,7 @@ pub use self::{
     listings::Listing,
     locks::{Attempt, Claim},
     parts::Control,
+    pops::BlockingPop,
     pubsub::{PubSub, Subscriber, Topic},
     watches::{Filter, Start, Update, Watch},
 };
@@ -171,6 +173,20 @@ impl Node {
     /// Returns once the lock calls whose callers have gone are out of their queues.
     pub async fn withdrawals_done(&self) {
         self.0.locks.withdrawals_done().await
+    }
+
+    /// Pops once there is something to take. `None` if the time runs out first. Nothing is sent to the
+    /// log once `gone` has completed.
+    pub fn pop(
+        &self,
+        pop: BlockingPop,
+        gone: impl Future<Output = ()>,
+    ) -> impl Future<Output = Result<Option<Outcome>, Error>> {
+        self.0.pops.pop(pop, gone)
+    }
+
+    pub fn blocked_pops(&self) -> usize {
+        self.0.pops.lines.calls()
     }
 
     pub fn pubsub(&self) -> &Arc<PubSub> {

@@ -16,6 +16,7 @@ use super::{
     execute::Executor,
     listings::Listings,
     locks::Locks,
+    pops::Pops,
     pubsub::PubSub,
     read::ReadRounds,
     status::Reporter,
@@ -46,6 +47,7 @@ pub struct Parts {
     pub listings: Arc<Listings>,
     pub watches: Arc<Watches>,
     pub locks: Arc<Locks>,
+    pub pops: Pops,
     pub pubsub: Arc<PubSub>,
     pub budget: MemoryBudget,
     pub reporter: Reporter,
@@ -132,6 +134,15 @@ impl Parts {
         ));
         tasks.spawn(locks.clone().renew_and_withdraw());
 
+        let pops = Pops {
+            lines: announcer.lines.clone(),
+            executor: executor.clone(),
+            reads: reads.clone(),
+            replica: replica.clone(),
+            stalls: stalls.clone(),
+            stopping: stopping.clone(),
+        };
+
         let budget = MemoryBudget::new();
         let pubsub =
             Arc::new(PubSub::new(announcer.backlog.clone(), reads.clone(), budget.clone()));
@@ -148,6 +159,7 @@ impl Parts {
             writer,
             history,
             pubsub: pubsub.clone(),
+            lines: pops.lines.clone(),
             compaction: compaction.clone(),
             digests: digests.clone(),
             stopping: stopping.clone(),
@@ -162,6 +174,7 @@ impl Parts {
             listings,
             watches,
             locks,
+            pops,
             pubsub,
             budget,
             reporter,

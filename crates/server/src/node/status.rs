@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Compaction, Consensus, Digests,
+    pops::SharedLines,
     pubsub::{PubSub, SubscriberTable},
     read::ReadRounds,
     replica::Replica,
@@ -32,6 +33,7 @@ pub struct Reporter {
     pub writer: Arc<Writer>,
     pub history: Arc<SharedHistory>,
     pub pubsub: Arc<PubSub>,
+    pub lines: Arc<SharedLines>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
     pub stopping: CancellationToken,
@@ -132,6 +134,7 @@ impl Reporter {
                 "Connections to this node with subscriptions",
                 self.pubsub.inspect(SubscriberTable::subscribers) as u64,
             ),
+            ("blocked_pops", "Blocking pops under way on this node", self.lines.calls() as u64),
             ("queued_bytes", "Writes waiting on this node", self.writer.queued_bytes() as u64),
             ("buffered_bytes", "Changes not yet written to sled", self.replica.buffered_bytes()),
             ("log_bytes", "The log's size on disk", self.compaction.log_bytes()),

@@ -13,8 +13,8 @@ use std::{collections::VecDeque, io, pin::pin, sync::Arc};
 use futures::future::poll_immediate;
 use nxkv_machine::command::Outcome;
 use nxkv_redis::{
-    Dispatch, Glob, LockRequest, Parser, PlannedTxn, ProtocolError, ReplyBuilder, ReplySlot,
-    ScriptJob, Session, SubscriptionChange, Value,
+    Dispatch, Glob, LockRequest, Parser, PlannedPop, PlannedTxn, PopWait, ProtocolError,
+    ReplyBuilder, ReplySlot, ScriptJob, Session, SubscriptionChange, Value,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -31,8 +31,8 @@ use super::{
 use crate::{
     budget,
     error::{Error, Reason},
-    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
-    node::{Attempt, Claim, Node, Order},
+    limits::{BATCH_BYTES, POP_KEY_OVERHEAD_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
+    node::{Attempt, BlockingPop, Claim, Node, Order},
 };
 
 /// One client's connection.
@@ -152,6 +152,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                     Err(error) => self.fail(slot, &error),
                 },
                 (Dispatch::Subscriptions(change), _) => self.subscriptions(slot, change).await?,
+                (Dispatch::Pop(pop), _) => self.pop(slot, *pop).await?,
                 (Dispatch::Lock(lock), _) => self.lock(slot, lock).await?,
             }
             self.flush_if_full().await?;
@@ -256,6 +257,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             Err(error) => self.fail(slot, &error),
         }
         // The lock's TTL is running, so its holder must not wait for the rest of the batch to hear of it.
+        self.socket.flush().await
+    }
+
+    async fn pop(&mut self, slot: ReplySlot, pop: PlannedPop) -> io::Result<()> {
+        let PlannedPop { wait: PopWait { db, keys, of, timeout }, txn, reply } = pop;
+        self.socket.flush().await?;
+        // Each key is in the request, and names a line.
+        let bytes = keys.iter().map(|key| 2 * key.len() + POP_KEY_OVERHEAD_BYTES).sum();
+        if !self.socket.try_hold_more(bytes) {
+            self.fail(slot, &Error::not_applied(Reason::Overloaded, budget::EXHAUSTED));
+            return Ok(());
+        }
+        let gone = async {
+            self.feed.deliver_until_gone(&mut self.socket).await;
+            self.outage =
+                Some(Error::unavailable("the client hung up during a wait for an element"));
+        };
+        match self.node.pop(BlockingPop { db, keys, of, txn, timeout }, gone).await {
+            Ok(Some(outcome)) => self.reply(slot, reply.for_outcome(&outcome), None),
+            Ok(None) => self.reply(slot, Value::NullArray, None),
+            Err(error) => self.fail(slot, &error),
+        }
+        self.socket.other_bytes -= bytes;
+        // The element is nowhere else now, so it must not wait for the rest of the batch.
         self.socket.flush().await
     }
 

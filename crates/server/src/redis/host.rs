@@ -49,6 +49,7 @@ impl Host for NodeHost {
             run_id: self.node.origin(),
             uptime: self.started.elapsed(),
             connections: self.connections.load(Relaxed),
+            blocked: self.node.blocked_pops(),
             channels,
             patterns,
             node_id: status.id,

@@ -108,6 +108,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         Ok(())
     }
 
+    /// Adds to `other_bytes`, if there is room.
+    pub fn try_hold_more(&mut self, bytes: usize) -> bool {
+        let has_room = self.share.try_hold(self.held_bytes() + bytes);
+        self.other_bytes += if has_room { bytes } else { 0 };
+        has_room
+    }
+
     /// Completes when the client has gone.
     pub async fn hung_up(&mut self) {
         poll_fn(|cx| match self.read_ahead(cx).is_err() || self.ended {

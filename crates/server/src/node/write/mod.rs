@@ -23,6 +23,7 @@ use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::{Instant, MissedTickBehavior, interval, timeout_at},
 };
+use tokio_util::sync::CancellationToken;
 
 pub use self::route::Route;
 use self::{
@@ -48,12 +49,21 @@ pub struct Writer {
 /// A call of [`Writer::write`], which counts against the queue until it is answered.
 pub struct WaitingWrite {
     result: oneshot::Sender<JobResult>,
+    withdrawn: Option<CancellationToken>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl proposer::JobCaller for WaitingWrite {
     fn has_gone(&self) -> bool {
         self.result.is_closed()
+    }
+
+    fn follows(&self) -> bool {
+        self.withdrawn.is_some()
+    }
+
+    fn has_withdrawn(&self) -> bool {
+        self.withdrawn.as_ref().is_some_and(CancellationToken::is_cancelled)
     }
 }
 
@@ -96,11 +106,13 @@ impl Writer {
     }
 
     /// Puts transactions of `bytes` in all into one batch, and returns them with their outcomes.
+    /// With `withdrawn`, the write is followed to its end, and cancelling that brings the deadline forward.
     pub async fn write(
         &self,
         txns: Vec<CheckedTxn>,
         bytes: usize,
         deadline: Instant,
+        withdrawn: Option<CancellationToken>,
     ) -> Result<Vec<(CheckedTxn, Outcome)>, Error> {
         self.consensus.member()?;
         if deadline <= Instant::now() {
@@ -115,7 +127,7 @@ impl Writer {
             ));
         };
         let (result, told) = oneshot::channel();
-        let caller = Some(WaitingWrite { result, _permit: permit });
+        let caller = Some(WaitingWrite { result, withdrawn, _permit: permit });
         let job = WriteJob { txns, bytes: bytes as usize, deadline, caller };
         self.jobs.send(job).await.map_err(|_| Error::stopping())?;
         match told.await.map_err(|_| Error::stopping().unknown())? {

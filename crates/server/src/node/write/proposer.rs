@@ -17,6 +17,9 @@
 //! once the earliest of its jobs' deadlines has passed. If the other jobs have time left, they learn
 //! their fate by *voiding* the batch: an empty one is sent under the same number, and whichever of the
 //! two is first in the log is the one that counts.
+//!
+//! A caller that cannot bear an unknown outcome *follows* its job. It learns the job's fate in the same
+//! way, however long after the deadline that is.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -39,6 +42,10 @@ use crate::limits::{
 /// Whoever waits for a job.
 pub trait JobCaller {
     fn has_gone(&self) -> bool;
+    /// Whether it waits past the deadline for a job that is in flight.
+    fn follows(&self) -> bool;
+    /// Whether it wants the deadline to be now.
+    fn has_withdrawn(&self) -> bool;
 }
 
 /// Transactions that go into one batch together.
@@ -102,6 +109,14 @@ pub struct Proposer<C> {
 impl<C: JobCaller> WriteJob<C> {
     fn is_wanted(&self) -> bool {
         self.caller.as_ref().is_some_and(|caller| !caller.has_gone())
+    }
+
+    fn is_followed(&self) -> bool {
+        self.caller.as_ref().is_some_and(C::follows)
+    }
+
+    fn is_due(&self, now: Instant) -> bool {
+        self.deadline <= now || self.caller.as_ref().is_some_and(C::has_withdrawn)
     }
 
     fn ops(&self) -> usize {
@@ -198,10 +213,11 @@ impl<C: JobCaller> Proposer<C> {
         self.backing_off = false;
         self.fail_waiting(now);
         self.flights.retain(|_, flight| {
-            for job in flight.jobs.iter_mut().filter(|job| job.deadline <= now) {
+            for job in flight.jobs.iter_mut().filter(|job| job.is_due(now) && !job.is_followed()) {
                 job.finish(JobResult::Unconfirmed, &mut self.results);
             }
-            if flight.deadline.take_if(|deadline| *deadline <= now).is_some() {
+            if flight.deadline.take_if(|_| flight.jobs.iter().any(|job| job.is_due(now))).is_some()
+            {
                 flight.batch = encode_batch(self.origin, flight.id, std::iter::empty());
                 flight.unsent = true;
             }
@@ -242,7 +258,7 @@ impl<C: JobCaller> Proposer<C> {
 
     fn fail_waiting(&mut self, due: Instant) {
         self.waiting.retain_mut(|job| {
-            if job.deadline <= due {
+            if job.is_due(due) {
                 job.finish(JobResult::NotApplied, &mut self.results);
             }
             job.is_wanted()
@@ -299,7 +315,7 @@ impl<C: JobCaller> Proposer<C> {
         while bytes < BATCH_BYTES && ops < ops_max {
             let may_go = |job: &mut WriteJob<C>| in_flight == 0 || !job.cancels();
             let Some(mut job) = self.waiting.pop_front_if(may_go) else { break };
-            if job.deadline <= now {
+            if job.is_due(now) {
                 job.finish(JobResult::NotApplied, &mut self.results);
             } else if jobs.first().is_some_and(|first| is_hurried(first) != is_hurried(&job)) {
                 passed_over.push(job);

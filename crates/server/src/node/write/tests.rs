@@ -1,6 +1,10 @@
 //! The proposer against a real state machine, with seeded faults between the two.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use nxkv_machine::{
@@ -15,9 +19,24 @@ use tokio::time::Instant;
 
 use super::proposer::{JobCaller, JobResult, Outgoing, Proposer, WriteJob};
 
+/// A caller from this number up follows its job.
+const FOLLOWER: usize = 1_000;
+
+thread_local! {
+    static WITHDRAWN: RefCell<BTreeSet<usize>> = RefCell::default();
+}
+
 impl JobCaller for usize {
     fn has_gone(&self) -> bool {
         false
+    }
+
+    fn follows(&self) -> bool {
+        *self >= FOLLOWER
+    }
+
+    fn has_withdrawn(&self) -> bool {
+        WITHDRAWN.with_borrow(|withdrawn| withdrawn.contains(self))
     }
 }
 
@@ -146,6 +165,60 @@ fn a_patient_job_outlives_the_batch_that_it_shared_with_a_hasty_one() {
     let results: Vec<_> = proposer.results().collect();
     assert!(matches!(results[..], [(0, JobResult::Unconfirmed), (1, JobResult::Ran(_))]));
     assert_eq!(log.applied.into_keys().collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_followed_job_learns_its_fate_long_after_its_deadline_whichever_copy_is_first() {
+    for original_is_first in [true, false] {
+        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let (mut proposer, mut log) = with_session(start);
+        proposer.on_job(job(FOLLOWER, op::new(0, "0".into(), Kind::Incr(1)), start + second));
+        let original = proposer.next_outgoing(start).unwrap();
+
+        let now = start + 100 * second;
+        proposer.on_tick(now);
+        assert_eq!(proposer.results().count(), 0);
+        if original_is_first {
+            // A snapshot takes this node past the entry.
+            log.append(original.batch.clone(), start);
+            proposer.on_gap();
+        }
+        let void = proposer.next_outgoing(now).unwrap();
+        proposer.on_answer(log.append(void.batch, now));
+        proposer.on_answer(log.append(original.batch, now));
+        proposer.on_tick(now);
+        let results: Vec<_> = proposer.results().map(|(_, result)| result).collect();
+        let ran = log.applied.values().flatten().count();
+        match original_is_first {
+            true => assert!(matches!((&results[..], ran), ([JobResult::Ran(_)], 1))),
+            false => assert!(matches!((&results[..], ran), ([JobResult::NotApplied], 0))),
+        }
+    }
+}
+
+#[test]
+fn a_withdrawn_job_is_not_sent_to_the_next_leader() {
+    let (now, second) = (Instant::now(), Duration::from_secs(1));
+    let (mut proposer, mut log) = with_session(now);
+    let incr = |caller: usize| {
+        job(caller, op::new(0, caller.to_string().into(), Kind::Incr(1)), now + second)
+    };
+    proposer.on_job(incr(FOLLOWER));
+    proposer.on_job(incr(0));
+    proposer.next_outgoing(now).expect("a copy, which is lost");
+    proposer.on_job(incr(FOLLOWER + 1));
+
+    WITHDRAWN.set([FOLLOWER, FOLLOWER + 1].into());
+    proposer.on_tick(now);
+    proposer.on_gap();
+    while let Some(copy) = proposer.next_outgoing(now) {
+        proposer.on_answer(log.append(copy.batch, now));
+    }
+    WITHDRAWN.take();
+    let results: Vec<_> = proposer.results().map(|(_, result)| result).collect();
+    use JobResult::{NotApplied, Ran};
+    assert!(matches!(results[..], [NotApplied, NotApplied, Ran(_)]), "{results:?}");
+    assert_eq!(log.applied.into_keys().collect::<Vec<_>>(), [0]);
 }
 
 #[test]

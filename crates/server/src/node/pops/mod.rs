@@ -1,0 +1,266 @@
+//! Blocking pops: wait on this node, pop through the log.
+//!
+//! Nothing about a wait is replicated, so an election does not touch it. Say Ann sends `BLPOP q 0`:
+//!
+//! 1. She joins this node's line for `q`, and a linearizable read finds it empty.
+//! 2. A push is applied, which wakes her, as she is first. She sees the element in this node's state.
+//! 3. She commits an ordinary pop. If another node's came first, she goes on waiting, still first.
+//! 4. She leaves with the element, which wakes the next in line.
+//!
+//! An attempt is followed to its end, however long that takes. To give up on one could lose its
+//! element, and so could a second attempt beside it. When the caller times out or hangs up, the attempt
+//! is *withdrawn*: it is sent no more, and the log tells whether it had run.
+
+mod lines;
+
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use nxkv_machine::{
+    Change, CheckedTxn, Event, Reader,
+    command::{Clock, Outcome, Refusal, Reply, Size, ValueType, collection_op::Action},
+    op,
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::lines::{Lines, Turn};
+use super::{accepted, execute::Executor, read::ReadRounds, replica::Replica};
+use crate::{
+    error::{Effect, Error, Reason},
+    limits::{BACKOFF_MIN, POP_SURPLUS_MIN, WAIT},
+    stalls::Stalls,
+};
+
+/// A pop that waits for something to take.
+pub struct BlockingPop {
+    pub db: u32,
+    /// Those that it takes from, in order of preference.
+    pub keys: Vec<Bytes>,
+    pub of: ValueType,
+    /// One attempt: a single operation, which is `done` if it took anything.
+    pub txn: CheckedTxn,
+    /// `None` for ever.
+    pub timeout: Option<Duration>,
+}
+
+/// The lines, shared between the calls in them and the task that applies the log.
+#[derive(Default)]
+pub struct SharedLines(Mutex<Lines<Arc<Notify>>>);
+
+impl SharedLines {
+    pub fn wake(&self, events: &[Event]) {
+        let lines = self.0.lock();
+        if lines.calls() > 0 {
+            for event in events.iter().filter(|event| event.change == Change::Put) {
+                lines.on_put(event.db, &event.key, |call| call.notify_one());
+            }
+        }
+    }
+
+    pub fn wake_all(&self) {
+        self.0.lock().on_gap(|call| call.notify_one());
+    }
+
+    pub fn calls(&self) -> usize {
+        self.0.lock().calls()
+    }
+}
+
+/// Runs blocking pops for this node's callers.
+pub struct Pops {
+    pub lines: Arc<SharedLines>,
+    pub executor: Arc<Executor>,
+    pub reads: Arc<ReadRounds>,
+    pub replica: Replica,
+    pub stalls: Stalls,
+    pub stopping: CancellationToken,
+}
+
+/// One call. Dropping it gives up its places.
+struct PopCall<'a> {
+    pops: &'a Pops,
+    id: u64,
+    woken: Arc<Notify>,
+    /// Reads how many elements each key holds.
+    sizes: CheckedTxn,
+    give_up: Option<Instant>,
+    seen: Seen,
+}
+
+/// What a call has seen of its keys.
+#[derive(PartialEq, Eq)]
+enum Seen {
+    /// This node's state may be older than the call.
+    Nothing,
+    Elements,
+    /// They were all empty at some moment of the call. Only then may it time out, as of that moment.
+    Empty,
+}
+
+enum Next {
+    Attempt,
+    TimeOut,
+}
+
+impl Pops {
+    /// The outcome of the attempt that took something or was refused, or `None` if the time ran out.
+    /// Nothing is sent to the log once `gone` has completed.
+    pub async fn pop(
+        &self,
+        pop: BlockingPop,
+        gone: impl Future<Output = ()>,
+    ) -> Result<Option<Outcome>, Error> {
+        let mut call = PopCall::join(self, &pop)?;
+        let mut cut_off = pin!(self.reads.cut_off());
+        let mut ended = pin!(async {
+            tokio::select! {
+                () = gone => Error::unavailable("the client hung up during a wait for an element"),
+                () = self.stopping.cancelled() => Error::stopping(),
+            }
+        });
+        loop {
+            let next = tokio::select! {
+                biased;
+                error = &mut ended => return Err(error),
+                error = &mut cut_off => return Err(error),
+                next = call.await_turn() => next?,
+            };
+            let Next::Attempt = next else { return Ok(None) };
+
+            let (withdrawn, deadline) = (CancellationToken::new(), self.stalls.arrival() + WAIT);
+            let mut attempt = pin!(self.executor.follow(pop.txn.clone(), deadline, &withdrawn));
+            let result = loop {
+                tokio::select! {
+                    biased;
+                    error = &mut ended => {
+                        withdrawn.cancel();
+                        // A client that has only closed its sending side still reads the reply.
+                        return match timeout(WAIT, attempt).await {
+                            Ok(Ok(outcome)) if !took_nothing(&outcome) => Ok(Some(outcome)),
+                            Ok(Ok(_)) => Err(error),
+                            Ok(Err(failure)) if failure.effect() == Effect::NotApplied => Err(error),
+                            Ok(Err(_)) | Err(_) => Err(error.unknown()),
+                        };
+                    }
+                    result = &mut attempt => break result,
+                    () = call.time_up(), if call.seen == Seen::Empty && !withdrawn.is_cancelled() => {
+                        withdrawn.cancel()
+                    }
+                }
+            };
+            match result {
+                Ok(outcome) if took_nothing(&outcome) => call.seen = Seen::Empty,
+                Ok(outcome) => return Ok(Some(outcome)),
+                Err(error) => call.back_off(error).await?,
+            }
+        }
+    }
+}
+
+fn took_nothing(outcome: &Outcome) -> bool {
+    matches!(&outcome.replies[..], [reply] if !reply.done && reply.refusal() == Refusal::None)
+}
+
+impl<'a> PopCall<'a> {
+    fn join(pops: &'a Pops, pop: &BlockingPop) -> Result<Self, Error> {
+        let BlockingPop { db, keys, of, timeout, .. } = pop;
+        let size =
+            |key: &Bytes| op::collection(*db, key.clone(), vec![], *of, Action::Size(Size {}));
+        let sizes = CheckedTxn::new(op::txn(keys.iter().map(size).collect()))?;
+        let give_up = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        // They are copied, since a line's name may outlive this call and its buffer.
+        let names = keys.iter().map(|key| (*db, Bytes::copy_from_slice(key), *of)).collect();
+        let woken = Arc::new(Notify::new());
+        let id = pops.lines.0.lock().join(names, woken.clone());
+        Ok(Self { pops, id, woken, sizes, give_up, seen: Seen::Nothing })
+    }
+
+    async fn await_turn(&mut self) -> Result<Next, Error> {
+        while self.seen == Seen::Nothing {
+            let deadline = self.pops.stalls.arrival() + WAIT;
+            match self.pops.executor.transact(self.sizes.clone(), deadline).await.and_then(accepted)
+            {
+                Ok(sizes) if self.may_skip_line(&sizes.replies) => {
+                    self.seen = Seen::Elements;
+                    return Ok(Next::Attempt);
+                }
+                Ok(_) => self.seen = Seen::Elements,
+                Err(error) => self.back_off(error).await?,
+            }
+        }
+        loop {
+            let filled = self.filled_keys();
+            if filled.is_empty() {
+                self.seen = Seen::Empty;
+            }
+            if self.is_time_up() && self.seen == Seen::Empty {
+                return Ok(Next::TimeOut);
+            }
+            let turn = self.pops.lines.0.lock().turn(self.id, &filled);
+            match turn {
+                Turn::Now => return Ok(Next::Attempt),
+                Turn::Later if !self.is_time_up() => tokio::select! {
+                    () = self.woken.notified() => {}
+                    () = self.time_up() => {}
+                },
+                Turn::Soon | Turn::Later => sleep(BACKOFF_MIN).await,
+            }
+        }
+    }
+
+    /// A newcomer need not wait for others to be refused for a key's type. Nor if the key holds far more
+    /// than they will take: the consumers of a long queue then share commits, instead of taking turns.
+    fn may_skip_line(&self, sizes: &[Reply]) -> bool {
+        let decides = |(_, size): &(_, &Reply)| size.number > 0 || size.refusal() != Refusal::None;
+        sizes.iter().enumerate().find(decides).is_some_and(|(place, size)| {
+            let waiting = self.pops.lines.0.lock().length(self.id, place);
+            size.refusal() != Refusal::None || size.number as usize >= waiting + POP_SURPLUS_MIN
+        })
+    }
+
+    /// The places of the keys that hold elements in this node's state. As in Redis, a key that takes
+    /// another type during the wait counts as empty.
+    fn filled_keys(&self) -> Vec<usize> {
+        let view = self.pops.replica.view();
+        // The state's own time will do: a key that is overdue by now costs an attempt, and no more.
+        match Reader::new(&view, Clock::default()).read(&self.sizes) {
+            Some(Outcome { replies, .. }) if replies.len() == self.sizes.ops.len() => {
+                (0..replies.len()).filter(|place| replies[*place].number > 0).collect()
+            }
+            _ => (0..self.sizes.ops.len()).collect(),
+        }
+    }
+
+    /// Pauses after a failure that the wait outlasts, and returns any other.
+    async fn back_off(&self, error: Error) -> Result<(), Error> {
+        let may_pass = error.effect() == Effect::NotApplied
+            && matches!(error.reason, Reason::Unavailable | Reason::Overloaded);
+        if !may_pass || (self.is_time_up() && self.seen != Seen::Empty) {
+            return Err(error);
+        }
+        sleep(BACKOFF_MIN).await;
+        Ok(())
+    }
+
+    fn is_time_up(&self) -> bool {
+        self.give_up.is_some_and(|give_up| Instant::now() >= give_up)
+    }
+
+    async fn time_up(&self) {
+        match self.give_up {
+            Some(give_up) => sleep_until(give_up).await,
+            None => pending().await,
+        }
+    }
+}
+
+impl Drop for PopCall<'_> {
+    fn drop(&mut self) {
+        self.pops.lines.0.lock().leave(self.id, |next| next.notify_one());
+    }
+}
