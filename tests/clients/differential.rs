@@ -16,7 +16,7 @@ const SEQUENCES: usize = 100;
 const COMMANDS_A_SEQUENCE: usize = 100;
 
 /// It runs until the child is dropped.
-async fn start_redis() -> (Child, SocketAddr) {
+pub async fn start_redis() -> (Child, SocketAddr) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut redis = command("redis-server");
     redis.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);

@@ -2,6 +2,7 @@
 
 mod differential;
 mod libraries;
+mod lua_libraries;
 mod random;
 #[path = "../../crates/redis/tests/redis/scenario.rs"]
 mod scenario;

@@ -48,6 +48,11 @@ pub const COMPILED_BYTES_MAX: usize = 2 * MIB;
 pub const LUA_IDLE_BYTES_MAX: usize = 16 * MIB;
 /// The stack of a thread that runs Lua, whose patterns, compiler and conversions recurse.
 pub const LUA_STACK_BYTES: usize = 32 * MIB;
+/// The results of one `struct.unpack` or `cmsgpack.unpack`. Lua has room for 8,000 values in a call.
+pub const LUA_UNPACKED_MAX: usize = 7_000;
+/// As in Redis, a table that lies deeper is packed as nil, which also ends one that contains itself.
+pub const MSGPACK_PACK_DEPTH_MAX: usize = 16;
+pub const MSGPACK_UNPACK_DEPTH_MAX: usize = 1_000;
 /// How much of a script's error is passed on.
 pub const ERROR_BYTES_MAX: usize = 64 * KIB;
 

@@ -12,7 +12,7 @@
 use std::{io::BufRead, time::Duration};
 
 /// The scenarios that Redis passes too.
-pub const COMMON: [&str; 11] = [
+pub const COMMON: [&str; 12] = [
     include_str!("../scenarios/strings.txt"),
     include_str!("../scenarios/hashes.txt"),
     include_str!("../scenarios/lists.txt"),
@@ -21,6 +21,7 @@ pub const COMMON: [&str; 11] = [
     include_str!("../scenarios/keys.txt"),
     include_str!("../scenarios/transactions.txt"),
     include_str!("../scenarios/scripts.txt"),
+    include_str!("../scenarios/lua_libraries.txt"),
     include_str!("../scenarios/connection.txt"),
     include_str!("../scenarios/pubsub.txt"),
     include_str!("../scenarios/blocking.txt"),

@@ -25,7 +25,7 @@ pub(super) fn raise(text: impl Into<Bytes>) -> Error {
 pub(super) fn function<A: FromLuaMulti + 'static, R: IntoLuaMulti + 'static>(
     lua: &Lua,
     meter: &Rc<Meter>,
-    body: fn(&Lua, &Meter, A) -> Result<R>,
+    body: impl Fn(&Lua, &Meter, A) -> Result<R> + 'static,
 ) -> Result<Function> {
     let meter = meter.clone();
     lua.create_function(move |lua, args| {

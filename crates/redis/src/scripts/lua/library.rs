@@ -16,12 +16,23 @@ use crate::{
     scripts::source,
 };
 
-const CONSTANTS: [(&str, u8); 4] =
-    [("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)];
+const REPL_ALL: i64 = 3;
+const CONSTANTS: [(&str, i64); 9] = [
+    ("LOG_DEBUG", 0),
+    ("LOG_VERBOSE", 1),
+    ("LOG_NOTICE", 2),
+    ("LOG_WARNING", 3),
+    ("REPL_NONE", 0),
+    ("REPL_AOF", 1),
+    ("REPL_REPLICA", 2),
+    ("REPL_SLAVE", 2),
+    ("REPL_ALL", REPL_ALL),
+];
 
 pub(super) fn table(lua: &Lua, run: &Rc<RunState>) -> Result<Table> {
     let redis = lua.create_table_from(CONSTANTS)?;
     redis.set("REDIS_VERSION", crate::REDIS_VERSION)?;
+    redis.set("REDIS_VERSION_NUM", version_number())?;
     for (name, raises) in [("call", true), ("pcall", false)] {
         let run = run.clone();
         let call = lua.create_function(move |lua, args| match call(&run, args)? {
@@ -40,7 +51,30 @@ pub(super) fn table(lua: &Lua, run: &Rc<RunState>) -> Result<Table> {
     redis.set("log", function(lua, meter, |lua, _, args| log(lua, args))?)?;
     // Effects are all that is ever replicated.
     redis.set("replicate_commands", function(lua, meter, |_, _, ()| Ok(true))?)?;
+    redis.set("set_repl", function(lua, meter, |lua, _, args| set_repl(lua, args))?)?;
     Ok(redis)
+}
+
+/// The version with a byte for each part.
+fn version_number() -> u32 {
+    let parts = crate::REDIS_VERSION.split('.').map(|part| part.parse::<u32>().expect("a number"));
+    parts.fold(0, |number, part| number << 8 | part)
+}
+
+/// No write can be kept from the log or the other nodes, so a script that asks for that is told.
+fn set_repl(lua: &Lua, mut args: MultiValue) -> Result<()> {
+    let (Some(flags), None) = (args.pop_front(), args.pop_front()) else {
+        return Err(raise("ERR redis.set_repl() requires one argument."));
+    };
+    match lua.coerce_number(flags)?.map_or(0, |flags| flags as i64) {
+        REPL_ALL => Ok(()),
+        0..REPL_ALL => Err(raise(
+            "ERR nxkv replicates every write, so redis.set_repl() takes only redis.REPL_ALL.",
+        )),
+        _ => Err(raise(
+            "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
+        )),
+    }
 }
 
 fn call(run: &RunState, values: MultiValue) -> Result<Value> {

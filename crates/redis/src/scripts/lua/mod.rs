@@ -3,14 +3,18 @@
 //! A script reaches nothing but the commands that it is handed, leaves nothing behind for the next, and
 //! is stopped when its budget runs out. `prelude.lua` builds the sandbox, and `meter` keeps the budget.
 
+mod arguments;
+mod bit;
 mod convert;
 mod errors;
 mod json_decode;
 mod json_encode;
 mod library;
 mod meter;
+mod msgpack;
 mod pattern;
 mod strings;
+mod structs;
 
 use std::{
     cell::{Cell, RefCell},
@@ -90,9 +94,15 @@ impl Interpreter {
         cjson.set("decode", errors::function(&lua, &meter, json_decode::decode)?)?;
         cjson.set("null", LuaValue::NULL)?;
 
+        let libraries = lua.create_table_from([
+            ("bit", bit::table(&lua, &meter)?),
+            ("cjson", cjson),
+            ("cmsgpack", msgpack::table(&lua, &meter)?),
+            ("redis", library::table(&lua, &run)?),
+            ("struct", structs::table(&lua, &meter)?),
+        ])?;
         let prelude = lua.load(include_str!("prelude.lua")).set_name("=sandbox");
-        let (compile_chunk, run_chunk) =
-            prelude.call((host, library::table(&lua, &run)?, cjson))?;
+        let (compile_chunk, run_chunk) = prelude.call((host, libraries))?;
         let triggers = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_A_CHECK);
         lua.set_global_hook(triggers, move |_, _| meter.check().map(|()| VmState::Continue))?;
         let (compiled, compiled_bytes) = (HashSet::new(), 0);

@@ -3,7 +3,7 @@
 -- Scripts share one interpreter, so all they can reach is read-only. And the instruction hook cannot
 -- see into a C function, so each one that could run long is bounded here or written in Lua.
 
-local host, redis, cjson = ...
+local host, libraries = ...
 local check, recover, locate, next_match = host.check, host.recover, host.locate, host.next_match
 local error, pcall, xpcall, rawget, rawset = error, pcall, xpcall, rawget, rawset
 local select, tonumber, tostring, type, unpack = select, tonumber, tostring, type, unpack
@@ -175,9 +175,9 @@ local globals = {
   _VERSION = _VERSION, assert = assert, error = error, getmetatable = getmetatable, ipairs = ipairs,
   next = next, pairs = pairs, rawequal = rawequal, rawget = rawget, select = select,
   setmetatable = setmetatable, tonumber = tonumber, tostring = tostring, type = type,
-  cjson = seal(cjson), coroutine = seal(coroutine), math = seal(math), redis = seal(redis),
-  string = seal(string), table = seal(table),
+  coroutine = seal(coroutine), math = seal(math), string = seal(string), table = seal(table),
 }
+for name, library in pairs(libraries) do globals[name] = seal(library) end
 
 function globals.pcall(...) return caught(pcall(...)) end
 function globals.xpcall(f, handler) return handled(handler, pcall(f)) end
