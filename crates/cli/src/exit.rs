@@ -49,7 +49,9 @@ pub fn report(error: &anyhow::Error) -> Exit {
     if let Some(error) = error.downcast_ref::<nxkv_client::Error>() {
         match (error.outcome(), error.kind()) {
             (Outcome::Unknown, _) => Exit::UNKNOWN,
-            (_, ErrorKind::Invalid | ErrorKind::NotANumber) => Exit::BAD_INPUT,
+            (_, ErrorKind::Invalid | ErrorKind::NotANumber | ErrorKind::WrongType) => {
+                Exit::BAD_INPUT
+            }
             _ => Exit::NOT_APPLIED,
         }
     } else if let Some(Failure(exit, _)) = error.downcast_ref() {

@@ -4,7 +4,10 @@ use std::{ops::Deref, time::Duration};
 
 use bytes::Bytes;
 
-use crate::{Client, ErrorKind, Event, EventKind, LockGuard, Result, Watcher, lock, txn::bytes};
+use crate::{
+    Client, Error, ErrorKind, Event, EventKind, LockGuard, Result, ValueType, Watcher, lock,
+    txn::bytes,
+};
 
 /// An election among the processes that use one name. Candidates lead in the order they came.
 #[derive(Clone, Debug)]
@@ -31,7 +34,7 @@ pub struct Leadership(LockGuard);
 pub struct Observer {
     election: Election,
     watcher: Option<Watcher>,
-    /// `None` before the first report.
+    /// `None` before the first report, and after the key has held a collection.
     reported: Option<Option<Leader>>,
 }
 
@@ -65,9 +68,14 @@ impl Leader {
         Self { name: String::from_utf8_lossy(lock::label(owner)).into_owned(), token }
     }
 
-    fn after(events: &[Event]) -> Option<Self> {
-        let put = events.last().filter(|event| event.kind() == EventKind::Put)?;
-        Some(Self::new(&put.value, put.token))
+    fn after(events: &[Event]) -> Result<Option<Self>> {
+        match events.last().filter(|event| event.kind() == EventKind::Put) {
+            Some(put) if put.r#type() != ValueType::String => {
+                let message = "the election's key holds a collection, not a string";
+                Err(Error::not_applied(ErrorKind::WrongType, message))
+            }
+            put => Ok(put.map(|put| Self::new(&put.value, put.token))),
+        }
     }
 }
 
@@ -106,7 +114,7 @@ impl Observer {
                     state
                 }
             };
-            let leader = Leader::after(&events);
+            let leader = Leader::after(&events).inspect_err(|_| self.reported = None)?;
             if self.reported.as_ref() != Some(&leader) {
                 self.reported = Some(leader.clone());
                 return Ok(leader);

@@ -39,6 +39,8 @@ pub enum ErrorKind {
     Invalid,
     /// `incr` met a value that is no integer, or the sum overflows.
     NotANumber,
+    /// The call needs a string, and the key holds a hash, list, set or sorted set.
+    WrongType,
     /// The store is at its data limit.
     Full,
     /// There are too many requests, waiters or watchers.
@@ -149,6 +151,7 @@ impl From<Failure> for Error {
         let kind = match failure.reason() {
             Reason::Invalid => ErrorKind::Invalid,
             Reason::NotANumber => ErrorKind::NotANumber,
+            Reason::WrongType => ErrorKind::WrongType,
             Reason::Full => ErrorKind::Full,
             Reason::Overloaded => ErrorKind::Overloaded,
             Reason::Unavailable => ErrorKind::Unavailable,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    Client, Error, Item, Op, Outcome, Reply, Result, Scan, Set, Txn, TxnReply,
+    Client, Error, Item, Op, Outcome, Reply, Result, Scan, Set, Txn, TxnReply, ValueType,
     proto::{GetSetResponse, ScanResponse, SetNxResponse, SetResponse, TtlResponse, TxnRequest},
     retry::{Attempt, Effect, Retry},
 };
@@ -85,12 +85,20 @@ impl Client {
         run!(self, Ttl, Op::ttl(key))
     }
 
+    /// Tells what a key holds, if it exists. The members of a collection are for the Redis port: here
+    /// whatever needs a value fails with [`WrongType`](crate::ErrorKind::WrongType).
+    pub async fn value_type(&self, key: impl AsRef<[u8]>) -> Result<Option<ValueType>> {
+        let reply = self.ttl(key).await?;
+        Ok(reply.exists.then(|| reply.r#type()))
+    }
+
     /// Adds to a decimal integer, keeps its TTL, and returns the sum. An absent key counts as 0.
     pub async fn incr(&self, key: impl AsRef<[u8]>, by: i64) -> Result<i64> {
         Ok(run!(self, Incr, Op::incr(key, by))?.value)
     }
 
-    /// Reads one page of keys in byte order. Each page is a read of its own.
+    /// Reads one page of keys in byte order. Each page is a read of its own. Only an item whose type
+    /// is [`ValueType::String`] has a value.
     pub async fn scan(&self, scan: Scan) -> Result<ScanResponse> {
         run!(self, Scan, scan.into())
     }

@@ -57,7 +57,7 @@ pub use lock::{Lock, LockGuard, Loss};
 /// The messages of the gRPC API, some of which the client returns as they are.
 pub use nxkv_proto::v1 as proto;
 pub use proto::{
-    Event, HeldLock, Item, event::Kind as EventKind, operation_result::Response as Reply,
+    Event, HeldLock, Item, ValueType, event::Kind as EventKind, operation_result::Response as Reply,
 };
 pub use txn::{Guard, Op, Scan, Set, Txn, TxnReply};
 pub use watch::{Watch, Watcher};

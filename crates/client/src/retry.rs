@@ -108,7 +108,10 @@ impl<'a> Retry<'a> {
             };
             // Only the state machine refuses like this, so it is the write's one real reply.
             if self.effect == Effect::Identified
-                && matches!(error.kind(), ErrorKind::NotANumber | ErrorKind::Full)
+                && matches!(
+                    error.kind(),
+                    ErrorKind::NotANumber | ErrorKind::WrongType | ErrorKind::Full
+                )
             {
                 return Err(error);
             }

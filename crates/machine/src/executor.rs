@@ -3,15 +3,17 @@
 //! The executor owns nothing but the pending changes. It lends each operation the one part of the state
 //! that it needs, and takes back what a refused one has done.
 
+use bytes::Bytes;
 use nxkv_proto::state::Meta;
 use prost::Message;
 
 use crate::{
     Report, View,
     command::{
-        Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, guard, op::Kind, outcome,
+        Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, ValueType, guard,
+        op::Kind, outcome,
     },
-    keyspace::{Budget, Keyspace, databases, digest},
+    keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
     limits::REPLY_BYTES_MAX,
     operations::{collections, done, keys, locks, number, scan, strings, token},
@@ -55,21 +57,37 @@ pub struct Executor<'a> {
     pub pending: &'a mut Pending,
 }
 
+/// Why a whole transaction is refused. The fields are those of its outcome.
+struct Refused {
+    refusal: Refusal,
+    found: ValueType,
+}
+
 pub fn refused(refusal: Refusal) -> Outcome {
     Outcome { kind: outcome::Kind::Refused.into(), refusal: refusal.into(), ..Outcome::default() }
+}
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, found: ValueType::String }
+    }
 }
 
 impl Executor<'_> {
     pub fn transact(&mut self, txn: &Txn) -> Outcome {
         self.pending.budget.begin_txn();
-        self.try_transact(txn).unwrap_or_else(refused)
+        self.try_transact(txn).unwrap_or_else(|Refused { refusal, found }| Outcome {
+            found: found.into(),
+            ..refused(refusal)
+        })
     }
 
-    fn try_transact(&mut self, txn: &Txn) -> Result<Outcome, Refusal> {
+    fn try_transact(&mut self, txn: &Txn) -> Result<Outcome, Refused> {
         let (mut kind, mut ops) = (outcome::Kind::Done, &txn.ops);
         for guard in &txn.guards {
             self.pending.budget.check()?;
-            if !self.holds(guard) {
+            let holds = self.test(guard).map_err(|it| self.blame(it, guard.db, &guard.key))?;
+            if !holds {
                 (kind, ops) = (outcome::Kind::GuardFailed, &txn.otherwise);
                 break;
             }
@@ -83,16 +101,29 @@ impl Executor<'_> {
         Ok(Outcome { kind: kind.into(), replies, revision, ..Outcome::default() })
     }
 
-    pub fn holds(&mut self, Guard { db, key, kind }: &Guard) -> bool {
+    /// Adds to a refusal of something that needs a string what its key holds instead.
+    fn blame(&mut self, refusal: Refusal, db: u32, key: &Bytes) -> Refused {
+        if refusal != Refusal::WrongType {
+            return refusal.into();
+        }
+        let record = self.keys().load(db, key).record;
+        Refused { refusal, found: record.as_ref().map_or(ValueType::String, slot::type_of) }
+    }
+
+    pub fn holds(&mut self, guard: &Guard) -> bool {
+        self.test(guard) == Ok(true)
+    }
+
+    fn test(&mut self, Guard { db, key, kind }: &Guard) -> Result<bool, Refusal> {
         let kind = kind.as_ref().expect("apply has checked that it is known");
         let mut keys = self.keys();
         if let guard::Kind::Listed(listed) = kind {
-            return digest::is_still_listed(&mut keys, *db, key, listed);
+            return Ok(digest::is_still_listed(&mut keys, *db, key, listed));
         }
         let slot = keys.load_to_show(*db, key);
         let record = slot.record.as_ref();
-        match kind {
-            guard::Kind::Value(condition) => slot.satisfies(condition),
+        Ok(match kind {
+            guard::Kind::Value(condition) => slot.allows(condition)?,
             guard::Kind::Revision(revision) => record.map_or(0, |it| it.revision) == *revision,
             guard::Kind::Token(token) => record.is_some_and(|record| record.token == *token),
             guard::Kind::UnchangedSince(revision) => keys.changed_at(&slot) <= *revision,
@@ -101,11 +132,11 @@ impl Executor<'_> {
                 databases::store_version(&self.pending.meta) == *version
             }
             guard::Kind::Listed(_) => unreachable!("it has no one key"),
-        }
+        })
     }
 
     /// From level 2, several operations are held to the data limit together.
-    fn operate_all(&mut self, ops: &[Op], txn: &Txn) -> Result<Vec<Reply>, Refusal> {
+    fn operate_all(&mut self, ops: &[Op], txn: &Txn) -> Result<Vec<Reply>, Refused> {
         if self.pending.meta.level < LEVEL_2 || (ops.len() <= 1 && !txn.is_admitted) {
             return self.operate_each(ops, txn.all_or_nothing);
         }
@@ -115,10 +146,11 @@ impl Executor<'_> {
             self.pending.budget.growth = Default::default();
             return replies;
         }
-        self.keys().judge_growth().and(replies)
+        self.keys().judge_growth()?;
+        replies
     }
 
-    fn operate_each(&mut self, ops: &[Op], all_or_nothing: bool) -> Result<Vec<Reply>, Refusal> {
+    fn operate_each(&mut self, ops: &[Op], all_or_nothing: bool) -> Result<Vec<Reply>, Refused> {
         // An operation that is at fault fails alone, as in Redis. One that only meets a limit is not at
         // fault, and to go on without it would apply half of what the caller meant.
         let needs_room_for_all = ops.len() > 1 && self.pending.meta.level >= LEVEL_2;
@@ -129,11 +161,14 @@ impl Executor<'_> {
             let refusal = reply.refusal();
             let lacks_room = matches!(refusal, Refusal::TooMuchData | Refusal::TooManyMembers);
             if (all_or_nothing && refusal != Refusal::None) || (needs_room_for_all && lacks_room) {
-                return Err(refusal);
+                return Err(match op.kind {
+                    Some(Kind::Collection(_)) => refusal.into(),
+                    _ => self.blame(refusal, op.db, &op.key),
+                });
             }
             reply_bytes += reply.encoded_len();
             if reply_bytes > REPLY_BYTES_MAX {
-                return Err(Refusal::ReplyTooLarge);
+                return Err(Refusal::ReplyTooLarge.into());
             }
             replies.push(reply);
         }
@@ -240,10 +275,7 @@ impl Executor<'_> {
     }
 
     /// Runs `step`, and takes back all that it did if it is refused.
-    fn atomically<T>(
-        &mut self,
-        step: impl FnOnce(&mut Self) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+    fn atomically<T, E>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
         let (meta, report) = (self.pending.meta.clone(), self.pending.report.mark());
         let savepoint = self.pending.changes.savepoint();
         let result = step(self);

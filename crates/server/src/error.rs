@@ -1,6 +1,10 @@
 //! The one way in which a request fails: a cause, and whether it may have taken effect.
 
-use nxkv_machine::{Invalid, command::Refusal, explain};
+use nxkv_machine::{
+    Invalid,
+    command::{Refusal, ValueType},
+    explain, type_name,
+};
 pub use nxkv_proto::v1::Reason;
 
 /// What a request that failed has done to the store.
@@ -42,6 +46,14 @@ impl Error {
         Self::not_applied(Reason::Refused, message)
     }
 
+    pub fn not_a_string(found: ValueType) -> Self {
+        let found = type_name(found);
+        let message = format!(
+            "the key holds a {found}, not a string: only the Redis port can reach its members"
+        );
+        Self::not_applied(Reason::WrongType, message)
+    }
+
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::not_applied(Reason::Unavailable, message)
     }
@@ -79,6 +91,7 @@ impl From<Refusal> for Error {
         let because = |reason| Self::not_applied(reason, explain(refusal));
         match refusal {
             Refusal::NotAnInteger | Refusal::Overflow => because(Reason::NotANumber),
+            Refusal::WrongType => because(Reason::WrongType),
             Refusal::Full => because(Reason::Full),
             Refusal::TooManyWaiters => because(Reason::Overloaded),
             // The reply that would tell whether an earlier attempt ran is gone.

@@ -3,10 +3,10 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use nxkv_client::{Set, Txn, VALUE_BYTES_MAX};
-use nxkv_tests::{Cluster, eventually, run, run_with_input};
+use nxkv_tests::{Cluster, connect_redis, eventually, run, run_with_input};
 use serde_json::{Value, json};
 
-use crate::running::client_of;
+use crate::running::{Running, client_of};
 
 /// Runs each line, and expects its exit code and output.
 async fn expect(cluster: &Cluster, steps: &[(&str, i32, &str)]) {
@@ -75,7 +75,7 @@ async fn json_tells_the_winner_its_token_and_the_loser_the_holder() {
     let cluster = Cluster::solo().await;
     let won = json_of(&cluster, &["setnx", "k", "a"]).await;
     let token = won["token"].as_u64().unwrap();
-    let item = json!({"key": "k", "value": "a", "token": token, "revision": token, "ttl_ms": null});
+    let item = json!({"key": "k", "type": "string", "value": "a", "token": token, "revision": token, "ttl_ms": null});
     assert_eq!(
         json_of(&cluster, &["setnx", "k", "b"]).await,
         json!({"set": false, "holder": item})
@@ -210,4 +210,40 @@ async fn a_pattern_that_finds_nothing_gets_a_hint() {
     cluster.cli(&["set", "idem:*1", "v"]).await.success();
     let finished = cluster.cli(&["scan", "idem:*"]).await;
     assert_eq!((&*finished.stdout, &*finished.stderr), ("idem:*1\n", ""));
+}
+
+#[tokio::test]
+async fn a_collection_shows_its_type_and_never_a_value() {
+    let cluster = Cluster::solo().await;
+    let mut connection = connect_redis(cluster.node(1).redis_address()).await.unwrap();
+    redis::cmd("HSET").arg(("h", "field", "value")).exec_async(&mut connection).await.unwrap();
+
+    let refused = cluster.cli(&["get", "h"]).await;
+    assert!(refused.stderr.contains("holds a hash"), "{refused:?}");
+    let item = json!({"key": "h", "type": "hash", "token": 1, "revision": 1, "ttl_ms": null});
+    assert_eq!(json_of(&cluster, &["scan", "--values"]).await, item);
+    assert_eq!(json_of(&cluster, &["locks"]).await.get("owner"), None);
+    assert!(cluster.cli(&["locks"]).await.success().contains("(hash)"));
+    let mut watch = Running::start(cluster.cli_command().args(["watch", "h", "--initial"]));
+    assert_eq!(watch.line().await, "1\tput\th\t(hash)");
+
+    let steps = [
+        ("type h", 0, "hash\n"),
+        ("scan --values", 0, "h\t(hash)\n"),
+        ("get h", 2, ""),
+        ("getset h v", 2, ""),
+        ("setnx h v", 2, ""),
+        ("incr h", 2, ""),
+        ("set h v --if-eq ''", 2, ""),
+        ("del h --if-eq ''", 2, ""),
+        ("lock h -- echo ran", 2, ""),
+        ("set h v --nx", 1, ""),
+        ("expire h 1h", 0, "1\n"),
+        ("persist h", 0, "1\n"),
+        ("del h", 0, "1\n"),
+        ("type h", 1, ""),
+        ("set h v", 0, "OK\n"),
+        ("type h", 0, "string\n"),
+    ];
+    expect(&cluster, &steps).await;
 }

@@ -31,8 +31,7 @@ async fn it_prints_the_state_and_then_each_kind_of_event() {
     command.args(["watch", "job/a", "--exact", "--json", "--from-revision", &first.to_string()]);
     let mut replay = Running::start(&mut command);
     let mut next = async || serde_json::from_str::<Value>(&replay.line().await).unwrap();
-    let put =
-        json!({"event": "put", "key": "job/a", "value": "1", "revision": first, "token": first});
+    let put = json!({"event": "put", "key": "job/a", "type": "string", "value": "1", "revision": first, "token": first});
     assert_eq!(next().await, put);
     assert_eq!(
         (&next().await["event"], &next().await["event"]),

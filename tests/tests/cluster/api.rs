@@ -58,7 +58,10 @@ async fn ttls_and_scans_work_through_their_own_methods() {
     assert!(kv.ttl(ttl.clone()).await.unwrap().into_inner().ttl_ms.unwrap() <= HOUR_MS);
     let persist = PersistRequest { key, ..Default::default() };
     assert!(kv.persist(persist).await.unwrap().into_inner().changed);
-    assert_eq!(kv.ttl(ttl).await.unwrap().into_inner(), TtlResponse { exists: true, ttl_ms: None });
+    assert_eq!(
+        kv.ttl(ttl).await.unwrap().into_inner(),
+        TtlResponse { exists: true, ..Default::default() }
+    );
 
     let (mut found, mut after) = (Vec::new(), None);
     loop {

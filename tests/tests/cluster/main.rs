@@ -4,6 +4,7 @@ mod api;
 mod backup;
 mod bad_input;
 mod calls;
+mod collections;
 mod durability;
 mod expiry;
 mod failover;

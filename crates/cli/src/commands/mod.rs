@@ -18,4 +18,5 @@ pub mod serve;
 pub mod set;
 pub mod setnx;
 pub mod ttl;
+pub mod r#type;
 pub mod watch;

@@ -1,7 +1,9 @@
 //! JSON for programs. Bytes that are not UTF-8 go under `NAME_hex` instead of `NAME`.
 
-use nxkv_client::{Event, EventKind, HeldLock, Item};
+use nxkv_client::{Event, EventKind, HeldLock, Item, ValueType};
 use serde_json::{Value, json};
+
+use super::text::type_name;
 
 pub fn with_bytes(mut object: Value, name: &str, bytes: &[u8]) -> Value {
     match str::from_utf8(bytes) {
@@ -16,18 +18,25 @@ pub fn with_bytes(mut object: Value, name: &str, bytes: &[u8]) -> Value {
     object
 }
 
+/// Adds a type, and under `name` the bytes that only a string has.
+fn with_value(mut object: Value, name: &str, value_type: ValueType, bytes: &[u8]) -> Value {
+    object["type"] = type_name(value_type).into();
+    if value_type == ValueType::String { with_bytes(object, name, bytes) } else { object }
+}
+
 pub fn key(item: &Item) -> Value {
-    let fields = json!({"ttl_ms": item.ttl_ms, "revision": item.revision, "token": item.token});
+    let mut fields = json!({"ttl_ms": item.ttl_ms, "revision": item.revision, "token": item.token});
+    fields["type"] = type_name(item.r#type()).into();
     with_bytes(fields, "key", &item.key)
 }
 
 pub fn item(item: &Item) -> Value {
-    with_bytes(key(item), "value", &item.value)
+    with_value(key(item), "value", item.r#type(), &item.value)
 }
 
 pub fn lock(lock: &HeldLock) -> Value {
     let fields = json!({"token": lock.token, "ttl_ms": lock.ttl_ms, "waiters": lock.waiters});
-    with_bytes(with_bytes(fields, "key", &lock.key), "owner", &lock.owner)
+    with_value(with_bytes(fields, "key", &lock.key), "owner", lock.r#type(), &lock.owner)
 }
 
 pub fn event(event: &Event) -> Value {
@@ -35,7 +44,7 @@ pub fn event(event: &Event) -> Value {
     let mut fields = json!({"event": kind, "revision": event.revision});
     if event.kind() == EventKind::Put {
         fields["token"] = event.token.into();
-        fields = with_bytes(fields, "value", &event.value);
+        fields = with_value(fields, "value", event.r#type(), &event.value);
     }
     if event.kind() == EventKind::Flush { fields } else { with_bytes(fields, "key", &event.key) }
 }

@@ -27,7 +27,9 @@ impl Printer {
         lines(items, |item| match (self.json, values) {
             (true, true) => json::item(item).to_string(),
             (true, false) => json::key(item).to_string(),
-            (false, true) => format!("{}\t{}", escaped(&item.key), escaped(&item.value)),
+            (false, true) => {
+                format!("{}\t{}", escaped(&item.key), text::value(item.r#type(), &item.value))
+            }
             (false, false) => escaped(&item.key),
         })
     }
@@ -39,7 +41,8 @@ impl Printer {
         }
         let row = |lock: &HeldLock| {
             let (token, waiters) = (lock.token.to_string(), lock.waiters.to_string());
-            [escaped(&lock.key), escaped(&lock.owner), token, text::ttl(lock.ttl_ms), waiters]
+            let owner = text::value(lock.r#type(), &lock.owner);
+            [escaped(&lock.key), owner, token, text::ttl(lock.ttl_ms), waiters]
         };
         let rows: Vec<_> = locks.iter().map(row).collect();
         write(text::table(["LOCK", "OWNER", "TOKEN", "TTL", "WAITERS"], &rows) + "\n")
@@ -55,7 +58,8 @@ impl Printer {
             match event.kind() {
                 EventKind::Flush => start,
                 EventKind::Put => {
-                    format!("{start}\t{}\t{}", escaped(&event.key), escaped(&event.value))
+                    let value = text::value(event.r#type(), &event.value);
+                    format!("{start}\t{}\t{value}", escaped(&event.key))
                 }
                 _ => format!("{start}\t{}", escaped(&event.key)),
             }

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use nxkv_client::ValueType;
+
 /// Escapes control characters, and those that reorder text.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -53,5 +55,24 @@ mod tests {
     fn bytes_are_escaped_and_text_is_not() {
         let shown = super::escaped(b"caf\xc3\xa9 \"a\\b\"\n\x1b[2J\xff\xc2\x9b\xe2\x80\xae");
         assert_eq!(shown, r#"café "a\\b"\n\u{1b}[2J\xff\u{9b}\u{202e}"#);
+    }
+}
+
+/// As Redis's TYPE names it.
+pub fn type_name(value_type: ValueType) -> &'static str {
+    match value_type {
+        ValueType::String => "string",
+        ValueType::Hash => "hash",
+        ValueType::List => "list",
+        ValueType::Set => "set",
+        ValueType::SortedSet => "zset",
+    }
+}
+
+/// A string's value in a listing, or for a collection its type.
+pub fn value(value_type: ValueType, bytes: &[u8]) -> String {
+    match value_type {
+        ValueType::String => escaped(bytes),
+        collection => format!("({})", type_name(collection)),
     }
 }

@@ -53,7 +53,7 @@ impl Slot {
         }
     }
 
-    /// [`Self::satisfies`] for the condition of a write, which may compare only a string.
+    /// [`Self::satisfies`] for a guard or the condition of a write, which may compare only a string.
     pub fn allows(&self, condition: &Condition) -> Result<bool, Refusal> {
         if matches!(condition.kind(), Kind::Equal | Kind::NotEqual) {
             self.string()?;

@@ -5,7 +5,7 @@ use std::{future::pending, time::Duration};
 use bytes::Bytes;
 use nxkv_machine::{
     CheckedTxn, Invalid,
-    command::{self, Acquire, Item, Op, Reply, RequestId, Txn, guard::Kind},
+    command::{self, Acquire, Item, Op, Refusal, Reply, RequestId, Txn, guard::Kind},
     limits::OWNER_BYTES_MAX,
     op,
 };
@@ -23,6 +23,7 @@ use crate::{
 fn held(key: Bytes, item: Item) -> HeldLock {
     HeldLock {
         key,
+        r#type: methods::value_type(item.r#type()),
         owner: item.value,
         token: item.token,
         ttl_ms: item.ttl_ms,
@@ -47,7 +48,11 @@ impl GrpcService {
             [Some(Kind::Value(op::equal(owner))), (token != 0).then_some(Kind::Token(token))];
         let guards = tests.into_iter().flatten().map(|test| op::guard(op.db, op.key.clone(), test));
         let txn = Txn { id, guards: guards.collect(), all_or_nothing: true, ..op::txn(vec![op]) };
-        only_reply(self.node.transact(CheckedTxn::new(txn)?, deadline).await?)
+        match self.node.transact(CheckedTxn::new(txn)?, deadline).await? {
+            // A holder whose lock has given way to a collection must hear that it is lost.
+            outcome if outcome.refusal() == Refusal::WrongType => Ok(Reply::default()),
+            outcome => only_reply(outcome),
+        }
     }
 }
 

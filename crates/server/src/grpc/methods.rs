@@ -273,7 +273,11 @@ impl KvMethod for TtlRequest {
 
     fn response(replies: MethodReplies) -> TtlResponse {
         let found = replies.only().item;
-        TtlResponse { exists: found.is_some(), ttl_ms: found.and_then(|found| found.ttl_ms) }
+        found.map_or_else(TtlResponse::default, |found| TtlResponse {
+            exists: true,
+            ttl_ms: found.ttl_ms,
+            r#type: value_type(found.r#type()),
+        })
     }
 }
 
@@ -337,5 +341,18 @@ fn ttl(ttl_ms: u64) -> Result<Expiry, Invalid> {
 }
 
 fn item(key: Bytes, item: command::Item) -> Item {
-    Item { key, value: item.value, ttl_ms: item.ttl_ms, revision: item.revision, token: item.token }
+    let r#type = value_type(item.r#type());
+    let command::Item { value, ttl_ms, revision, token, .. } = item;
+    Item { key, value, ttl_ms, revision, token, r#type }
+}
+
+/// A type as a public message holds it.
+pub fn value_type(value_type: command::ValueType) -> i32 {
+    i32::from(match value_type {
+        command::ValueType::String => ValueType::String,
+        command::ValueType::Hash => ValueType::Hash,
+        command::ValueType::List => ValueType::List,
+        command::ValueType::Set => ValueType::Set,
+        command::ValueType::SortedSet => ValueType::SortedSet,
+    })
 }

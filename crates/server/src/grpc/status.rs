@@ -13,6 +13,7 @@ impl From<Error> for Status {
         let code = match error.reason {
             Reason::Invalid => Code::InvalidArgument,
             Reason::NotANumber
+            | Reason::WrongType
             | Reason::SessionExpired
             | Reason::StaleRequest
             | Reason::Refused => Code::FailedPrecondition,

@@ -5,15 +5,16 @@ use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
 use tonic::{Request, Response};
 
-use super::{GrpcService, RpcResult, RpcStream, in_chunks};
+use super::{GrpcService, RpcResult, RpcStream, in_chunks, methods::value_type};
 use crate::{
     error::Error,
     node::{Filter, Node, Start, Update},
 };
 
 fn present(item: Item) -> Event {
+    let r#type = value_type(item.r#type());
     let Item { key, value, revision, token, .. } = item;
-    Event { kind: Kind::Put.into(), key, value, revision, token }
+    Event { kind: Kind::Put.into(), key, value, revision, token, r#type }
 }
 
 fn response((events, revision): Update) -> WatchResponse {
@@ -25,7 +26,8 @@ fn response((events, revision): Update) -> WatchResponse {
             Change::Flush => Kind::Flush,
         };
         let (value, token) = event.value_and_token();
-        Event { kind: kind.into(), key: event.key, value, revision: event.revision, token }
+        let (kind, r#type) = (kind.into(), value_type(event.value_type()));
+        Event { kind, key: event.key, value, revision: event.revision, token, r#type }
     });
     WatchResponse { events: events.collect(), revision, initial: false }
 }

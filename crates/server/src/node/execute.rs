@@ -14,7 +14,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use nxkv_machine::{
     CheckedTxn, Reader,
-    command::{Outcome, Refusal, Reply, outcome::Kind},
+    command::{Outcome, Refusal, Reply, ValueType, outcome::Kind},
     held_back_ms,
     level::above_level,
     limits::{BATCH_REPLY_BYTES, TXN_BYTES_MAX, TXN_OPS_MAX},
@@ -268,6 +268,7 @@ impl Execution<'_> {
 pub fn accepted(outcome: Outcome) -> Result<Outcome, Error> {
     match outcome.refusal() {
         Refusal::None => Ok(outcome),
+        _ if outcome.found() != ValueType::String => Err(Error::not_a_string(outcome.found())),
         refusal => Err(refusal.into()),
     }
 }

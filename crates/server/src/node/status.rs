@@ -126,6 +126,11 @@ impl Reporter {
                 summary.data_bytes,
             ),
             ("data_limit_bytes", "The limit on the size of the keys", summary.data_bytes_max),
+            (
+                "garbage_collections",
+                "Large collections that are gone, and whose members are still to be cleared out",
+                summary.garbage_collections,
+            ),
             ("waiters", "Owners waiting for locks, in the whole cluster", summary.waiters.into()),
             ("sessions", "Sessions, in the whole cluster", summary.sessions.into()),
             ("watchers", "Watches on this node", self.history.watchers() as u64),

@@ -24,6 +24,7 @@ use std::{
 
 use anyhow::Context;
 use futures::{Stream, StreamExt};
+use nxkv_machine::{command::Refusal, explain};
 use nxkv_redis::{ErrorCode, ScriptLane, Session, Value};
 use tokio::task::JoinSet;
 
@@ -104,6 +105,7 @@ fn failure(error: &Error) -> Value {
     let code = match error.reason {
         _ if error.effect() == Effect::Unknown => ErrorCode::OutcomeUnknown,
         Reason::Unavailable | Reason::Overloaded => ErrorCode::TryAgain,
+        Reason::WrongType => return ErrorCode::WrongType.reply(explain(Refusal::WrongType)),
         Reason::Full => ErrorCode::Full,
         _ => ErrorCode::Refused,
     };
