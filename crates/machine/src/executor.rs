@@ -243,7 +243,7 @@ impl Executor<'_> {
 
             Kind::OpenSession(nonce) => token(self.sessions().open(*nonce)),
             Kind::SetLimit(bytes) => {
-                self.pending.meta.data_bytes_max = *bytes;
+                self.keys().set_data_limit(*bytes);
                 done(true)
             }
             Kind::NoteNodeId(id) => {

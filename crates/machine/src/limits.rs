@@ -36,6 +36,8 @@ pub(crate) const MEMBERS_PER_OP: usize = 4;
 /// What each entry of a collection that is read or written adds, beyond its bytes, to the records that a
 /// transaction loads and stores. It holds one to about 200,000.
 pub(crate) const ENTRY_WORK_BYTES: usize = 300;
+/// The same for an entry that a range has to step over, as this log entry has removed it.
+pub(crate) const REMOVED_ENTRY_WORK_BYTES: usize = 100;
 /// What an entry of a collection counts against the data limit beyond its bytes.
 pub(crate) const ENTRY_OVERHEAD_BYTES: u64 = 16;
 /// A collection's entries lie in its record until it passes one of these.
@@ -48,6 +50,9 @@ pub(crate) const TICK_GARBAGE_RECORDS: usize = 2_048;
 /// keys that last no longer than this. Lock libraries leave such keys as they release.
 pub(crate) const GRACE_BYTES_MAX: i64 = KIB as i64;
 pub(crate) const GRACE_TTL_MS_MAX: u64 = 60_000;
+pub(crate) const GRACE_KEYS_MAX: usize = 16;
+/// What all such transactions together may add.
+pub(crate) const GRACE_HEADROOM_BYTES: u64 = 16 * MIB as u64;
 
 /// The longest TTL of a lock or over gRPC: 100 years. The Redis commands take what Redis takes, which
 /// is any TTL that ends at a Unix time that fits in 63 bits.

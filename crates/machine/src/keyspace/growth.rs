@@ -1,18 +1,26 @@
 //! Holding writes to the data limit.
 //!
 //! A full store refuses growth, but whoever holds a lock must still be able to renew and release it,
-//! and a consumer to pop. So a transaction is judged as a whole, once it has run, and passes if:
+//! and a consumer to pop. So a transaction is judged as a whole, once it has run. It passes if the store
+//! is within its limit, or no larger than before. It also passes if it grew only by:
 //!
-//! - the store is within its limit, or no larger than before; or
-//! - it also shrank or rewrote a key that was there, it grew by little, and only in keys that will soon
-//!   expire. Redisson and python-redis-lock leave such a marker as they release.
+//! - a counter's digits, or the key that a member was moved to; or
+//! - a little in keys that will soon expire, while it shrank or rewrote another key that was there.
+//!   Redisson and python-redis-lock leave such a marker as they release.
 //!
-//! Counters, and moves between collections, never count as growth: they can add only a little for each
-//! key or member that is there already.
+//! Those two use up a fixed headroom above the limit, so that no caller can grow the store without end.
 
 use bytes::Bytes;
 
-use crate::limits::GRACE_BYTES_MAX;
+use crate::limits::{GRACE_BYTES_MAX, GRACE_KEYS_MAX};
+
+/// Whether a change is held to the data limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DataLimit {
+    Applies,
+    /// It is a counter's, or moves a member that was counted already.
+    Waived,
+}
 
 /// What the present transaction has done to the size of the store.
 #[derive(Default)]
@@ -20,16 +28,17 @@ pub struct Growth {
     /// Whether the transaction is judged at its end. If not, each write is judged by itself.
     pub is_deferred: bool,
     net_bytes: i64,
-    has_spared_a_key: bool,
-    /// The keys that grew while the store was full.
+    waived_bytes: i64,
+    /// While the store was full or nearly so: the keys that grew, and some of those that did not.
     grown: Vec<(u32, Bytes)>,
+    spared: Vec<(u32, Bytes)>,
 }
 
 /// What the limit makes of a transaction.
-pub enum Admission {
+pub enum GrowthVerdict {
     Passes,
-    /// It passes if each of these keys is gone, or will soon be.
-    PassesIfBrief(Vec<(u32, Bytes)>),
+    /// It passes if there is headroom, and each of these keys is gone or will soon be.
+    NeedsGrace(Vec<(u32, Bytes)>),
     Refused,
 }
 
@@ -38,31 +47,27 @@ impl Growth {
         Self { is_deferred: true, ..Self::default() }
     }
 
-    /// Notes that a key went from one size to another, where 0 is absent.
-    pub fn note(&mut self, db: u32, key: &Bytes, [old, new]: [u64; 2], is_full: bool) {
-        self.net_bytes += new as i64 - old as i64;
-        // A key that grew, and is then only given its TTL, was not spared.
-        let is_ours =
-            || self.grown.iter().rev().take(MARKERS_MAX).any(|it| (it.0, &it.1) == (db, key));
-        if new <= old {
-            self.has_spared_a_key = self.has_spared_a_key || !is_ours();
-        } else if is_full {
-            self.grown.push((db, key.clone()));
+    /// Notes that a key grew by `bytes`, or shrank, of which `waived_bytes` are not held to the limit.
+    pub fn note(&mut self, db: u32, key: &Bytes, [bytes, waived_bytes]: [i64; 2], is_tight: bool) {
+        self.net_bytes += bytes;
+        self.waived_bytes += waived_bytes;
+        let keys = if bytes > waived_bytes { &mut self.grown } else { &mut self.spared };
+        if is_tight && keys.len() <= GRACE_KEYS_MAX {
+            keys.push((db, key.clone()));
         }
     }
 
-    pub fn judge(self, is_full: bool) -> Admission {
+    pub fn judge(self, is_full: bool) -> GrowthVerdict {
+        let held_bytes = self.net_bytes - self.waived_bytes;
+        let is_small = held_bytes <= GRACE_BYTES_MAX && self.grown.len() <= GRACE_KEYS_MAX;
         if !is_full || self.net_bytes <= 0 {
-            return Admission::Passes;
-        }
-        let is_small = self.net_bytes <= GRACE_BYTES_MAX && self.grown.len() <= MARKERS_MAX;
-        if is_small && self.has_spared_a_key {
-            Admission::PassesIfBrief(self.grown)
+            GrowthVerdict::Passes
+        } else if held_bytes <= 0 {
+            GrowthVerdict::NeedsGrace(Vec::new())
+        } else if is_small && self.spared.iter().any(|key| !self.grown.contains(key)) {
+            GrowthVerdict::NeedsGrace(self.grown)
         } else {
-            Admission::Refused
+            GrowthVerdict::Refused
         }
     }
 }
-
-/// More writes that grow than this are no release.
-const MARKERS_MAX: usize = 16;

@@ -14,19 +14,24 @@
 //!
 //! Edits are gathered here and stored together, so an operation that is refused has changed nothing.
 
-use std::{collections::BTreeMap, iter, ops::ControlFlow};
+use std::{cell::Cell, collections::BTreeMap, iter, ops::ControlFlow};
 
 use bytes::Bytes;
 use nxkv_proto::state::{Collection, collection::Entry, record::Value};
 
 use super::{
     Budget, Keyspace,
+    growth::DataLimit,
     slot::{self, Slot},
+    sweep,
 };
 use crate::{
     Direction, Key, Records,
     command::{Refusal, ValueType},
-    limits::{ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, INLINE_ENTRIES_MAX},
+    limits::{
+        ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, INLINE_ENTRIES_MAX,
+        REMOVED_ENTRY_WORK_BYTES,
+    },
     storage::{Counts, layout, view::between},
 };
 
@@ -46,14 +51,6 @@ pub struct Members {
     is_changed: bool,
     /// It goes on from what the key held, and so keeps that deadline and fencing token.
     continues: bool,
-}
-
-/// Whether a change is held to the data limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Room {
-    Needed,
-    /// It is a counter's, or moves a member that was counted already.
-    Assured,
 }
 
 /// What an entry counts against the data limit.
@@ -172,10 +169,13 @@ impl Members {
             return Ok(());
         }
         let Keyspace { store, budget, .. } = keys;
+        let removed = Cell::new(0);
         let stored: Records = match self.stored_bounds(from, to) {
             None => Box::new(iter::empty()),
             Some([from, to]) => {
-                Box::new(store.range_going(direction, &from, &to).map(|(stored, value)| {
+                let stored =
+                    store.range_counting(direction, &from, &to, || removed.update(|n| n + 1));
+                Box::new(stored.map(|(stored, value)| {
                     (stored.slice_ref(layout::split_member(&stored).1), value)
                 }))
             }
@@ -188,11 +188,12 @@ impl Members {
                 break;
             }
         }
-        Ok(())
+        budget.spent += removed.get() * REMOVED_ENTRY_WORK_BYTES;
+        budget.check().map_err(|_| Refusal::TooManyMembers)
     }
 
     /// Stores the changes, if there are any, and tells whether there were. An empty collection is deleted.
-    pub fn save(mut self, keys: &mut Keyspace, room: Room) -> Result<bool, Refusal> {
+    pub fn save(mut self, keys: &mut Keyspace, limit: DataLimit) -> Result<bool, Refusal> {
         if !self.is_changed {
             return Ok(false);
         }
@@ -200,7 +201,7 @@ impl Members {
             return Ok(keys.delete(self.slot));
         }
         let size = slot::size(&self.slot.key, &Value::String(Bytes::new())) + self.header.bytes;
-        keys.admit(&self.slot, if room == Room::Assured { self.slot.size() } else { size })?;
+        keys.admit(&self.slot, size, limit)?;
 
         let edits = std::mem::take(&mut self.edits);
         let entries = edits.values().flatten().count();
@@ -238,8 +239,10 @@ impl Members {
             } else {
                 has_lost_an_end |= start == header.lowest || start == header.highest;
             }
-            keys.budget.entries_written += 1;
-            keys.store.write(&layout::member(header.id, &subkey), value);
+            let stored = layout::member(header.id, &subkey);
+            keys.budget.entries_written +=
+                sweep::weight(stored.len() + value.as_ref().map_or(0, Bytes::len));
+            keys.store.write(&stored, value);
         }
         if has_lost_an_end
             && let Some([from, to]) = self.stored_bounds(&[BY_SCORE], &[BY_SCORE + 1])
@@ -291,7 +294,7 @@ pub fn copy(keys: &mut Keyspace, source: Slot, target: Slot) -> Result<(), Refus
         edits.insert(subkey, Some(value));
         ControlFlow::Continue(())
     })?;
-    keys.admit(&target, slot::size(&target.key, &value))?;
+    keys.admit(&target, slot::size(&target.key, &value), DataLimit::Applies)?;
     let mut copy = Members::replacing(target, header.r#type());
     copy.header = Collection { id: 0, ..Collection::clone(header) };
     copy.spill(keys, edits);

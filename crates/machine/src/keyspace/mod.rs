@@ -28,7 +28,7 @@ use prost::Message;
 
 use self::{
     deadlines::{DeadlineIndex, Now, Timeline},
-    growth::{Admission, Growth},
+    growth::{DataLimit, Growth, GrowthVerdict},
     queues::WaitQueues,
     slot::Slot,
 };
@@ -36,7 +36,9 @@ use crate::{
     Change, Event, Report,
     command::{Item, Refusal},
     level::LEVEL_2,
-    limits::{DATABASES, GRACE_TTL_MS_MAX, TXN_RECORD_BYTES_MAX},
+    limits::{
+        DATABASES, GRACE_BYTES_MAX, GRACE_HEADROOM_BYTES, GRACE_TTL_MS_MAX, TXN_RECORD_BYTES_MAX,
+    },
     storage::{Counts, decode, layout, overlay::Overlay},
 };
 
@@ -46,7 +48,7 @@ pub struct Budget {
     /// The bytes of the records that were loaded from the view or stored.
     pub spent: usize,
     spent_before_txn: usize,
-    /// The entries of large collections that were stored.
+    /// The entries of large collections that were stored, weighed as the sweep will weigh them.
     entries_written: usize,
     /// The transaction's other budget: the data limit.
     pub growth: Growth,
@@ -173,7 +175,7 @@ impl<'a> Keyspace<'a> {
         if !slot.exists() || !self.has_level(LEVEL_2) {
             return self.put(slot, value, deadline);
         }
-        self.admit(&slot, slot.size())?;
+        self.admit(&slot, slot::size(&slot.key, &value), DataLimit::Waived)?;
         Ok(self.put_unchecked(slot, value, deadline, Vec::new()))
     }
 
@@ -185,7 +187,7 @@ impl<'a> Keyspace<'a> {
         deadline: Option<Deadline>,
         tickets: Vec<u64>,
     ) -> Result<u64, Refusal> {
-        self.admit(&slot, slot::size(&slot.key, &value))?;
+        self.admit(&slot, slot::size(&slot.key, &value), DataLimit::Applies)?;
         Ok(self.put_unchecked(slot, value, deadline, tickets))
     }
 
@@ -199,7 +201,7 @@ impl<'a> Keyspace<'a> {
     /// moves without its members being touched.
     pub fn take(&mut self, slot: Slot) -> Option<Value> {
         let value = slot.value()?.clone();
-        self.admit(&slot, 0).expect("it does not grow");
+        self.admit(&slot, 0, DataLimit::Applies).expect("it does not grow");
         self.remove(slot, Change::Delete);
         Some(value)
     }
@@ -213,24 +215,45 @@ impl<'a> Keyspace<'a> {
     pub fn judge_growth(&mut self) -> Result<(), Refusal> {
         let is_full = self.is_over_limit(0);
         let passes = match std::mem::take(&mut self.budget.growth).judge(is_full) {
-            Admission::Passes => true,
-            Admission::Refused => false,
-            Admission::PassesIfBrief(keys) => keys.iter().all(|(db, key)| {
-                let slot = self.load(*db, key);
-                let left_ms = slot.deadline().and_then(|it| self.now().ms_until(it));
-                !slot.exists() || left_ms.is_some_and(|left_ms| left_ms <= GRACE_TTL_MS_MAX)
-            }),
+            GrowthVerdict::Passes => true,
+            GrowthVerdict::Refused => false,
+            GrowthVerdict::NeedsGrace(grown) => {
+                self.has_headroom() && grown.iter().all(|(db, key)| self.is_brief(*db, key))
+            }
         };
         if passes { Ok(()) } else { Err(Refusal::Full) }
     }
 
+    fn has_headroom(&self) -> bool {
+        let over = databases::data_bytes(self.meta) - databases::data_bytes_max(self.meta);
+        over <= self.meta.excess_bytes + GRACE_HEADROOM_BYTES
+    }
+
+    fn is_brief(&mut self, db: u32, key: &Bytes) -> bool {
+        let slot = self.load(db, key);
+        let left_ms = slot.deadline().and_then(|it| self.now().ms_until(it));
+        !slot.exists() || left_ms.is_some_and(|left_ms| left_ms <= GRACE_TTL_MS_MAX)
+    }
+
+    pub fn set_data_limit(&mut self, bytes: u64) {
+        self.meta.data_bytes_max = bytes;
+        if self.has_level(LEVEL_2) {
+            let limit = databases::data_bytes_max(self.meta);
+            self.meta.excess_bytes = databases::data_bytes(self.meta).saturating_sub(limit);
+        }
+    }
+
     /// Lets a key take a new size, unless that is refused at once.
-    fn admit(&mut self, slot: &Slot, size: u64) -> Result<(), Refusal> {
+    fn admit(&mut self, slot: &Slot, size: u64, limit: DataLimit) -> Result<(), Refusal> {
         let growth = size.saturating_sub(slot.size());
-        let is_full = growth > 0 && self.is_over_limit(growth);
         if self.budget.growth.is_deferred {
-            self.budget.growth.note(slot.db, &slot.key, [slot.size(), size], is_full);
-        } else if is_full {
+            // Never the member that is moved: its source has been credited with that.
+            let empty_size = slot::size(&slot.key, &Value::String(Bytes::new()));
+            let waived = if limit == DataLimit::Waived { growth.min(empty_size) } else { 0 };
+            let change = [size as i64 - slot.size() as i64, waived as i64];
+            let is_tight = self.is_over_limit(growth + GRACE_BYTES_MAX as u64);
+            self.budget.growth.note(slot.db, &slot.key, change, is_tight);
+        } else if limit == DataLimit::Applies && growth > 0 && self.is_over_limit(growth) {
             return Err(Refusal::Full);
         }
         Ok(())
@@ -257,7 +280,7 @@ impl<'a> Keyspace<'a> {
             return;
         }
         let revision = self.announce(Change::Flush, db, Bytes::new());
-        self.budget.growth.note(db, &Bytes::new(), [old.bytes, 0], false);
+        self.budget.growth.note(db, &Bytes::new(), [-(old.bytes as i64), 0], false);
         let space = u64::from(DATABASES) + self.meta.spaces_made;
         self.meta.spaces_made += 1;
         self.meta.discarded.push(layout::record(old.space, b"").into_vec().into());

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How many small records one of this size is worth.
-fn weight(record_bytes: usize) -> usize {
+pub fn weight(record_bytes: usize) -> usize {
     1 + record_bytes / SWEEP_RECORD_BYTES
 }
 

@@ -46,6 +46,8 @@ pub struct Speculation {
     effects: Vec<Op>,
     /// What the effects count against a transaction's limits: their cost, and their bytes.
     effects_size: (usize, usize),
+    /// The commit makes the effects' replies again, and is held to the limit on those.
+    effect_reply_bytes: usize,
     /// Only the log may say that a write, such as a SETNX, has lost.
     has_tried_to_write: bool,
     /// Databases that it has flushed last of all. What a flush leaves rests on every lock's line, so it
@@ -64,6 +66,9 @@ pub enum Conclusion {
     Commit(CheckedTxn),
 }
 
+/// A reply's token may be longer at the commit, but not by more than this.
+const REVISION_BYTES_MAX: usize = 10;
+
 /// What a guard or an operation adds to an encoded transaction.
 fn framed_bytes(message: &impl Message) -> usize {
     message.encoded_len() + 4
@@ -79,6 +84,7 @@ impl Speculation {
             pending,
             effects: Vec::new(),
             effects_size: (0, 0),
+            effect_reply_bytes: 0,
             has_tried_to_write: false,
             flushed: BTreeSet::new(),
         }
@@ -123,22 +129,23 @@ impl Speculation {
     fn run_seeing(&mut self, view: &dyn View, op: &Op, names: Option<&Glob>) -> Reply {
         let info = describe(op);
         self.has_tried_to_write |= info.access == Access::Write;
-        let reply =
-            if matches!(op.kind, Some(Kind::Flush(_))) && self.flushed.last() < Some(&op.db) {
-                self.flushed.insert(op.db);
-                done(true)
-            } else {
-                if matches!(info.keys, Keys::Database) {
-                    self.recorder.guard_everything();
-                }
-                self.execute(view, names, |executor| executor.operate(op))
-            };
+        let reply = if matches!(op.kind, Some(Kind::Flush(_))) && self.flushed.last() < Some(&op.db)
+        {
+            self.flushed.insert(op.db);
+            done(true)
+        } else {
+            if matches!(info.keys, Keys::Database) {
+                self.recorder.guard_everything();
+            }
+            self.execute(view, names, |executor| executor.operate(op))
+        };
         if info.access != Access::Read
             && reply.done
             && let Some(effect) = effects::of(op, &reply, Now::of(&self.pending.meta), self.level())
         {
             self.effects_size.0 += describe(&effect).cost;
             self.effects_size.1 += framed_bytes(&effect);
+            self.effect_reply_bytes += reply.encoded_len() + REVISION_BYTES_MAX;
             self.effects.push(effect);
         }
         reply
@@ -195,6 +202,11 @@ impl Speculation {
         let ((guards, guard_bytes), (cost, effect_bytes)) =
             (self.recorder.size(), self.effects_size);
         (guards.max(cost), guard_bytes + effect_bytes)
+    }
+
+    /// At most what the commit's replies will take.
+    pub fn reply_bytes(&self) -> usize {
+        self.effect_reply_bytes
     }
 
     /// The records loaded and stored so far. The commit may need twice as much, as its guards load them too.

@@ -137,14 +137,14 @@ impl Recorder {
 
     fn guard_record(&self, db: u32, key: Bytes, stored: &[u8], record: Option<Record>) {
         let mut reads = self.reads.borrow_mut();
-        if let Some(record) = &record
+        let is_overdue = record.as_ref().is_some_and(|record| self.now.is_past(record));
+        if let Some(record) = record.as_ref().filter(|_| !is_overdue)
             && let Some(id) = slot::members_id(slot::value(record))
         {
             reads.large.insert(id, (Key::from_slice(stored), record.revision));
         }
         // Time alone does not move the store's version.
         let can_expire = record.as_ref().is_some_and(|record| record.deadline.is_some());
-        let is_overdue = record.as_ref().is_some_and(|record| self.now.is_past(record));
         reads.has_met_overdue |= is_overdue;
         if can_expire || !reads.guards_everything {
             let revision = record.filter(|_| !is_overdue).map_or(0, |record| record.revision);

@@ -90,7 +90,23 @@ impl Overlay<'_> {
         from: &[u8],
         to: &[u8],
     ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
+        self.range_counting(direction, from, to, || {})
+    }
+
+    /// Calls `on_removed` for each record that it steps over because the changes remove it.
+    pub fn range_counting<F: Fn()>(
+        &self,
+        direction: Direction,
+        from: &[u8],
+        to: &[u8],
+        on_removed: F,
+    ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_, F> {
         let written = direction.through(between(&self.changes.writes, from, to));
+        let written = written.inspect(move |(_, value)| {
+            if value.is_none() {
+                on_removed();
+            }
+        });
         direction.merge(self.view.range_going(direction, from, to), written)
     }
 

@@ -181,6 +181,61 @@ fn a_full_store_lets_consumers_pop_and_move_but_nobody_push() {
     assert!(replica.op(lmove).done);
 }
 
+fn push(key: &str, element_bytes: usize) -> Op {
+    let elements = vec![vec![0; element_bytes].into()];
+    on(key, ValueType::List, Action::Push(Push { elements, at_end: true, if_present: false }))
+}
+
+#[test]
+fn no_mix_of_allowed_steps_grows_a_full_store_without_end() {
+    let mut replica = Replica::new();
+    replica.txn(op::txn(vec![push("a", 1), parse("set lock ann")]));
+    replica.run("limit 1");
+    let lmove = Action::Pop(Pop { from_end: false, count: 1, push_at_end: Some(true) });
+    let lmove = op::collection(0, bytes("tmp"), vec![bytes("a")], ValueType::List, lmove);
+    for ops in [vec![push("tmp", 5_000), lmove], vec![parse("expire a ttl=60000"), push("a", 900)]]
+    {
+        assert_eq!(replica.txn(op::txn(ops)).refusal(), Refusal::Full);
+    }
+
+    let release = |n| {
+        let marker =
+            op::set(0, bytes(&format!("m{n}")), vec![0; 900].into(), op::always(), op::after_ms(9));
+        op::txn(vec![parse("set lock ann"), marker])
+    };
+    let first_refused = (0..20_000).find(|&n| replica.txn(release(n)).refusal() == Refusal::Full);
+    assert!(first_refused > Some(10_000), "{first_refused:?}");
+    assert!(summary(&replica.state).data_bytes < 17 << 20);
+}
+
+#[test]
+fn a_transaction_pays_for_stepping_over_what_it_has_removed() {
+    let mut replica = Replica::new();
+    let of = ValueType::SortedSet;
+    replica.op(add("a", of, 0..7_000));
+    let between = |r#use: range::Use| {
+        let by =
+            Some(range::By::Scores(range::Scores { min: 1.0, max: 5.0, ..Default::default() }));
+        on("a", of, Action::Range(Range { by, r#use: r#use.into(), ..Range::default() }))
+    };
+    let ops = [vec![between(range::Use::Remove)], vec![between(range::Use::Count); 9_000]].concat();
+    assert_eq!(replica.txn(op::txn(ops)).refusal(), Refusal::TooManyMembers);
+}
+
+#[test]
+fn writers_of_large_members_do_not_outrun_the_clearing_up() {
+    let mut replica = Replica::new();
+    for _ in 0..10 {
+        replica.txn(op::txn(vec![
+            parse("del a"),
+            push("a", 1 << 20),
+            push("a", 1 << 20),
+            push("a", 1 << 20),
+        ]));
+    }
+    assert!(stored_records(&replica) <= 4, "{}", stored_records(&replica));
+}
+
 proptest! {
     #[test]
     fn nothing_is_left_of_collections_that_are_gone(history in vec((0..20u64, any_op()), 1..20)) {

@@ -237,6 +237,8 @@ impl ScriptContext {
         let (ops, bytes) = speculation.size();
         if ops > TXN_OPS_MAX || bytes > TXN_BYTES_MAX {
             Err(Limit::Effects)
+        } else if speculation.reply_bytes() > REPLY_BYTES_MAX {
+            Err(Limit::Reply)
         } else if speculation.record_bytes() > SCRIPT_RECORD_BYTES_MAX {
             Err(Limit::Reads)
         } else if Instant::now() >= self.deadline.get() {

@@ -6,7 +6,7 @@ use super::{Target, elements, keyed, reply};
 use crate::{
     LongDouble,
     command::{Element, Increment, Refusal, Reply},
-    keyspace::{Keyspace, members::Room},
+    keyspace::{Keyspace, growth::DataLimit},
     operations::{integer, number},
 };
 
@@ -17,7 +17,7 @@ pub fn increment(keys: &mut Keyspace, at: Target, increment: &Increment) -> Resu
         old.as_ref().map_or(Some(0), |old| integer(&old.value)).ok_or(Refusal::NotAnInteger)?;
     let sum = start.checked_add(increment.by).ok_or(Refusal::Overflow)?;
     keyed::insert(keys, &mut hash, &field(&increment.field, sum.to_string()))?;
-    hash.save(keys, if old.is_some() { Room::Assured } else { Room::Needed })?;
+    hash.save(keys, if old.is_some() { DataLimit::Waived } else { DataLimit::Applies })?;
     Ok(number(sum))
 }
 
@@ -30,7 +30,10 @@ pub fn increment_float(
     let parse = |element: &Element| LongDouble::parse(&element.value).ok_or(Refusal::NotAFloat);
     let start =
         keyed::get(keys, &hash, &increment.member)?.as_ref().map_or(Ok(LongDouble::ZERO), parse)?;
-    let new = field(&increment.member, start.sum(parse(increment)?).ok_or(Refusal::NotANumber)?);
+    let sum = start.sum(parse(increment)?).ok_or(Refusal::NotANumber)?;
+    // To write out thousands of digits takes their square in time.
+    keys.budget.spent += sum.len().pow(2) / 16;
+    let new = field(&increment.member, sum);
     keyed::insert(keys, &mut hash, &new)?;
     super::save(keys, hash, reply(elements(vec![new]))?)
 }

@@ -9,10 +9,7 @@ use super::{Target, counted, elements, reply, save, sorted};
 use crate::{
     Direction,
     command::{Add, Element, Elements, Refusal, Reply, ScanMembers, ValueType},
-    keyspace::{
-        Keyspace,
-        members::{Members, Room},
-    },
+    keyspace::{Keyspace, growth::DataLimit, members::Members},
     limits::{PAGE_BYTES, TXN_OPS_MAX},
     storage::layout,
 };
@@ -174,8 +171,8 @@ pub fn move_member(keys: &mut Keyspace, at: Target, member: &Bytes) -> Result<Re
     if get(keys, &target, member)?.is_none() {
         insert(keys, &mut target, &Element { member: member.clone(), ..Element::default() })?;
     }
-    source.save(keys, Room::Assured)?;
-    target.save(keys, Room::Assured)?;
+    source.save(keys, DataLimit::Waived)?;
+    target.save(keys, DataLimit::Waived)?;
     Ok(Reply { done: true, ..counted(1) })
 }
 

@@ -15,10 +15,7 @@ use crate::{
         self, Element, Elements, Find, Insert, Push, Ranks, Refusal, RemoveEqual, Replace, Reply,
         range::By,
     },
-    keyspace::{
-        Keyspace,
-        members::{Members, Room},
-    },
+    keyspace::{Keyspace, growth::DataLimit, members::Members},
     operations::done,
 };
 
@@ -140,7 +137,7 @@ pub fn move_one(
     let moved = take(keys, &mut source, from_end, 1)?;
     put_back(keys, target.as_mut().unwrap_or(&mut source), push_at_end, moved.clone())?;
     for list in [Some(source), target].into_iter().flatten() {
-        list.save(keys, Room::Assured)?;
+        list.save(keys, DataLimit::Waived)?;
     }
     let found = Elements { key: Some(at.key.clone()), ..elements(as_elements(moved)) };
     Ok(Reply { done: true, ..reply(found)? })
@@ -210,10 +207,16 @@ pub fn remove_equal(
         from_end,
         [zero_is_all(remove.count.unsigned_abs()), u64::MAX],
     )?;
-    let mut taken =
-        take(keys, &mut list, from_end, found.last().map_or(0, |furthest| furthest + 1))?;
-    taken.retain(|element| *element != remove.element);
-    put_back(keys, &mut list, from_end, taken)?;
+    if let (Some(&nearest), Some(&furthest)) = (found.first(), found.last()) {
+        // The gaps are closed from whichever end has fewer elements to move.
+        let (len, turns) = (list.len(), list.len() - nearest < furthest + 1);
+        let count = if turns { len - nearest } else { furthest + 1 };
+        let taken = (0..).zip(take(keys, &mut list, from_end != turns, count)?);
+        let stays =
+            |depth| found.binary_search(&if turns { len - 1 - depth } else { depth }).is_err();
+        let kept = taken.filter_map(|(depth, element)| stays(depth).then_some(element));
+        put_back(keys, &mut list, from_end != turns, kept.collect())?;
+    }
     save(keys, list, counted(found.len() as u64))
 }
 

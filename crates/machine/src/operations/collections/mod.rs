@@ -30,10 +30,7 @@ use crate::{
         CollectionOp, Element, Elements, Op, Ranks, Refusal, Reply, ValueType,
         collection_op::Action,
     },
-    keyspace::{
-        Keyspace,
-        members::{Members, Room},
-    },
+    keyspace::{Keyspace, growth::DataLimit, members::Members},
     limits::REPLY_BYTES_MAX,
 };
 
@@ -148,5 +145,5 @@ fn reply(elements: Elements) -> Result<Reply, Refusal> {
 }
 
 fn save(keys: &mut Keyspace, members: Members, reply: Reply) -> Result<Reply, Refusal> {
-    Ok(Reply { done: members.save(keys, Room::Needed)?, ..reply })
+    Ok(Reply { done: members.save(keys, DataLimit::Applies)?, ..reply })
 }
