@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from redis import Redis
 from stores import HOST, Nxkv
 
 Command = tuple[object, ...]
 PIPELINE = 500
+DEPTHS = (1, 16, PIPELINE)
 PURGE = (
     "local keys = redis.call('keys', 'cache:*') for _, key in ipairs(keys) do redis.call('del', key) end return #keys"
 )
@@ -34,34 +36,40 @@ def member(number: int) -> str:
     return f"member:{number:025}"
 
 
-def cpu_us_each(scratch: Path, fill: Iterable[Command], turn: Callable[[int], Command], seconds: int) -> float:
-    """The node's CPU time for each command, sled's share included, once the load has run as long unmeasured."""
+class Cost(NamedTuple):
+    """Microseconds for each command. The CPU time is the node's, with sled's work in the background."""
+
+    wait: float
+    cpu: float
+
+
+def costs(scratch: Path, fill: Iterable[Command], turn: Callable[[int], Command], seconds: int) -> list[Cost]:
+    """With each depth of pipeline, once the load has run as long unmeasured."""
     with Nxkv(scratch, nodes=1) as store:
         client = connect(store)
         send(client, fill)
 
-        def load() -> float:
+        def load(depth: int) -> Cost:
             began, cpu, sent = time.monotonic(), store.cpu_seconds(0), 0
-            while time.monotonic() - began < seconds:
-                send(client, map(turn, range(PIPELINE)))
-                sent += PIPELINE
-            return (store.cpu_seconds(0) - cpu) * 1e6 / sent
+            while (took := time.monotonic() - began) < seconds:
+                send(client, map(turn, range(sent, sent + depth)))
+                sent += depth
+            return Cost(took * 1e6 / sent, (store.cpu_seconds(0) - cpu) * 1e6 / sent)
 
-        load()
-        return load()
+        return [[load(depth) for _ in range(2)][1] for depth in DEPTHS]
 
 
-def list_us(scratch: Path, size: int, seconds: int) -> float:
+def list_costs(scratch: Path, size: int, seconds: int) -> list[Cost]:
     fill = (("RPUSH", "list", *map(member, range(at, at + 100))) for at in range(0, size, 100))
-    return cpu_us_each(scratch, fill, lambda n: ("LPOP", "list") if n % 2 else ("RPUSH", "list", member(n)), seconds)
+    return costs(scratch, fill, lambda n: ("LPOP", "list") if n % 2 else ("RPUSH", "list", member(n)), seconds)
 
 
-def sorted_set_us(scratch: Path, size: int, seconds: int) -> float:
+def sorted_set_costs(scratch: Path, size: int, seconds: int) -> list[Cost]:
     def scored(numbers: Iterable[int]) -> Command:
         return ("ZADD", "set", *(word for number in numbers for word in (random.random(), member(number))))
 
     fill = (scored(range(at, at + 100)) for at in range(0, size, 100))
-    return cpu_us_each(scratch, fill, lambda _: scored([random.randrange(size)]), seconds)
+    return costs(scratch, fill, lambda _: scored([random.randrange(size)]), seconds)
 
 
 def hand_over_delay_ms(scratch: Path, keys: int) -> float:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from compare import LOADS, Figures, Row, compare_load, floor_ms, median_pause_ms
-from corners import hand_over_delay_ms, list_us, sorted_set_us, wait_beside_purge_ms
+from corners import DEPTHS, hand_over_delay_ms, list_costs, sorted_set_costs, wait_beside_purge_ms
 from stores import NXKV, Etcd, Nxkv, output
 
 CLAIMS = ("claims", "--via=client", "--callers=256")
@@ -107,10 +107,12 @@ def soak(scratch: Path, minutes: int) -> None:
 
 
 def collections(scratch: Path, seconds: int) -> None:
-    table_head("Command", "µs at a thousand", "µs at a million", "Ratio")
-    for name, cost in (("RPUSH and LPOP in turn", list_us), ("ZADD of a new score", sorted_set_us)):
-        small, large = (cost(scratch, size, seconds) for size in (1_000, 1_000_000))
-        table_row(name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}")
+    table_head("Command", "Pipeline", "Caller's wait, µs", "Ratio", "Node's CPU, µs", "Ratio")
+    for name, costs in (("RPUSH and LPOP in turn", list_costs), ("ZADD of a new score", sorted_set_costs)):
+        small, large = (costs(scratch, size, seconds) for size in (1_000, 1_000_000))
+        for depth, few, many in zip(DEPTHS, small, large, strict=True):
+            cells = ((f"{a:.0f} / {b:.0f}", f"{b / a:.1f}") for a, b in zip(few, many, strict=True))
+            table_row(name, depth, *(cell for pair in cells for cell in pair))
 
 
 def neighbours(scratch: Path) -> None:
