@@ -12,6 +12,7 @@
 //! | the gRPC reply to a request that changed nothing | `hold_reply` | seven eighths used |
 //! | a request | `try_hold`, `hold` | used up |
 //! | the gRPC reply to a write, before the write runs | `reserve` | used up |
+//! | the Redis reply to a write, before the write runs | `insure` | used up |
 
 use std::sync::Arc;
 
@@ -20,13 +21,21 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::limits::CLIENT_BYTES_MAX;
+use crate::{
+    error::{Error, Reason},
+    limits::CLIENT_BYTES_MAX,
+};
 
 pub const EXHAUSTED: &str = "this node's clients are over their limit of 256 MiB";
 
 /// What all reservations may take together. Each is for the largest reply possible, which is seldom
 /// the real one, so without this a burst of small writes could use up the budget.
 pub const RESERVED_BYTES_MAX: usize = CLIENT_BYTES_MAX / 2;
+
+/// The failure of a request that there is no memory for.
+pub fn over_budget() -> Error {
+    Error::not_applied(Reason::Overloaded, EXHAUSTED)
+}
 
 /// A handle on the node's budget.
 #[derive(Clone)]
@@ -70,6 +79,18 @@ impl MemoryBudget {
         let mut permit = self.permit(0);
         permit.try_hold(bytes).then_some(ReplyReservation { permit, _reserved: reserved })
     }
+
+    /// Whether half of it is in use.
+    pub fn is_short(&self) -> bool {
+        self.bytes.available_permits() < CLIENT_BYTES_MAX / 2
+    }
+
+    /// Sets `bytes` aside if memory is short, and otherwise nothing: a pop's reply could take a megabyte,
+    /// and to reserve that for each would limit how many can share a commit.
+    pub fn insure(&self, bytes: usize) -> Option<MemoryPermit> {
+        let mut permit = self.permit(0);
+        (!self.is_short() || permit.try_hold(bytes)).then_some(permit)
+    }
 }
 
 impl ReplyReservation {
@@ -84,6 +105,11 @@ impl MemoryPermit {
     /// Whether it takes nothing from the budget.
     pub fn is_free(&self) -> bool {
         self.held.num_permits() == 0
+    }
+
+    /// Takes over what `other` holds.
+    pub fn merge(&mut self, other: MemoryPermit) {
+        self.held.merge(other.held);
     }
 
     /// Grows or shrinks to `bytes`, waiting for memory. False if there is none by the deadline.

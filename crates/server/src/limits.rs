@@ -77,6 +77,8 @@ pub const REDIS_BUFFER_BYTES_MIN: usize = 4 * 1024;
 /// The most that it reads at a time, and the replies that it gathers before it writes them.
 pub const REDIS_IO_BYTES: usize = REDIS_BYTES_FREE / 4;
 const _: () = assert!(REDIS_BUFFER_BYTES_MIN <= REDIS_IO_BYTES);
+/// What an operation adds to a reply besides values: a number, or an error.
+pub const REDIS_REPLY_OVERHEAD_BYTES: usize = 128;
 /// A closing one is read until it has been quiet for this long, but no longer than the maximum.
 pub const REDIS_LINGER: Duration = Duration::from_millis(100);
 pub const REDIS_LINGER_MAX: Duration = Duration::from_secs(1);

@@ -99,6 +99,10 @@ async fn open_transactions_share_one_bound_on_memory() {
     let cluster = Cluster::solo().await;
     let address = cluster.node(1).redis_address();
     let value = "v".repeat(1_000_000);
+    let mut polite = Wire::to(address);
+    for _ in 0..8 {
+        polite.send(&["RPUSH", "q", &value]);
+    }
     let mut hoarders = Vec::new();
     let refusal = loop {
         assert!(hoarders.len() < 100, "400 MB were queued");
@@ -112,6 +116,25 @@ async fn open_transactions_share_one_bound_on_memory() {
     };
     assert!(refusal.contains("256 MiB"), "{refusal}");
     assert_eq!(Wire::to(address).send(&["SET", "small", "v"]), "OK");
+
+    // A write whose reply there may be no room for does not run. Claims, releases and reads go on.
+    let pop_all = "return redis.call('lpop', 'q', 8)";
+    for write in [
+        &["LPOP", "q", "8"][..],
+        &["BLMPOP", "0.05", "1", "q", "LEFT", "COUNT", "8"],
+        &["EVAL", pop_all, "0"],
+    ] {
+        let reply = polite.send(write);
+        assert!(reply.starts_with("(TRYAGAIN") && reply.contains("256 MiB"), "{reply:.200}");
+    }
+    let small = [
+        vec!["SET", "lock", "ann", "NX", "GET"],
+        vec!["GET", "lock"],
+        vec!["INCR", "n"],
+        vec!["LLEN", "q"],
+    ];
+    assert_eq!(polite.pipeline(&small), ["nil", "\"ann\"", "1", "8"]);
+    assert_eq!(polite.send(&["EVAL", "return redis.call('del', 'lock')", "0"]), "1");
 
     drop(hoarders);
     eventually("room", async || Wire::to(address).send(&["SET", "k", &value]) == "OK").await;

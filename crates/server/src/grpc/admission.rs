@@ -26,7 +26,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use tonic::Status;
 
 use crate::{
-    budget::{self, MemoryBudget, MemoryPermit, ReplyReservation},
+    budget::{MemoryBudget, MemoryPermit, ReplyReservation, over_budget},
     error::{Error, Reason},
     limits::{CALL_BYTES_FREE, CALLS_MAX, CHUNK_BYTES},
 };
@@ -46,10 +46,6 @@ pub struct Unsent(Arc<Mutex<Vec<MemoryPermit>>>);
 struct Sending<T> {
     bytes: Bytes,
     _held: T,
-}
-
-pub fn over_budget() -> Error {
-    Error::not_applied(Reason::Overloaded, budget::EXHAUSTED)
 }
 
 impl Admission {

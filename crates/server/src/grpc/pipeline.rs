@@ -20,7 +20,7 @@ use tonic::{Response, Status, Streaming};
 
 use super::{
     GrpcService, RpcStream,
-    admission::{Unsent, over_budget},
+    admission::Unsent,
     in_chunks,
     limits::{
         GROUP_CALLS_MAX, GROUP_RESERVED_BYTES_MAX, GROUPS_MAX, OUTBOX_RESPONSES_MAX, SMALL_BYTES,
@@ -30,7 +30,7 @@ use super::{
     with_margin,
 };
 use crate::{
-    budget::{MemoryPermit, RESERVED_BYTES_MAX},
+    budget::{MemoryPermit, RESERVED_BYTES_MAX, over_budget},
     error::Error,
     limits::WAIT,
     node::{Order, accepted},

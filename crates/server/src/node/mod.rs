@@ -67,7 +67,7 @@ pub use self::{
     watches::{Filter, Start, Update, Watch},
 };
 use crate::{
-    budget::MemoryBudget,
+    budget::{MemoryBudget, MemoryPermit},
     config::Config,
     env::Env,
     error::Error,
@@ -181,7 +181,7 @@ impl Node {
         &self,
         pop: BlockingPop,
         gone: impl Future<Output = ()>,
-    ) -> impl Future<Output = Result<Option<Outcome>, Error>> {
+    ) -> impl Future<Output = Result<Option<(Outcome, MemoryPermit)>, Error>> {
         self.0.pops.pop(pop, gone)
     }
 

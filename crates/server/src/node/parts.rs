@@ -134,7 +134,9 @@ impl Parts {
         ));
         tasks.spawn(locks.clone().renew_and_withdraw());
 
+        let budget = MemoryBudget::new();
         let pops = Pops {
+            budget: budget.clone(),
             lines: announcer.lines.clone(),
             executor: executor.clone(),
             reads: reads.clone(),
@@ -143,7 +145,6 @@ impl Parts {
             stopping: stopping.clone(),
         };
 
-        let budget = MemoryBudget::new();
         let pubsub =
             Arc::new(PubSub::new(announcer.backlog.clone(), reads.clone(), budget.clone()));
         tasks.spawn(pubsub.clone().fan_out(metrics.clone()));

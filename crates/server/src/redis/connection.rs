@@ -11,7 +11,7 @@
 use std::{collections::VecDeque, io, pin::pin, sync::Arc};
 
 use futures::future::poll_immediate;
-use nxkv_machine::command::Outcome;
+use nxkv_machine::{CheckedTxn, command::Outcome};
 use nxkv_redis::{
     Dispatch, Glob, LockRequest, Parser, PlannedPop, PlannedTxn, PopWait, ProtocolError,
     ReplyBuilder, ReplySlot, ScriptJob, Session, SubscriptionChange, Value,
@@ -25,6 +25,7 @@ use tokio::{
 use super::{
     RedisServer, failure,
     feed::Feed,
+    replies::{ReplyKind, reply_bytes_max, reply_kind},
     scheduler::JobResults,
     socket::{Filled, Socket},
 };
@@ -171,11 +172,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     /// Runs a transaction and those that follow it.
     async fn transactions(&mut self, slot: ReplySlot, first: PlannedTxn) -> io::Result<()> {
+        let scarce = self.node.budget().is_short().then(|| reply_kind(&first.txn));
+        let may_join = |txn: &CheckedTxn| {
+            scarce.is_none_or(|kind| kind != ReplyKind::Long && kind == reply_kind(txn))
+        };
         let mut txns = vec![first.txn];
         let mut replies = vec![(slot, ReplySource::Outcome(first.reply))];
         loop {
             match self.batch.pop_front() {
-                Some((slot, Dispatch::Txn(planned))) => {
+                Some((slot, Dispatch::Txn(planned))) if may_join(&planned.txn) => {
                     txns.push(planned.txn);
                     replies.push((slot, ReplySource::Outcome(planned.reply)));
                 }
@@ -185,6 +190,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                 Some(other) => break self.batch.push_front(other),
                 None => break,
             }
+        }
+        if scarce.is_some() && !self.make_room(&txns).await? {
+            for (slot, source) in replies {
+                match source {
+                    ReplySource::Known(value) => self.reply(slot, value, None),
+                    ReplySource::Outcome(_) => self.fail(slot, &budget::over_budget()),
+                }
+            }
+            return Ok(());
         }
         let node = self.node.clone();
         let mut outcomes = node.execute(txns, Order::AsGiven, node.arrival() + WAIT);
@@ -205,7 +219,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             }
             self.flush_if_full().await?;
         }
-        Ok(())
+        if scarce.is_some() { self.socket.flush().await } else { Ok(()) }
+    }
+
+    /// Sends the earlier replies, and sets memory aside for those of `txns`. False if there is none.
+    async fn make_room(&mut self, txns: &[CheckedTxn]) -> io::Result<bool> {
+        self.socket.flush().await?;
+        let bytes = txns.iter().map(reply_bytes_max).sum();
+        if bytes == 0 || self.socket.has_free_room(bytes) {
+            return Ok(true);
+        }
+        Ok(self.node.budget().insure(bytes).map(|room| self.socket.add_room(room)).is_some())
     }
 
     /// Runs a script job and those that follow it. Any that do not fit in its round go back in the batch.
@@ -217,12 +241,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             slots.push(slot);
             jobs.push(job);
         }
+        if self.node.budget().is_short() {
+            self.socket.flush().await?;
+        }
         let mut completion = self.server.quick.run(jobs, arrival).await?;
         if let JobResults::TooSlow = completion.results {
             self.socket.flush().await?;
             completion = self.server.slow.run(completion.jobs, arrival).await?;
         }
         assert_eq!(completion.jobs.len(), slots.len(), "every job comes back");
+        if let Some(room) = completion.room {
+            self.socket.add_room(room);
+        }
         let mut unanswered = slots.into_iter().zip(completion.jobs);
         match completion.results {
             JobResults::Replies(replies) => {
@@ -266,7 +296,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         // Each key is in the request, and names a line.
         let bytes = keys.iter().map(|key| 2 * key.len() + POP_KEY_OVERHEAD_BYTES).sum();
         if !self.socket.try_hold_more(bytes) {
-            self.fail(slot, &Error::not_applied(Reason::Overloaded, budget::EXHAUSTED));
+            self.fail(slot, &budget::over_budget());
             return Ok(());
         }
         let gone = async {
@@ -274,8 +304,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             self.outage =
                 Some(Error::unavailable("the client hung up during a wait for an element"));
         };
-        match self.node.pop(BlockingPop { db, keys, of, txn, timeout }, gone).await {
-            Ok(Some(outcome)) => self.reply(slot, reply.for_outcome(&outcome), None),
+        let pop =
+            BlockingPop { db, keys, of, reply_bytes_max: reply_bytes_max(&txn), txn, timeout };
+        match self.node.pop(pop, gone).await {
+            Ok(Some((outcome, room))) => {
+                self.socket.add_room(room);
+                self.reply(slot, reply.for_outcome(&outcome), None);
+            }
             Ok(None) => self.reply(slot, Value::NullArray, None),
             Err(error) => self.fail(slot, &error),
         }

@@ -5,12 +5,14 @@
 //! - `connection` takes a client's requests a batch at a time, and gets each answered in order;
 //! - `socket` reads and writes, within its share of the memory;
 //! - `feed` writes the messages that a connection has subscribed to;
+//! - `replies` tells how much of that a write's reply may need;
 //! - `scheduler` sees scripts through the Lua threads and the log;
 //! - `host` tells commands about the node.
 
 mod connection;
 mod feed;
 mod host;
+mod replies;
 mod scheduler;
 mod socket;
 

@@ -33,10 +33,11 @@ use tokio::{
 
 use super::host::NodeHost;
 use crate::{
+    budget::{self, MemoryPermit},
     error::{Effect, Error, Reason},
     limits::{
-        LAST_CHANCE, SCRIPT_BARRIER_MIN, SCRIPT_ROUND_JOBS_MAX, SCRIPT_ROUNDS_QUEUED_MAX,
-        SCRIPT_WAIT, WAIT,
+        LAST_CHANCE, REDIS_IO_BYTES, SCRIPT_BARRIER_MIN, SCRIPT_ROUND_JOBS_MAX,
+        SCRIPT_ROUNDS_QUEUED_MAX, SCRIPT_WAIT, WAIT,
     },
     node::Node,
 };
@@ -57,6 +58,7 @@ struct Submission {
     arrival: Instant,
     /// How many of its rounds have found their guards broken.
     losses: u32,
+    room: Option<MemoryPermit>,
     caller: oneshot::Sender<Completion>,
 }
 
@@ -65,6 +67,8 @@ pub struct Completion {
     /// All that were given.
     pub jobs: Vec<ScriptJob>,
     pub results: JobResults,
+    /// The memory for the replies, if they are large and their jobs have written.
+    pub room: Option<MemoryPermit>,
 }
 
 /// What became of the first jobs of a submission. The others have had no effect.
@@ -86,7 +90,7 @@ struct RoundRequest {
 impl Submission {
     fn complete(self, results: JobResults) {
         // The connection may have gone.
-        let _ = self.caller.send(Completion { jobs: self.jobs, results });
+        let _ = self.caller.send(Completion { jobs: self.jobs, results, room: self.room });
     }
 }
 
@@ -114,7 +118,7 @@ impl ScriptScheduler {
     ) -> io::Result<Completion> {
         let key_hash = self.hasher.hash_one(jobs.iter().find_map(ScriptJob::first_key));
         let (caller, completion) = oneshot::channel();
-        let submission = Submission { jobs, arrival, losses: 0, caller };
+        let submission = Submission { jobs, arrival, losses: 0, room: None, caller };
         match self.queues.lock().entry(key_hash) {
             Entry::Occupied(mut waiting) => waiting.get_mut().push(submission),
             Entry::Vacant(vacant) => {
@@ -194,6 +198,14 @@ impl ScriptScheduler {
                 .complete(JobResults::TooSlow);
             return submissions;
         };
+        if matches!(conclusion, Conclusion::Commit(_))
+            && let Err((place, count)) = self.make_room(&mut submissions, &replies)
+        {
+            // The round's effects cannot be taken apart, so the others run again.
+            let refused = submissions.remove(place).expect("it is one of them");
+            refused.complete(JobResults::Failed(count, budget::over_budget()));
+            return submissions;
+        }
         let committed = match conclusion {
             Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
@@ -201,6 +213,27 @@ impl ScriptScheduler {
         };
         settle(&mut submissions, replies, &committed);
         submissions
+    }
+
+    /// Takes the memory for large replies before their effects are committed. The error is the place of
+    /// a submission that there is none for, and how many of its jobs were in the round.
+    fn make_room(
+        &self,
+        submissions: &mut VecDeque<Submission>,
+        mut replies: &[Value],
+    ) -> Result<(), (usize, usize)> {
+        for (place, submission) in submissions.iter_mut().enumerate() {
+            let own;
+            (own, replies) = replies.split_at(submission.jobs.len().min(replies.len()));
+            let bytes = own.iter().map(Value::size_bytes).sum();
+            submission.room = None;
+            if bytes > REDIS_IO_BYTES
+                && !submission.room.insert(self.node.budget().permit(0)).try_hold(bytes)
+            {
+                return Err((place, own.len()));
+            }
+        }
+        Ok(())
     }
 
     /// Tells whether the effects were applied. A refusal, as by a store that has just filled, is a loss

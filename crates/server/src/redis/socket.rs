@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     budget::MemoryPermit,
     limits::{
-        REDIS_BUFFER_BYTES_MIN, REDIS_IO_BYTES, REDIS_LINGER, REDIS_LINGER_MAX,
+        REDIS_BUFFER_BYTES_MIN, REDIS_BYTES_FREE, REDIS_IO_BYTES, REDIS_LINGER, REDIS_LINGER_MAX,
         REDIS_READ_AHEAD_BYTES, WAIT,
     },
 };
@@ -106,6 +106,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         self.sent_bytes = 0;
         self.output.shrink_to(REDIS_IO_BYTES);
         Ok(())
+    }
+
+    /// Whether so much more output would still be outside the budget.
+    pub fn has_free_room(&self, bytes: usize) -> bool {
+        self.held_bytes() + bytes <= REDIS_BYTES_FREE
+    }
+
+    /// Takes over memory that was set aside for output. The next flush gives back what it does not need.
+    pub fn add_room(&mut self, room: MemoryPermit) {
+        self.share.merge(room);
     }
 
     /// Adds to `other_bytes`, if there is room.

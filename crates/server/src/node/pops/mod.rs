@@ -31,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use self::lines::{Lines, Turn};
 use super::{accepted, execute::Executor, read::ReadRounds, replica::Replica};
 use crate::{
+    budget::{self, MemoryBudget, MemoryPermit},
     error::{Effect, Error, Reason},
     limits::{BACKOFF_MIN, POP_SURPLUS_MIN, WAIT},
     stalls::Stalls,
@@ -44,6 +45,7 @@ pub struct BlockingPop {
     pub of: ValueType,
     /// One attempt: a single operation, which is `done` if it took anything.
     pub txn: CheckedTxn,
+    pub reply_bytes_max: usize,
     /// `None` for ever.
     pub timeout: Option<Duration>,
 }
@@ -78,6 +80,7 @@ pub struct Pops {
     pub reads: Arc<ReadRounds>,
     pub replica: Replica,
     pub stalls: Stalls,
+    pub budget: MemoryBudget,
     pub stopping: CancellationToken,
 }
 
@@ -108,17 +111,18 @@ enum Next {
 }
 
 impl Pops {
-    /// The outcome of the attempt that took something or was refused, or `None` if the time ran out.
-    /// Nothing is sent to the log once `gone` has completed.
+    /// The outcome of the attempt that took something or was refused, with the memory that was set aside for
+    /// its reply. `None` if the time ran out. Nothing is sent to the log once `gone` has completed.
     pub async fn pop(
         &self,
         pop: BlockingPop,
         gone: impl Future<Output = ()>,
-    ) -> Result<Option<Outcome>, Error> {
+    ) -> Result<Option<(Outcome, MemoryPermit)>, Error> {
         let mut call = PopCall::join(self, &pop)?;
         let mut cut_off = pin!(self.reads.cut_off());
         let mut ended = pin!(async {
             tokio::select! {
+                biased;
                 () = gone => Error::unavailable("the client hung up during a wait for an element"),
                 () = self.stopping.cancelled() => Error::stopping(),
             }
@@ -131,6 +135,10 @@ impl Pops {
                 next = call.await_turn() => next?,
             };
             let Next::Attempt = next else { return Ok(None) };
+            let Some(room) = self.budget.insure(pop.reply_bytes_max) else {
+                call.back_off(budget::over_budget()).await?;
+                continue;
+            };
 
             let (withdrawn, deadline) = (CancellationToken::new(), self.stalls.arrival() + WAIT);
             let mut attempt = pin!(self.executor.follow(pop.txn.clone(), deadline, &withdrawn));
@@ -141,7 +149,7 @@ impl Pops {
                         withdrawn.cancel();
                         // A client that has only closed its sending side still reads the reply.
                         return match timeout(WAIT, attempt).await {
-                            Ok(Ok(outcome)) if !took_nothing(&outcome) => Ok(Some(outcome)),
+                            Ok(Ok(outcome)) if !took_nothing(&outcome) => Ok(Some((outcome, room))),
                             Ok(Ok(_)) => Err(error),
                             Ok(Err(failure)) if failure.effect() == Effect::NotApplied => Err(error),
                             Ok(Err(_)) | Err(_) => Err(error.unknown()),
@@ -155,7 +163,7 @@ impl Pops {
             };
             match result {
                 Ok(outcome) if took_nothing(&outcome) => call.seen = Seen::Empty,
-                Ok(outcome) => return Ok(Some(outcome)),
+                Ok(outcome) => return Ok(Some((outcome, room))),
                 Err(error) => call.back_off(error).await?,
             }
         }
