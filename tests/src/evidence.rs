@@ -25,7 +25,9 @@ pub fn leave_evidence(dir: &Path, history: &History, key: Option<Key>) {
 fn write_text(path: &Path, history: &History) -> io::Result<()> {
     let notes = history.notes.iter().map(|(at_us, note)| (*at_us, format!("{at_us} # {note}")));
     let operations = history.operations.iter().map(|op| (op.call_us, op.to_string()));
-    let mut lines: Vec<_> = notes.chain(operations).collect();
+    let calls = history.collections.iter().flat_map(|it| &it.calls);
+    let calls = calls.map(|call| (call.call_us, call.to_string()));
+    let mut lines: Vec<_> = notes.chain(operations).chain(calls).collect();
     lines.sort_by_key(|(at_us, _)| *at_us);
 
     let mut file = BufWriter::new(File::create(path)?);
@@ -37,6 +39,13 @@ fn write_text(path: &Path, history: &History) -> io::Result<()> {
             stream.prefix, stream.after, stream.through
         )?;
         stream.events.iter().try_for_each(|event| writeln!(file, "  {event:?}"))?;
+    }
+    if let Some(collections) = &history.collections {
+        collections
+            .remains
+            .iter()
+            .try_for_each(|(queue, it)| writeln!(file, "queue {queue}: {it:?}"))?;
+        collections.subscriptions.iter().try_for_each(|it| writeln!(file, "{it:?}"))?;
     }
     file.flush()
 }

@@ -1,6 +1,7 @@
 //! Decides whether a history keeps nxkv's promises. Nothing here uses nxkv's own code, and each check
-//! is shown, in `tests/faults/checkers.rs`, to reject histories that break it.
+//! is shown, in `tests/faults/checkers.rs` and `collection_checkers.rs`, to reject histories that break it.
 
+pub mod collections;
 pub mod linearizable;
 pub mod locks;
 pub mod model;
@@ -25,6 +26,7 @@ pub fn check(history: &History) -> Verdict {
     tokens::check(history)?;
     locks::check(history)?;
     watches::check(history)?;
+    history.collections.iter().try_for_each(collections::check)?;
     linearizable::check(history, linearizable::TIME_MAX)?;
     mostly_answered(history)
 }

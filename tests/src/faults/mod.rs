@@ -38,13 +38,16 @@ pub struct Tally {
     pub not_applied: usize,
     pub unknown: usize,
     pub events: usize,
+    /// What the workloads on collections got done.
+    pub work: BTreeMap<&'static str, usize>,
 }
 
 /// Runs one round and adds it to `tally`. It panics if a promise is broken.
 pub async fn run_round(schedule: &Schedule, pace: Pace, tally: &mut Tally) {
     let _on_failure = PrintOnPanic(schedule);
     let cluster = Cluster::start_shimmed(schedule.nodes, FLAGS).await;
-    let traffic = Traffic::start(&cluster, Load { seed: schedule.seed, rest: pace.rest });
+    let traffic =
+        Traffic::start(&cluster, Load { seed: schedule.seed, rest: pace.rest, collections: true });
     for step in &schedule.steps {
         for kind in Nemesis::new(&cluster, &traffic).run(step).await {
             *tally.faults.entry(kind).or_default() += 1;
@@ -66,14 +69,18 @@ impl Drop for PrintOnPanic<'_> {
 
 impl Tally {
     fn count(&mut self, history: &History) {
-        for operation in &history.operations {
-            match operation.outcome {
+        let calls = history.collections.iter().flat_map(|it| &it.calls).map(|call| &call.outcome);
+        for outcome in history.operations.iter().map(|op| &op.outcome).chain(calls) {
+            match outcome {
                 Outcome::Answered { .. } => self.answered += 1,
                 Outcome::NotApplied(_) => self.not_applied += 1,
                 Outcome::Unknown(_) | Outcome::Nonsense(_) => self.unknown += 1,
             }
         }
         self.events += history.streams.iter().map(|stream| stream.events.len()).sum::<usize>();
+        for (work, count) in history.collections.iter().flat_map(|it| it.work()) {
+            *self.work.entry(work).or_default() += count;
+        }
     }
 }
 
@@ -86,6 +93,7 @@ impl fmt::Display for Tally {
              {unknown} unknown); {events} watch events",
             self.faults.values().sum::<usize>(),
             answered + not_applied + unknown,
-        )
+        )?;
+        self.work.iter().try_for_each(|(work, count)| write!(f, "; {count} {work}"))
     }
 }

@@ -6,8 +6,8 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use nxkv_client::Client;
 use nxkv_proto::v1::DescribeRequest;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use tokio::time::timeout;
+use redis::{Pipeline, Value, aio::MultiplexedConnection};
+use tokio::time::{error::Elapsed, timeout};
 
 use crate::{
     Node, client_of, connect_redis,
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A little more than a node holds a request.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -114,11 +114,21 @@ impl Line {
             }
             Connection::Client(client) => Ok(super::grpc::perform_with(client, key, request).await),
         };
+        self.settle(result).unwrap_or_else(|failure| failure)
+    }
+
+    /// Sends commands over a Redis line, and gives the last reply.
+    pub async fn exchange(&mut self, pipe: &Pipeline) -> Result<Value, Outcome> {
+        let Some((_, Connection::Redis(connection))) = &mut self.connection else {
+            panic!("the line is not connected to a Redis port");
+        };
+        let result = timeout(CALL_TIMEOUT, super::redis::exchange(connection, pipe)).await;
+        self.settle(result)
+    }
+
+    fn settle<T>(&mut self, result: Result<Result<T, Outcome>, Elapsed>) -> Result<T, Outcome> {
         let result = result.unwrap_or_else(|_| Err(Outcome::Unknown("no answer".to_owned())));
-        result.unwrap_or_else(|failure| {
-            self.connection = None;
-            failure
-        })
+        result.inspect_err(|_| self.connection = None)
     }
 }
 

@@ -4,10 +4,12 @@
 //! Each node also has a worker that only reads: it is never stuck in a write, and so is there to
 //! hear a stale answer.
 
+mod caller;
 mod connection;
 mod grpc;
 mod journal;
 mod redis;
+mod subscriber;
 mod watcher;
 mod worker;
 
@@ -18,6 +20,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    caller::{Caller, Role},
     connection::{Dialer, Protocol},
     journal::Journal,
     worker::Worker,
@@ -38,12 +41,14 @@ pub struct Load {
     pub seed: u64,
     /// The longest that a worker rests between two operations.
     pub rest: Duration,
+    /// Adds queues, a hash lock and subscribers, which need feature level 2.
+    pub collections: bool,
 }
 
 impl Default for Load {
     /// Light enough to leave two cores time for other tests.
     fn default() -> Self {
-        Self { seed: rand::random(), rest: Duration::from_millis(60) }
+        Self { seed: rand::random(), rest: Duration::from_millis(60), collections: false }
     }
 }
 
@@ -53,6 +58,9 @@ pub struct Traffic<'a> {
     dialer: Arc<Dialer>,
     stop: CancellationToken,
     tasks: JoinSet<()>,
+    /// They stop before the others. There are none without [`Load::collections`].
+    subscribers: JoinSet<()>,
+    stop_subscribers: CancellationToken,
 }
 
 impl<'a> Traffic<'a> {
@@ -63,6 +71,8 @@ impl<'a> Traffic<'a> {
             dialer: Arc::new(Dialer::new(cluster.roster.clone())),
             stop: CancellationToken::new(),
             tasks: JoinSet::new(),
+            subscribers: JoinSet::new(),
+            stop_subscribers: CancellationToken::new(),
         };
         let mut seeds = SmallRng::seed_from_u64(load.seed);
         let seats = cluster.nodes().len().max(3);
@@ -82,7 +92,20 @@ impl<'a> Traffic<'a> {
             let stop = traffic.stop.clone();
             traffic.tasks.spawn(watcher::run(roster, seat, prefix.to_owned(), journal, stop));
         }
+        for seat in (0..seats).filter(|_| load.collections) {
+            for role in [Role::Producer, Role::Consumer] {
+                let caller = traffic.caller(seat, seeds.random());
+                traffic.tasks.spawn(caller.run(role, load.rest, traffic.stop.clone()));
+            }
+            let (roster, journal) = (cluster.roster.clone(), traffic.journal.clone());
+            let stop = traffic.stop_subscribers.clone();
+            traffic.subscribers.spawn(subscriber::run(roster, seat, journal, seeds.random(), stop));
+        }
         traffic
+    }
+
+    fn caller(&self, seat: usize, seed: u64) -> Caller {
+        Caller::new(self.dialer.line(Protocol::Redis, seat), self.journal.clone(), seed)
     }
 
     fn worker(&self, id: u32, protocol: Protocol, seat: usize, seed: u64) -> Worker {
@@ -114,10 +137,18 @@ impl<'a> Traffic<'a> {
         })
         .await;
 
+        let has_collections = !self.subscribers.is_empty();
+        if has_collections {
+            self.finish_subscribers().await;
+        }
+
         self.stop.cancel();
         let tasks = std::mem::take(&mut self.tasks).join_all();
         tokio::time::timeout(2 * PATIENCE, tasks).await.expect("every call ends");
         self.worker(0, Protocol::Client, 0, 0).audit().await;
+        if has_collections {
+            self.caller(0, 0).audit().await;
+        }
         self.cluster.assert_replicas_agree().await;
         let complaints = self.cluster.complaints();
         assert!(complaints.is_empty(), "{}", complaints.join("\n"));
@@ -128,6 +159,16 @@ impl<'a> Traffic<'a> {
             panic!("{violation}");
         }
         history
+    }
+
+    /// Demands progress of the workloads on collections, and then lets the subscribers leave.
+    async fn finish_subscribers(&mut self) {
+        for (at, (work, before)) in self.journal.collection_work().into_iter().enumerate() {
+            let has_grown = async || self.journal.collection_work()[at].1 > before;
+            eventually(&format!("more {work}"), has_grown).await;
+        }
+        self.stop_subscribers.cancel();
+        std::mem::take(&mut self.subscribers).join_all().await;
     }
 }
 

@@ -90,7 +90,7 @@ async fn increment_watched(
 }
 
 /// Sends commands together, and gives the last reply or the first error.
-async fn exchange(
+pub async fn exchange(
     connection: &mut MultiplexedConnection,
     pipe: &Pipeline,
 ) -> Result<Value, Outcome> {
@@ -110,7 +110,7 @@ async fn exchange(
     Ok(replies.pop().expect("a command was sent"))
 }
 
-fn value(reply: &Value) -> Result<Option<i64>, Outcome> {
+pub fn value(reply: &Value) -> Result<Option<i64>, Outcome> {
     match reply {
         Value::Nil => Ok(None),
         Value::Int(value) => Ok(Some(*value)),
@@ -128,6 +128,6 @@ fn balances(reply: &Value) -> Result<Reply, Outcome> {
     Ok(Reply::Balances(balances))
 }
 
-fn nonsense(reply: &Value) -> Outcome {
+pub fn nonsense(reply: &Value) -> Outcome {
     Outcome::Nonsense(format!("{reply:?}"))
 }

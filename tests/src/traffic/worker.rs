@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Keeps a worker from spinning on a node that is down or refusing.
-const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
+pub const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 pub struct Worker {
     id: u32,

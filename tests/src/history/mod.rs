@@ -3,6 +3,8 @@
 //! Times are microseconds on the test's own monotonic clock. Values are integers, and no value is
 //! written twice, except by counters and renewals. So a value that is read names its writer.
 
+pub mod collections;
+
 use std::fmt;
 
 pub const ACCOUNTS: usize = 3;
@@ -11,6 +13,8 @@ pub const ACCOUNTS: usize = 3;
 pub struct History {
     pub operations: Vec<Operation>,
     pub streams: Vec<Stream>,
+    /// `None` if the run was not to use collections.
+    pub collections: Option<collections::History>,
     /// What the test did to the cluster, and when.
     pub notes: Vec<(i64, String)>,
 }
