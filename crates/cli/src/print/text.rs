@@ -49,15 +49,6 @@ pub fn table<const N: usize>(header: [&str; N], rows: &[[String; N]]) -> String 
     rows().map(line).collect::<Vec<_>>().join("\n")
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn bytes_are_escaped_and_text_is_not() {
-        let shown = super::escaped(b"caf\xc3\xa9 \"a\\b\"\n\x1b[2J\xff\xc2\x9b\xe2\x80\xae");
-        assert_eq!(shown, r#"café "a\\b"\n\u{1b}[2J\xff\u{9b}\u{202e}"#);
-    }
-}
-
 /// As Redis's TYPE names it.
 pub fn type_name(value_type: ValueType) -> &'static str {
     match value_type {
@@ -74,5 +65,14 @@ pub fn value(value_type: ValueType, bytes: &[u8]) -> String {
     match value_type {
         ValueType::String => escaped(bytes),
         collection => format!("({})", type_name(collection)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bytes_are_escaped_and_text_is_not() {
+        let shown = super::escaped(b"caf\xc3\xa9 \"a\\b\"\n\x1b[2J\xff\xc2\x9b\xe2\x80\xae");
+        assert_eq!(shown, r#"café "a\\b"\n\u{1b}[2J\xff\u{9b}\u{202e}"#);
     }
 }
