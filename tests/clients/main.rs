@@ -1,9 +1,16 @@
 //! Tests that need programs which `run.sh` installs: real Redis clients, and Redis itself.
 
 mod differential;
-mod libraries;
+mod go;
+mod java;
 mod lua_libraries;
+mod node;
+mod php;
+mod program;
+mod python;
 mod random;
+mod redis_tools;
+mod ruby;
 #[path = "../../crates/redis/tests/redis/scenario.rs"]
 mod scenario;
 #[path = "../tests/redis/wire.rs"]

@@ -21,9 +21,16 @@ test("ioredis", async (t) => {
   assert.equal(await redis.release("io:job", "ann"), 1);
 
   const piped = await redis.pipeline().set("io:n", 1).release("io:n", 1).incr("io:n").exec();
-  assert.deepEqual(piped, [[null, "OK"], [null, 1], [null, 1]]);
+  assert.deepEqual(piped, [
+    [null, "OK"],
+    [null, 1],
+    [null, 1],
+  ]);
   const atomic = await redis.multi().incr("io:n").get("io:n").exec();
-  assert.deepEqual(atomic, [[null, 2], [null, "2"]]);
+  assert.deepEqual(atomic, [
+    [null, 2],
+    [null, "2"],
+  ]);
 });
 
 test("node-redis", async (t) => {

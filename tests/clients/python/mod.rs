@@ -1,31 +1,40 @@
-//! Unchanged Redis clients against a follower, and the gRPC example that needs Python.
+//! Python's libraries, and the gRPC example that needs Python.
 
 use std::fs;
 
 use nxkv_tests::{Cluster, command, harness::grpc::Access, run};
 use tonic::transport::{Certificate, ClientTlsConfig};
 
-const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients");
-
-async fn passes(program: &str, file: &str) {
-    let cluster = Cluster::start(3).await;
-    let url = format!("redis://{}", cluster.follower().await.redis_address());
-    run(command(program).arg(file).current_dir(HERE).env("REDIS_URL", url)).await.success();
-}
+use crate::program::{HERE, passes};
 
 #[tokio::test]
 async fn redis_py() {
-    passes("python", "redis_py.py").await;
+    passes("python", "python redis_py.py").await;
 }
 
 #[tokio::test]
 async fn django_and_limits() {
-    passes("python", "frameworks.py").await;
+    passes("python", "python frameworks.py").await;
 }
 
 #[tokio::test]
-async fn ioredis_node_redis_and_redlock() {
-    passes("node", "libraries.cjs").await;
+async fn python_redis_lock() {
+    passes("python", "python blocking_lock.py").await;
+}
+
+#[tokio::test]
+async fn celery_and_redbeat() {
+    passes("python", "python queues.py Celery").await;
+}
+
+#[tokio::test]
+async fn celery_through_three_leader_kills() {
+    assert_eq!(passes("python", "python queues.py Failover").await, 3);
+}
+
+#[tokio::test]
+async fn in_a_full_store() {
+    passes("python", "python full_store.py").await;
 }
 
 #[tokio::test]
@@ -37,25 +46,6 @@ async fn the_python_grpc_example_gets_past_a_dead_node() {
     let race = "SETNX goldbucket 100 -> 1\nSETNX goldbucket 200 -> 0\nGET goldbucket -> 100\n\
                 DEL goldbucket -> 1\n";
     assert_eq!(said, race);
-}
-
-#[tokio::test]
-async fn redis_cli_and_redis_benchmark() {
-    let cluster = Cluster::start(3).await;
-    let address = cluster.follower().await.redis_address();
-    let tool = async |program: &str, args: &str| {
-        let (host, port) = (address.ip().to_string(), address.port().to_string());
-        let finished =
-            run(command(program).args(["-h", &host, "-p", &port]).args(args.split(' '))).await;
-        assert_eq!(finished.stderr, "");
-        finished.success()
-    };
-    assert_eq!(tool("redis-cli", "SETNX goldbucket 100").await, "1\n");
-    assert_eq!(tool("redis-cli", "-3 GET goldbucket").await, "100\n");
-    assert_eq!(tool("redis-cli", "--scan").await, "goldbucket\n");
-
-    tool("redis-benchmark", "-q -n 1000 -t ping,set,get,incr").await;
-    assert_eq!(tool("redis-cli", "GET counter:__rand_int__").await, "1000\n");
 }
 
 #[tokio::test]
@@ -83,7 +73,7 @@ async fn redis_py_over_tls_with_a_token() {
     let address = cluster.follower().await.redis_address();
     let attempt = async |token: &str| {
         let url = format!("rediss://:{token}@{address}?ssl_ca_certs={}", ca.display());
-        run(command("python").arg("redis_py.py").current_dir(HERE).env("REDIS_URL", url)).await
+        run(command("python").arg(format!("{HERE}/python/redis_py.py")).env("REDIS_URL", url)).await
     };
     attempt(TOKEN).await.success();
     let refused = attempt("wrong").await;

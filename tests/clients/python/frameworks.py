@@ -2,6 +2,7 @@
 
 import os
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 
 import limits
 from django.conf import settings
@@ -43,13 +44,20 @@ class Limits(unittest.TestCase):
     def test_the_third_hit_of_two_is_refused(self) -> None:
         storage = limits.storage.storage_from_string(URL)
         rate = limits.parse("2/year")
-        for name in ("fixed-window", "sliding-window-counter"):
+        for name in ("fixed-window", "sliding-window-counter", "moving-window"):
             with self.subTest(name):
                 limiter = limits.strategies.STRATEGIES[name](storage)
                 hits = [limiter.hit(rate, name) for _ in range(3)]
                 self.assertEqual(hits, [True, True, False])
                 storage.reset()
                 self.assertTrue(limiter.hit(rate, name))
+
+    def test_a_moving_window_grants_threads_its_limit(self) -> None:
+        limiter = limits.strategies.MovingWindowRateLimiter(limits.storage.storage_from_string(URL))
+        rate = limits.parse("25/hour")
+        with ThreadPoolExecutor(6) as pool:
+            self.assertEqual(sum(pool.map(lambda _: limiter.hit(rate, "shared"), range(60))), 25)
+        self.assertEqual(limiter.get_window_stats(rate, "shared").remaining, 0)
 
 
 if __name__ == "__main__":
