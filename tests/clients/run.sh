@@ -1,26 +1,31 @@
 #!/usr/bin/env bash
 # Runs real Redis clients against nxkv, and compares nxkv with a real Redis.
 #
-#   run.sh [java|go|php|ruby|python|node|differential] [ARGUMENTS]
+#   run.sh [java|go|php|ruby|python|node|differential] [NAME] [OPTIONS]
 #
-# Installs what the part needs, or all parts if none is named. NXKV_BIN names the binary to test; without
-# it a debug build is made. Other arguments go to the test program, such as --nocapture. After a part, the
-# start of a test's name runs that test alone: `run.sh java redisson_through`.
+# Installs and runs one part, or all if none is named. `differential` is whatever needs Redis itself. NAME
+# is the start of a test's name, as in `run.sh java redisson`, and OPTIONS go to the test program. NXKV_BIN
+# names the binary to test; without it a debug build is made.
 set -euo pipefail
 # shellcheck source=tests/clients/install.sh
 source "$(dirname "$0")/install.sh"
 
-parts=(java go php ruby python node differential)
+languages=(java go php ruby python node)
+parts=("${languages[@]}" differential)
 filters=()
-if [[ " ${parts[*]} " == *" ${1:-} "* ]]; then
+if [ "${1:-}" = differential ]; then
+  parts=("$1")
+  shift
+  for language in "${languages[@]}"; do
+    filters+=(--skip "$language::")
+  done
+elif [[ " ${languages[*]} " == *" ${1:-} "* ]]; then
   parts=("$1")
   filters=("$1::")
   shift
   if [[ ${1:--} != -* ]]; then
     filters[0]+=$1
     shift
-  elif [ "${parts[0]}" = differential ]; then
-    filters+=(redis_tools::)
   fi
 fi
 

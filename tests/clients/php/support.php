@@ -51,11 +51,12 @@ function race(callable $step): int
 /** A critical section, which fails when too many are inside. */
 function visit(Redis $redis, int $places): bool
 {
-    if ($redis->incr('inside') > $places) {
-        throw new LogicException("more holders than $places");
-    }
+    $inside = $redis->incr('inside');
     usleep(10_000);
     $redis->decr('inside');
+    if ($inside > $places) {
+        throw new LogicException("more holders than $places");
+    }
     return true;
 }
 
