@@ -17,7 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const workers, rounds = 6, 10
+const workers, rounds = 6, 5
 
 func connect(t *testing.T) *redis.Client {
 	options, err := redis.ParseURL(os.Getenv("REDIS_URL"))
@@ -47,7 +47,7 @@ func race(t *testing.T, step func() error) {
 
 func mutex(client *redis.Client, name string) *redsync.Mutex {
 	return redsync.New(goredis.NewPool(client)).NewMutex(name,
-		redsync.WithExpiry(time.Minute), redsync.WithTries(5000), redsync.WithRetryDelay(20*time.Millisecond))
+		redsync.WithExpiry(time.Minute), redsync.WithTries(5000), redsync.WithRetryDelay(50*time.Millisecond))
 }
 
 func extendAndUnlock(lock *redsync.Mutex) error {

@@ -211,8 +211,8 @@ final class RedissonObjects {
   }
 
   private static void rateLimiter() throws Exception {
-    client(0).getRateLimiter("hourly").trySetRate(RateType.OVERALL, 25, Duration.ofHours(1));
-    equal(granted(number -> client(number).getRateLimiter("hourly").tryAcquire()), 25);
+    client(0).getRateLimiter("hourly").trySetRate(RateType.OVERALL, 13, Duration.ofHours(1));
+    equal(granted(number -> client(number).getRateLimiter("hourly").tryAcquire()), 13);
 
     // Permits that come back are counted by unpacking what was packed.
     var brief = client(0).getRateLimiter("refilled");

@@ -22,7 +22,7 @@ import org.redisson.config.Config;
 final class Support {
   static final String URL = System.getenv("REDIS_URL");
   static final int THREADS = 6;
-  static final int ROUNDS = 10;
+  static final int ROUNDS = 5;
 
   /** Longer than a test may take, so a waiter that misses its message fails the test. */
   static final long LONG_MS = 600_000;

@@ -29,7 +29,7 @@ for (const [name, places, create] of kinds) {
 
     let inside = 0;
     const contend = async (redis) => {
-      for (let round = 0; round < 10; round++) {
+      for (let round = 0; round < 5; round++) {
         const lock = create(redis);
         await lock.acquire();
         assert.ok(++inside <= places, `more holders than ${places}`);

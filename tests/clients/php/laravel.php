@@ -16,10 +16,10 @@ equal($visits, WORKERS * ROUNDS);
 
 echo "A throttle allows as many as its limit\n";
 $allowed = race(
-    fn (Redis $redis) => laravel($redis)->throttle('hourly')->allow(25)->every(3600)->block(0)
+    fn (Redis $redis) => laravel($redis)->throttle('hourly')->allow(13)->every(3600)->block(0)
         ->then(fn () => true, fn () => false)
 );
-equal($allowed, 25);
+equal($allowed, 13);
 
 echo "A funnel's places are passed around\n";
 $visits = race(

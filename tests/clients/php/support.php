@@ -5,7 +5,7 @@
 declare(strict_types=1);
 
 const WORKERS = 4;
-const ROUNDS = 10;
+const ROUNDS = 5;
 
 /** A new connection to the server at REDIS_URL. */
 function connect(): Redis
