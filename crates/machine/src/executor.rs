@@ -189,6 +189,7 @@ impl Executor<'_> {
             }
             Kind::Incr(by) => strings::incr(&mut self.keys(), op, *by)?,
             Kind::Append(tail) => strings::append(&mut self.keys(), op, tail)?,
+            Kind::SetRange(range) => strings::set_range(&mut self.keys(), op, range)?,
 
             Kind::Del(when) => keys::del(&mut self.keys(), op, when)?,
             Kind::Expire(expire) => keys::expire(&mut self.keys(), op, expire)?,

@@ -81,6 +81,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         }
         Kind::Incr(_) => write(key),
         Kind::Append(tail) => write(key).taking(value(tail)),
+        Kind::SetRange(range) => write(key).taking(value(&range.value)).since(LEVEL_2),
 
         Kind::Del(when) => write(key).taking(value(&when.value)),
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),

@@ -5,7 +5,7 @@ use nxkv_proto::state::record::Value;
 
 use super::{done, integer, keys::assign, number, token};
 use crate::{
-    command::{Condition, Get, Op, Refusal, Reply, Set, SetMany},
+    command::{Condition, Get, Op, Refusal, Reply, Set, SetMany, SetRange},
     keyspace::{Keyspace, slot::Slot},
     limits::VALUE_BYTES_MAX,
 };
@@ -59,6 +59,29 @@ pub fn append(keys: &mut Keyspace, op: &Op, tail: &[u8]) -> Result<Reply, Refusa
     }
     rewrite(keys, slot, [&head, tail].concat().into())?;
     Ok(number(length as i64))
+}
+
+pub fn set_range(keys: &mut Keyspace, op: &Op, range: &SetRange) -> Result<Reply, Refusal> {
+    let slot = keys.load(op.db, &op.key);
+    let old = slot.string()?.cloned().unwrap_or_default();
+    if range.value.is_empty() {
+        return Ok(Reply { done: false, ..number(old.len() as i64) });
+    }
+    let mut new = padded(&old, range.offset.saturating_add(range.value.len() as u64))?;
+    new[range.offset as usize..][..range.value.len()].copy_from_slice(&range.value);
+    let length = new.len();
+    rewrite(keys, slot, new.into())?;
+    Ok(number(length as i64))
+}
+
+/// A copy of a value, with zeros added until it has at least this length.
+pub(super) fn padded(value: &[u8], length: u64) -> Result<Vec<u8>, Refusal> {
+    if length > VALUE_BYTES_MAX as u64 {
+        return Err(Refusal::ValueTooLarge);
+    }
+    let mut padded = vec![0; value.len().max(length as usize)];
+    padded[..value.len()].copy_from_slice(value);
+    Ok(padded)
 }
 
 fn load(keys: &mut Keyspace, op: &Op, shows_value: bool) -> Result<Slot, Refusal> {

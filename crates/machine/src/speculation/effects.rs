@@ -34,6 +34,7 @@ pub fn of(op: &Op, reply: &Reply, now: Now, level: u32) -> Option<Op> {
         | Kind::Append(_)
         | Kind::Del(_)
         | Kind::Rename(_)
+        | Kind::SetRange(_)
         | Kind::Flush(_)
         | Kind::Collection(_)
         | Kind::Publish(_)

@@ -32,6 +32,7 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         "rename K a",
         "rename K b nx",
         "setmany K:V c:V nx ttl=T",
+        "setrange K V x",
         "scan '' limit=2",
         "count",
         "flush",

@@ -118,6 +118,9 @@ pub fn parse(line: &str) -> Op {
         "incr" => Kind::Incr(words[2].parse().unwrap()),
         "append" => Kind::Append(arg(2)),
         "rename" => Kind::Rename(command::Rename { to: arg(2), if_absent: flag("nx") }),
+        "setrange" => {
+            Kind::SetRange(command::SetRange { offset: words[2].parse().unwrap(), value: arg(3) })
+        }
         "setmany" => {
             let pairs = words.iter().filter_map(|word| word.split_once(':'));
             let pairs = pairs.map(|(key, value)| command::set_many::Pair {

@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    command::{Condition, Expire, Expiry, Item, Op, Reply, Set, SetMany, op::Kind, set_many::Pair},
+    command::{
+        Condition, Expire, Expiry, Item, Op, Reply, Set, SetMany, SetRange, op::Kind,
+        set_many::Pair,
+    },
     op,
 };
 
@@ -32,6 +35,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("msetnx", -3, WRITE, PAIRS, msetnx),
     command("msetex", -4, WRITE, COUNTED, msetex),
     command("append", 3, WRITE, ONE, append),
+    command("setrange", 4, WRITE, ONE, setrange),
     command("incr", 2, WRITE, ONE, incr),
     command("decr", 2, WRITE, ONE, decr),
     command("incrby", 3, WRITE, ONE, incrby),
@@ -172,6 +176,12 @@ fn set_many(
 
 fn append(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Append(call.args[2].clone())), counted)
+}
+
+fn setrange(call: &mut Invocation) -> Parsed {
+    let offset =
+        u64::try_from(integer(&call.args[2])?).map_err(|_| Value::err("offset is out of range"))?;
+    call.one(call.op(Kind::SetRange(SetRange { offset, value: call.args[3].clone() })), counted)
 }
 
 fn incr(call: &mut Invocation) -> Parsed {
