@@ -16,7 +16,7 @@ use crate::{
     keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
     limits::REPLY_BYTES_MAX,
-    operations::{collections, done, keys, locks, number, scan, strings, token},
+    operations::{bits, collections, done, keys, locks, number, scan, strings, token},
     storage::{Counts, overlay::Changes, stored_meta},
     tables::{
         cache::{Cache, Cursors},
@@ -190,6 +190,7 @@ impl Executor<'_> {
             Kind::Incr(by) => strings::incr(&mut self.keys(), op, *by)?,
             Kind::Append(tail) => strings::append(&mut self.keys(), op, tail)?,
             Kind::SetRange(range) => strings::set_range(&mut self.keys(), op, range)?,
+            Kind::BitFields(it) => bits::fields(&mut self.keys(), op, &it.fields)?,
 
             Kind::Del(when) => keys::del(&mut self.keys(), op, when)?,
             Kind::Expire(expire) => keys::expire(&mut self.keys(), op, expire)?,

@@ -36,6 +36,8 @@ pub enum Invalid {
     Pattern,
     #[error("the operation does not fit its type of collection")]
     Collection,
+    #[error("a bit field must have 1 to 63 bits, or 64 if it is signed")]
+    BitField,
     #[error("an operation or guard is empty")]
     Empty,
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::describe_collection::describe_collection;
 use crate::{
     Invalid,
-    command::{Condition, Expiry, Op, expiry, op::Kind, set_many::Pair},
+    command::{BitFields, Condition, Expiry, Op, expiry, op::Kind, set_many::Pair},
     level::{LEVEL_1, LEVEL_2},
     limits::*,
 };
@@ -82,6 +82,14 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         Kind::Incr(_) => write(key),
         Kind::Append(tail) => write(key).taking(value(tail)),
         Kind::SetRange(range) => write(key).taking(value(&range.value)).since(LEVEL_2),
+        Kind::BitFields(BitFields { fields }) => {
+            let only_reads = fields.iter().all(|field| field.change.is_none());
+            let fit = fields.iter().all(|it| (1..64 + u32::from(it.signed)).contains(&it.bits));
+            OpInfo::new(if only_reads { Access::Read } else { Access::Write }, key)
+                .taking(ensure(fit, Invalid::BitField))
+                .costing(1 + fields.len() / MEMBERS_PER_OP)
+                .since(LEVEL_2)
+        }
 
         Kind::Del(when) => write(key).taking(value(&when.value)),
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),

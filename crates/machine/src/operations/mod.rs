@@ -5,6 +5,7 @@
 //! anything, and one that is refused changes nothing: it either refuses before its first write, or the
 //! executor runs it `atomically`.
 
+pub mod bits;
 pub mod collections;
 pub mod keys;
 pub mod locks;

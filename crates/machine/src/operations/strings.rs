@@ -98,7 +98,7 @@ fn allows(when: &Option<Condition>, slot: &Slot) -> Result<bool, Refusal> {
 }
 
 /// Changes a value and keeps its deadline.
-fn rewrite(keys: &mut Keyspace, slot: Slot, value: Bytes) -> Result<u64, Refusal> {
+pub(super) fn rewrite(keys: &mut Keyspace, slot: Slot, value: Bytes) -> Result<u64, Refusal> {
     let deadline = slot.deadline();
     keys.put(slot, Value::String(value), deadline)
 }

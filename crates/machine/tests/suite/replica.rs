@@ -121,6 +121,13 @@ pub fn parse(line: &str) -> Op {
         "setrange" => {
             Kind::SetRange(command::SetRange { offset: words[2].parse().unwrap(), value: arg(3) })
         }
+        "bits" => {
+            let change = number("add").map(|by| command::bit_fields::field::Change::Add(by as i64));
+            let offset = words[2].parse().unwrap();
+            let field =
+                command::bit_fields::Field { offset, bits: 2, change, ..Default::default() };
+            Kind::BitFields(command::BitFields { fields: vec![field] })
+        }
         "setmany" => {
             let pairs = words.iter().filter_map(|word| word.split_once(':'));
             let pairs = pairs.map(|(key, value)| command::set_many::Pair {

@@ -33,6 +33,7 @@ pub(crate) mod spec;
 pub(crate) mod table;
 
 // The families.
+mod bits;
 mod blocking;
 mod connection;
 mod expiry;

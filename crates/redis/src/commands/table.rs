@@ -9,14 +9,15 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    blocking, connection, errors::wrong_arity, expiry, hashes, keys, lists, locks, multi, pubsub,
-    scripting, server, sets, sorted_sets, spec::CommandSpec, strings,
+    bits, blocking, connection, errors::wrong_arity, expiry, hashes, keys, lists, locks, multi,
+    pubsub, scripting, server, sets, sorted_sets, spec::CommandSpec, strings,
 };
 use crate::protocol::{Value, excerpt};
 
 /// In the order in which COMMAND lists them.
 static FAMILIES: &[&[CommandSpec]] = &[
     strings::COMMANDS,
+    bits::COMMANDS,
     hashes::COMMANDS,
     lists::COMMANDS,
     sets::COMMANDS,

@@ -12,8 +12,9 @@
 use std::{io::BufRead, time::Duration};
 
 /// The scenarios that Redis passes too.
-pub const COMMON: [&str; 12] = [
+pub const COMMON: [&str; 13] = [
     include_str!("../scenarios/strings.txt"),
+    include_str!("../scenarios/bits.txt"),
     include_str!("../scenarios/hashes.txt"),
     include_str!("../scenarios/lists.txt"),
     include_str!("../scenarios/sets.txt"),
