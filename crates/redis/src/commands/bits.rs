@@ -9,7 +9,12 @@ use nxkv_machine::command::{
 use super::{Invocation, Parsed, spec::*};
 use crate::protocol::{Value, number};
 
-pub(super) const COMMANDS: &[CommandSpec] = &[command("setbit", 4, WRITE, ONE, setbit)];
+pub(super) const COMMANDS: &[CommandSpec] =
+    &[command("getbit", 3, READ, ONE, getbit), command("setbit", 4, WRITE, ONE, setbit)];
+
+fn getbit(call: &mut Invocation) -> Parsed {
+    one_bit(call, offset(&call.args[2], 1)?, None)
+}
 
 fn setbit(call: &mut Invocation) -> Parsed {
     let offset = offset(&call.args[2], 1)?;
