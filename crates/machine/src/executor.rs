@@ -197,6 +197,7 @@ impl Executor<'_> {
             Kind::Rename(rename) => {
                 self.atomically(|it| keys::rename(&mut it.keys(), op, rename))?
             }
+            Kind::Copy(to) => keys::copy(&mut self.keys(), op, to)?,
             Kind::Count(_) => keys::count(&mut self.keys(), op.db),
             Kind::Flush(_) => {
                 self.keys().flush(op.db);

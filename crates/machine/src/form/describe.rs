@@ -39,12 +39,14 @@ pub enum Access {
     Bookkeeping,
 }
 
-/// The keys of its database that an operation looks at.
+/// The keys that an operation looks at. They are in its own database, unless another is given.
 #[derive(Clone, Copy, Debug)]
 pub enum Keys<'a> {
     None,
     One(&'a [u8]),
     Two(&'a [u8], &'a [u8]),
+    /// One key, and then a database and a key in that.
+    Across(&'a [u8], u32, &'a [u8]),
     Pairs(&'a [Pair]),
     Many(&'a [u8], &'a [Bytes]),
     /// Some of those that start with this.
@@ -54,17 +56,20 @@ pub enum Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    /// Those that it names one by one.
-    pub fn named(self) -> impl Iterator<Item = &'a [u8]> {
+    /// Those that it names one by one, each with its database. `db` is the operation's.
+    pub fn named(self, db: u32) -> impl Iterator<Item = (u32, &'a [u8])> {
         let (few, pairs, more): (_, &[Pair], &[Bytes]) = match self {
-            Keys::One(key) => ([Some(key), None], &[], &[]),
-            Keys::Two(key, other) => ([Some(key), Some(other)], &[], &[]),
+            Keys::One(key) => ([Some((db, key)), None], &[], &[]),
+            Keys::Two(key, other) => ([Some((db, key)), Some((db, other))], &[], &[]),
+            Keys::Across(key, other_db, other) => {
+                ([Some((db, key)), Some((other_db, other))], &[], &[])
+            }
             Keys::Pairs(pairs) => ([None, None], pairs, &[]),
-            Keys::Many(key, more) => ([Some(key), None], &[], more),
+            Keys::Many(key, more) => ([Some((db, key)), None], &[], more),
             Keys::None | Keys::Prefix(_) | Keys::Database => ([None, None], &[], &[]),
         };
         let many = pairs.iter().map(|pair| &pair.key).chain(more);
-        few.into_iter().flatten().chain(many.map(|key| &key[..]))
+        few.into_iter().flatten().chain(many.map(move |key| (db, &key[..])))
     }
 }
 
@@ -94,6 +99,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         Kind::Del(when) => write(key).taking(value(&when.value)),
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),
         Kind::Rename(rename) => write(Keys::Two(&op.key, &rename.to)),
+        Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)).since(LEVEL_2),
         Kind::Count(_) => read(Keys::Database),
         Kind::Flush(_) => write(Keys::Database),
         Kind::Time(_) => read(Keys::None),
@@ -166,7 +172,7 @@ impl<'a> OpInfo<'a> {
     /// Whether `op`, which this describes, is within every bound.
     pub(crate) fn check(&self, op: &Op) -> Result<(), Invalid> {
         key(op.db, &op.key)?;
-        self.keys.named().try_for_each(name)?;
+        self.keys.named(op.db).try_for_each(|(db, name)| key(db, name))?;
         self.arguments.clone()
     }
 }

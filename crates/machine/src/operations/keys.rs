@@ -4,8 +4,8 @@ use nxkv_proto::state::{Deadline, record::Value};
 
 use super::{done, number, token};
 use crate::{
-    command::{Condition, Expire, Expiry, Op, Refusal, Rename, Reply, expiry},
-    keyspace::{Keyspace, deadlines::Now, slot::Slot, sweep},
+    command::{Condition, CopyTo, Expire, Expiry, Op, Refusal, Rename, Reply, expiry},
+    keyspace::{Keyspace, deadlines::Now, members, slot::Slot, sweep},
 };
 
 pub fn del(keys: &mut Keyspace, op: &Op, when: &Condition) -> Result<Reply, Refusal> {
@@ -57,6 +57,20 @@ pub fn rename(keys: &mut Keyspace, op: &Op, rename: &Rename) -> Result<Reply, Re
     let deadline = source.deadline();
     let value = keys.take(source).expect("it exists");
     keys.put(target, value, deadline)?;
+    Ok(done(true))
+}
+
+pub fn copy(keys: &mut Keyspace, op: &Op, to: &CopyTo) -> Result<Reply, Refusal> {
+    // Whoever reads the copy learns the value.
+    let source = keys.load_to_show(op.db, &op.key);
+    if !source.exists() || (to.db, &to.key) == (op.db, &op.key) {
+        return Ok(done(false));
+    }
+    let target = keys.load(to.db, &to.key);
+    if target.exists() && !to.replace {
+        return Ok(done(false));
+    }
+    members::copy(keys, source, target)?;
     Ok(done(true))
 }
 

@@ -36,6 +36,7 @@ pub fn of(op: &Op, reply: &Reply, now: Now, level: u32) -> Option<Op> {
         | Kind::Rename(_)
         | Kind::SetRange(_)
         | Kind::BitFields(_)
+        | Kind::Copy(_)
         | Kind::Flush(_)
         | Kind::Collection(_)
         | Kind::Publish(_)

@@ -152,13 +152,13 @@ fn overlaps(old: &Reservation, new: &Reservation) -> bool {
 
 fn disturbs(op: &Op, reservation: &Reservation, globs: &mut Globs) -> bool {
     let OpInfo { access, keys, .. } = describe(op);
-    let is_covered = |key: &[u8]| {
+    let is_covered = |(db, key): (u32, &[u8])| {
         let mut ranges = reservation.patterns.iter().filter(|it| {
-            it.db == op.db && *it.from <= *key && it.to.as_deref().is_none_or(|to| key < to)
+            it.db == db && *it.from <= *key && it.to.as_deref().is_none_or(|to| key < to)
         });
         covers_everything(reservation)
-            || reservation.keys.binary_search(&hash(op.db, key)).is_ok()
+            || reservation.keys.binary_search(&hash(db, key)).is_ok()
             || ranges.any(|range| globs.matches(&range.glob, key))
     };
-    access == Access::Write && (matches!(keys, Keys::Database) || keys.named().any(is_covered))
+    access == Access::Write && (matches!(keys, Keys::Database) || keys.named(op.db).any(is_covered))
 }

@@ -36,6 +36,8 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         "bits K 6",
         "bits K T add=V",
         "bits K V add=0",
+        "copy K a",
+        "copy K b to=1 replace",
         "scan '' limit=2",
         "count",
         "flush",

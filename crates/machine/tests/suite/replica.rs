@@ -128,6 +128,10 @@ pub fn parse(line: &str) -> Op {
                 command::bit_fields::Field { offset, bits: 2, change, ..Default::default() };
             Kind::BitFields(command::BitFields { fields: vec![field] })
         }
+        "copy" => {
+            let db = number("to").unwrap_or(0) as u32;
+            Kind::Copy(command::CopyTo { db, key: arg(2), replace: flag("replace") })
+        }
         "setmany" => {
             let pairs = words.iter().filter_map(|word| word.split_once(':'));
             let pairs = pairs.map(|(key, value)| command::set_many::Pair {

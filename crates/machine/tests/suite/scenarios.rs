@@ -33,7 +33,7 @@ macro_rules! scenarios {
 scenarios! {
     strings expiry tokens transactions sessions scan_and_flush full_store
     lock_queue lock_cancels dead_waiters reservations
-    absolute_deadlines awaited_locks level_1
+    absolute_deadlines awaited_locks level_1 other_databases
 }
 
 fn play(script: &str) {

@@ -107,6 +107,20 @@ fn a_watch_is_checked_again_at_the_commit() {
     assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
 }
 
+#[test]
+fn a_target_in_another_database_is_guarded_and_reserved() {
+    for line in ["copy job job to=1", "copy job job to=1 replace"] {
+        let mut replica = Replica::new();
+        replica.run("set job ann");
+        let txn = speculate(&replica, &[line]).1.finish_reserving(100).into_inner();
+        replica.run("set job bob db=1");
+        assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed, "{line}");
+        let mut kind_of = |line| replica.txn(op::txn(vec![parse(line)])).kind();
+        assert_eq!(kind_of("del job db=1"), Kind::Deferred, "{line}");
+        assert_eq!(kind_of("del job db=2"), Kind::Done, "{line}");
+    }
+}
+
 /// A script that deletes what `KEYS *:cache` finds, after it has lost once.
 fn purge(replica: &Replica) -> Txn {
     let mut speculation = Speculation::new(&replica.state, replica.clock());

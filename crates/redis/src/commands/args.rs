@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use nxkv_machine::command::Ranks;
+use nxkv_machine::limits::DATABASES;
 
 use crate::protocol::{
     Value,
@@ -52,6 +53,14 @@ pub fn ranks(start: &[u8], stop: &[u8]) -> Result<Ranks, Value> {
 pub fn cursor(word: &[u8]) -> Result<u64, Value> {
     let cursor = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
     cursor.ok_or_else(|| Value::err("invalid cursor"))
+}
+
+pub fn database(word: &[u8]) -> Result<u32, Value> {
+    let db = i32::try_from(integer(word)?).map_err(|_| {
+        Value::err("value is out of range, value must between -2147483648 and 2147483647")
+    })?;
+    let db = u32::try_from(db).ok().filter(|db| *db < DATABASES);
+    db.ok_or_else(|| Value::err("DB index is out of range"))
 }
 
 /// Whether `words` is at most one SYNC or ASYNC. A flush is immediate either way.

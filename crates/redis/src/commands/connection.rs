@@ -1,11 +1,10 @@
 //! Commands on the connection's own settings. None needs a quorum.
 
 use bytes::Bytes;
-use nxkv_machine::limits::DATABASES;
 
 use super::{
     Invocation, Parsed,
-    args::{integer, is},
+    args::{database, is},
     errors::{syntax_error, wrong_arity},
     help::help,
     invocation::reply,
@@ -122,11 +121,7 @@ fn echo(call: &mut Invocation) -> Parsed {
 }
 
 fn select(call: &mut Invocation) -> Parsed {
-    let db = i32::try_from(integer(&call.args[1])?).map_err(|_| {
-        Value::err("value is out of range, value must between -2147483648 and 2147483647")
-    })?;
-    let db = u32::try_from(db).ok().filter(|db| *db < DATABASES);
-    call.settings.db = db.ok_or_else(|| Value::err("DB index is out of range"))?;
+    call.settings.db = database(&call.args[1])?;
     reply(Value::OK)
 }
 

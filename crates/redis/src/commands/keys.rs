@@ -5,14 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use nxkv_machine::{
     Glob,
-    command::{Op, Rename, Reply, Scan, Unit, op::Kind},
+    command::{CopyTo, Op, Rename, Reply, Scan, Unit, op::Kind},
     limits::{DATABASES, TXN_OPS_MAX},
     op, type_name,
 };
 
 use super::{
     InScript, Invocation, Operations, Parsed, ParsedCommand,
-    args::{cursor, integer, is, is_flush_mode},
+    args::{cursor, database, integer, is, is_flush_mode},
     errors::{syntax_error, wrong_arity},
     reply::{counted, done, ok},
     spec::*,
@@ -28,6 +28,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("type", 2, READ, ONE, kind),
     command("rename", 3, WRITE, TWO, rename),
     command("renamenx", 3, WRITE, TWO, renamenx),
+    command("copy", -3, WRITE, TWO, copy),
     command("scan", -2, READ | COSTLY, NONE, scan),
     command("keys", 2, READ | COSTLY, NONE, keys),
     command("dbsize", 1, READ, NONE, dbsize),
@@ -78,6 +79,28 @@ fn rename(call: &mut Invocation) -> Parsed {
 
 fn renamenx(call: &mut Invocation) -> Parsed {
     call.one(call.op(Kind::Rename(Rename { to: call.args[2].clone(), if_absent: true })), done)
+}
+
+fn copy(call: &mut Invocation) -> Parsed {
+    let mut to = CopyTo { db: call.db(), key: call.args[2].clone(), replace: false };
+    let mut words = call.args[3..].iter();
+    while let Some(word) = words.next() {
+        if is(word, "replace") {
+            to.replace = true;
+        } else if is(word, "db") {
+            to.db = database(words.next().ok_or_else(syntax_error)?)?;
+        } else {
+            return Err(syntax_error());
+        }
+    }
+    if (to.db, &to.key) == (call.db(), &call.args[1]) {
+        return Err(same_key());
+    }
+    call.one(call.op(Kind::Copy(to)), done)
+}
+
+fn same_key() -> Value {
+    Value::err("source and destination objects are the same")
 }
 
 fn scan(call: &mut Invocation) -> Parsed {
