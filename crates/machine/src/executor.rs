@@ -16,7 +16,7 @@ use crate::{
     keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
     limits::REPLY_BYTES_MAX,
-    operations::{bits, collections, done, keys, locks, number, scan, strings, token},
+    operations::{bits, collections, done, keys, locks, number, random, scan, strings, token},
     storage::{Counts, overlay::Changes, stored_meta},
     tables::{
         cache::{Cache, Cursors},
@@ -198,6 +198,7 @@ impl Executor<'_> {
                 self.atomically(|it| keys::rename(&mut it.keys(), op, rename))?
             }
             Kind::Copy(to) => keys::copy(&mut self.keys(), op, to)?,
+            Kind::RandomKey(seed) => random::key(&mut self.keys(), op.db, *seed)?,
             Kind::Count(_) => keys::count(&mut self.keys(), op.db),
             Kind::Flush(_) => {
                 self.keys().flush(op.db);

@@ -31,6 +31,14 @@ pub(crate) const LISTED_KEYS_MAX: usize = 50_000;
 /// The names and records that the guard of one range may read.
 pub(crate) const LISTED_BYTES_MAX: usize = 2 * PAGE_READ_BYTES;
 
+/// The search for a random key follows so many parts of a database, and splits them so many times.
+pub(crate) const RANDOM_KEY_PARTS_MAX: usize = 8;
+pub(crate) const RANDOM_KEY_DEPTH_MAX: u32 = 64;
+/// The overdue keys that it goes past in search of a live one.
+pub(crate) const RANDOM_KEY_OVERDUE_MAX: usize = 1_000;
+/// It counts as so many operations.
+pub(crate) const RANDOM_KEY_COST: usize = 100;
+
 /// So many members that an operation names count as one more operation.
 pub(crate) const MEMBERS_PER_OP: usize = 4;
 /// What each entry of a collection that is read or written adds, beyond its bytes, to the records that a

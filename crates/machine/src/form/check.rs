@@ -69,6 +69,7 @@ pub fn explain(refusal: Refusal) -> &'static str {
         Refusal::OutOfRange => "index out of range",
         Refusal::NotAFloat => "hash value is not a float",
         Refusal::NotANumber => "resulting score is not a number (NaN)",
+        Refusal::TooManyOverdue => "too many keys have just expired to find a live one among them",
         Refusal::TtlTooLong => "invalid expire time",
     }
 }

@@ -33,7 +33,7 @@ use self::{
     slot::Slot,
 };
 use crate::{
-    Change, Event, Report,
+    Change, Direction, Event, Report,
     command::{Item, Refusal},
     level::LEVEL_2,
     limits::{
@@ -136,6 +136,13 @@ impl<'a> Keyspace<'a> {
         to: &[u8],
     ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
         self.store.range(from, to)
+    }
+
+    /// The storage key of the first of [`Self::records`], from either end.
+    pub fn seek(&mut self, direction: Direction, from: &[u8], to: &[u8]) -> Option<Bytes> {
+        let (stored, record) = self.store.range_going(direction, from, to).next()?;
+        self.budget.spent += stored.len() + record.len();
+        Some(stored)
     }
 
     /// A record from [`Self::records`] if it is live, or else what its expiry leaves.

@@ -9,6 +9,7 @@ pub mod bits;
 pub mod collections;
 pub mod keys;
 pub mod locks;
+pub mod random;
 pub mod scan;
 pub mod strings;
 

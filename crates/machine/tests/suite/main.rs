@@ -3,6 +3,7 @@
 mod bounds;
 mod collections;
 mod properties;
+mod random_key;
 mod released;
 mod replica;
 mod scenarios;

@@ -38,6 +38,7 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         "bits K V add=0",
         "copy K a",
         "copy K b to=1 replace",
+        "randomkey '' seed=T",
         "scan '' limit=2",
         "count",
         "flush",

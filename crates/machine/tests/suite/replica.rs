@@ -132,6 +132,7 @@ pub fn parse(line: &str) -> Op {
             let db = number("to").unwrap_or(0) as u32;
             Kind::Copy(command::CopyTo { db, key: arg(2), replace: flag("replace") })
         }
+        "randomkey" => Kind::RandomKey(number("seed").unwrap()),
         "setmany" => {
             let pairs = words.iter().filter_map(|word| word.split_once(':'));
             let pairs = pairs.map(|(key, value)| command::set_many::Pair {

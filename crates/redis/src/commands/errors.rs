@@ -41,6 +41,7 @@ impl ErrorCode {
 pub fn refusal(refusal: Refusal) -> Value {
     let code = match refusal {
         Refusal::Full => ErrorCode::Full,
+        Refusal::TooManyOverdue => ErrorCode::TryAgain,
         Refusal::WrongType => ErrorCode::WrongType,
         _ => ErrorCode::Refused,
     };

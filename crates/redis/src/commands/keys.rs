@@ -31,6 +31,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("copy", -3, WRITE, TWO, copy),
     command("scan", -2, READ | COSTLY, NONE, scan),
     command("keys", 2, READ | COSTLY, NONE, keys),
+    command("randomkey", 1, READ | COSTLY, NONE, randomkey),
     command("dbsize", 1, READ, NONE, dbsize),
     command("flushdb", -1, WRITE, NONE, flushdb),
     command("flushall", -1, WRITE, NONE, flushall),
@@ -152,6 +153,12 @@ fn matching(reply: &Reply, glob: &Glob, only_type: Option<&[u8]>) -> Vec<Value> 
 fn page(call: &Invocation, glob: &Glob, limit: usize, cursor: Option<u64>) -> Op {
     let scan = Scan { after: None, limit: limit as u32, without_values: true, cursor };
     op::new(call.db(), glob.prefix().clone(), Kind::Scan(scan))
+}
+
+fn randomkey(call: &mut Invocation) -> Parsed {
+    call.one(op::new(call.db(), Bytes::new(), Kind::RandomKey(call.host.random())), |reply| {
+        reply.item.as_ref().map_or(Value::Null, |item| Value::Bulk(item.key.clone()))
+    })
 }
 
 fn dbsize(call: &mut Invocation) -> Parsed {

@@ -1,7 +1,5 @@
 //! Random members. The operation brings its seed, so every replica draws the same.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::{
     Target, elements,
     keyed::{self, PLACES},
@@ -11,26 +9,15 @@ use crate::{
     command::{Element, Refusal, Reply, Sample},
     keyspace::{Keyspace, members::Members},
     limits::ENTRY_WORK_BYTES,
+    operations::random::Draws,
 };
 
 /// A member after a wide gap between hashes is met more often than one after a narrow gap. To choose
 /// among this many more than are wanted evens that out.
 const SPARE: usize = 16;
 
-struct Draws {
-    seed: u64,
-    count: u64,
-}
-
-impl Draws {
-    fn below(&mut self, bound: u64) -> u64 {
-        self.count += 1;
-        xxh3_64_with_seed(&self.count.to_le_bytes(), self.seed) % bound
-    }
-}
-
 pub fn sample(keys: &mut Keyspace, at: Target, sample: &Sample) -> Result<Reply, Refusal> {
-    let (mut members, mut draws) = (at.open(keys)?, Draws { seed: sample.seed, count: 0 });
+    let (mut members, mut draws) = (at.open(keys)?, Draws::new(sample.seed));
     let wanted = sample.count.min(members.len()) as usize;
     let mut pool = neighbours(keys, &members, wanted, &mut draws)?;
 
