@@ -199,6 +199,7 @@ impl Executor<'_> {
             }
             Kind::Copy(to) => keys::copy(&mut self.keys(), op, to)?,
             Kind::RandomKey(seed) => random::key(&mut self.keys(), op.db, *seed)?,
+            Kind::MoveTo(db) => self.atomically(|it| keys::move_to(&mut it.keys(), op, *db))?,
             Kind::Count(_) => keys::count(&mut self.keys(), op.db),
             Kind::Flush(_) => {
                 self.keys().flush(op.db);

@@ -101,6 +101,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         Kind::Rename(rename) => write(Keys::Two(&op.key, &rename.to)),
         Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)).since(LEVEL_2),
         Kind::RandomKey(_) => read(Keys::Database).costing(RANDOM_KEY_COST).since(LEVEL_2),
+        Kind::MoveTo(db) => write(Keys::Across(&op.key, *db, &op.key)).since(LEVEL_2),
         Kind::Count(_) => read(Keys::Database),
         Kind::Flush(_) => write(Keys::Database),
         Kind::Time(_) => read(Keys::None),

@@ -54,6 +54,20 @@ pub fn rename(keys: &mut Keyspace, op: &Op, rename: &Rename) -> Result<Reply, Re
     if rename.if_absent && target.exists() {
         return Ok(done(false));
     }
+    transfer(keys, source, target)
+}
+
+pub fn move_to(keys: &mut Keyspace, op: &Op, db: u32) -> Result<Reply, Refusal> {
+    let source = keys.load(op.db, &op.key);
+    if !source.exists() {
+        return Ok(done(false));
+    }
+    let target = keys.load(db, &op.key);
+    if target.exists() { Ok(done(false)) } else { transfer(keys, source, target) }
+}
+
+/// It may be refused after the source has gone.
+fn transfer(keys: &mut Keyspace, source: Slot, target: Slot) -> Result<Reply, Refusal> {
     let deadline = source.deadline();
     let value = keys.take(source).expect("it exists");
     keys.put(target, value, deadline)?;

@@ -37,6 +37,7 @@ pub fn of(op: &Op, reply: &Reply, now: Now, level: u32) -> Option<Op> {
         | Kind::SetRange(_)
         | Kind::BitFields(_)
         | Kind::Copy(_)
+        | Kind::MoveTo(_)
         | Kind::Flush(_)
         | Kind::Collection(_)
         | Kind::Publish(_)

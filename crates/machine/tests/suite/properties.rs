@@ -39,6 +39,8 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         "copy K a",
         "copy K b to=1 replace",
         "randomkey '' seed=T",
+        "move K to=0",
+        "move K to=1",
         "scan '' limit=2",
         "count",
         "flush",

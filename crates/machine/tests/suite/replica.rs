@@ -133,6 +133,7 @@ pub fn parse(line: &str) -> Op {
             Kind::Copy(command::CopyTo { db, key: arg(2), replace: flag("replace") })
         }
         "randomkey" => Kind::RandomKey(number("seed").unwrap()),
+        "move" => Kind::MoveTo(number("to").unwrap() as u32),
         "setmany" => {
             let pairs = words.iter().filter_map(|word| word.split_once(':'));
             let pairs = pairs.map(|(key, value)| command::set_many::Pair {

@@ -109,7 +109,7 @@ fn a_watch_is_checked_again_at_the_commit() {
 
 #[test]
 fn a_target_in_another_database_is_guarded_and_reserved() {
-    for line in ["copy job job to=1", "copy job job to=1 replace"] {
+    for line in ["copy job job to=1", "copy job job to=1 replace", "move job to=1"] {
         let mut replica = Replica::new();
         replica.run("set job ann");
         let txn = speculate(&replica, &[line]).1.finish_reserving(100).into_inner();

@@ -29,6 +29,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("rename", 3, WRITE, TWO, rename),
     command("renamenx", 3, WRITE, TWO, renamenx),
     command("copy", -3, WRITE, TWO, copy),
+    command("move", 3, WRITE, ONE, move_to),
     command("scan", -2, READ | COSTLY, NONE, scan),
     command("keys", 2, READ | COSTLY, NONE, keys),
     command("randomkey", 1, READ | COSTLY, NONE, randomkey),
@@ -98,6 +99,14 @@ fn copy(call: &mut Invocation) -> Parsed {
         return Err(same_key());
     }
     call.one(call.op(Kind::Copy(to)), done)
+}
+
+fn move_to(call: &mut Invocation) -> Parsed {
+    let db = database(&call.args[2])?;
+    if db == call.db() {
+        return Err(same_key());
+    }
+    call.one(call.op(Kind::MoveTo(db)), done)
 }
 
 fn same_key() -> Value {
