@@ -25,6 +25,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("delex", -2, WRITE, ONE, delex),
     command("delifeq", 3, WRITE, ONE, delifeq),
     command("exists", -2, READ, ALL, exists),
+    command("touch", -2, READ, ALL, exists),
     command("type", 2, READ, ONE, kind),
     command("rename", 3, WRITE, TWO, rename),
     command("renamenx", 3, WRITE, TWO, renamenx),
