@@ -191,6 +191,7 @@ impl Executor<'_> {
             Kind::Append(tail) => strings::append(&mut self.keys(), op, tail)?,
             Kind::SetRange(range) => strings::set_range(&mut self.keys(), op, range)?,
             Kind::BitFields(it) => bits::fields(&mut self.keys(), op, &it.fields)?,
+            Kind::CountBits(range) => bits::count(&mut self.keys(), op, range)?,
 
             Kind::Del(when) => keys::del(&mut self.keys(), op, when)?,
             Kind::Expire(expire) => keys::expire(&mut self.keys(), op, expire)?,

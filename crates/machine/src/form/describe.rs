@@ -95,6 +95,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
                 .costing(1 + fields.len() / MEMBERS_PER_OP)
                 .since(LEVEL_2)
         }
+        Kind::CountBits(_) => read(key).since(LEVEL_2),
 
         Kind::Del(when) => write(key).taking(value(&when.value)),
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),

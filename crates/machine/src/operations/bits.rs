@@ -8,11 +8,36 @@ use super::{
 };
 use crate::{
     command::{
-        Element, Elements, Op, Refusal, Reply,
+        CountBits, Element, Elements, Op, Refusal, Reply,
         bit_fields::{Field, Overflow, field::Change},
     },
     keyspace::Keyspace,
 };
+
+pub fn count(keys: &mut Keyspace, op: &Op, range: &CountBits) -> Result<Reply, Refusal> {
+    let slot = keys.load(op.db, &op.key);
+    let string = slot.string()?.map_or(&[][..], |string| string);
+    let unit = if range.in_bits { 1 } else { 8 };
+    let length = string.len() as i64 * 8 / unit;
+    let place = |bound: i64| if bound < 0 { (length + bound).max(0) } else { bound };
+    let (from, to) = (place(range.from), place(range.to).min(length - 1));
+    if from > to || (range.to < range.from && range.from < 0) {
+        return Ok(done(false));
+    }
+    let (first, last) = ((from * unit) as usize, ((to + 1) * unit - 1) as usize);
+    let bytes = &string[first / 8..=last / 8];
+    keys.budget.spent += bytes.len();
+    let before = bytes[0] & !(u8::MAX >> (first % 8));
+    let after = bytes[bytes.len() - 1] & (0x7f >> (last % 8));
+    let ones = ones(bytes) - before.count_ones() - after.count_ones();
+    Ok(Reply { number: ones.into(), ..done(false) })
+}
+
+fn ones(bytes: &[u8]) -> u32 {
+    let (words, rest) = bytes.as_chunks();
+    let in_words: u32 = words.iter().map(|word| u64::from_ne_bytes(*word).count_ones()).sum();
+    in_words + rest.iter().map(|byte| byte.count_ones()).sum::<u32>()
+}
 
 pub fn fields(keys: &mut Keyspace, op: &Op, fields: &[Field]) -> Result<Reply, Refusal> {
     let slot = keys.load_to_show(op.db, &op.key);

@@ -45,7 +45,12 @@ pub fn of(op: &Op, reply: &Reply, now: Now, level: u32) -> Option<Op> {
         | Kind::LoadScript(_)
         | Kind::FlushScripts(_)) => as_it_was.clone(),
 
-        Kind::Get(_) | Kind::Count(_) | Kind::RandomKey(_) | Kind::Time(_) | Kind::GetScript(_) => {
+        Kind::Get(_)
+        | Kind::Count(_)
+        | Kind::RandomKey(_)
+        | Kind::CountBits(_)
+        | Kind::Time(_)
+        | Kind::GetScript(_) => {
             return None;
         }
         Kind::Cancel(_)

@@ -41,6 +41,7 @@ pub fn any_op(with_waiting: bool) -> impl Strategy<Value = Op> {
         "randomkey '' seed=T",
         "move K to=0",
         "move K to=1",
+        "countbits K",
         "scan '' limit=2",
         "count",
         "flush",

@@ -134,6 +134,7 @@ pub fn parse(line: &str) -> Op {
         }
         "randomkey" => Kind::RandomKey(number("seed").unwrap()),
         "move" => Kind::MoveTo(number("to").unwrap() as u32),
+        "countbits" => Kind::CountBits(command::CountBits { from: 0, to: -1, in_bits: false }),
         "setmany" => {
             let pairs = words.iter().filter_map(|word| word.split_once(':'));
             let pairs = pairs.map(|(key, value)| command::set_many::Pair {

@@ -1,7 +1,7 @@
 //! Commands on the bits of a string.
 
 use nxkv_machine::command::{
-    BitFields, Reply,
+    BitFields, CountBits, Reply,
     bit_fields::{Field, Overflow, field::Change},
     op::Kind,
 };
@@ -10,6 +10,7 @@ use super::{
     Invocation, Parsed,
     args::{integer, is},
     errors::syntax_error,
+    reply::counted,
     spec::*,
 };
 use crate::protocol::{Value, number};
@@ -17,6 +18,7 @@ use crate::protocol::{Value, number};
 pub(super) const COMMANDS: &[CommandSpec] = &[
     command("getbit", 3, READ, ONE, getbit),
     command("setbit", 4, WRITE, ONE, setbit),
+    command("bitcount", -2, READ, ONE, bitcount),
     command("bitfield", -2, WRITE, ONE, bitfield),
     command("bitfield_ro", -2, READ, ONE, bitfield),
 ];
@@ -36,6 +38,23 @@ fn setbit(call: &mut Invocation) -> Parsed {
 fn one_bit(call: &Invocation, offset: u32, change: Option<Change>) -> Parsed {
     let fields = vec![Field { offset, bits: 1, change, ..Field::default() }];
     call.one(call.op(Kind::BitFields(BitFields { fields })), |reply| results(reply).remove(0))
+}
+
+fn bitcount(call: &mut Invocation) -> Parsed {
+    let range = match &call.args[2..] {
+        [] => CountBits { from: 0, to: -1, in_bits: false },
+        [from, to, unit @ ..] if unit.len() <= 1 => {
+            let (from, to) = (integer(from)?, integer(to)?);
+            let in_bits = match unit {
+                [unit] if is(unit, "bit") => true,
+                [unit] if !is(unit, "byte") => return Err(syntax_error()),
+                _ => false,
+            };
+            CountBits { from, to, in_bits }
+        }
+        _ => return Err(syntax_error()),
+    };
+    call.one(call.op(Kind::CountBits(range)), counted)
 }
 
 fn bitfield(call: &mut Invocation) -> Parsed {
