@@ -29,6 +29,17 @@ const TEMPLATES: &[&str] = &[
     "DEL|UNLINK|EXISTS K K?",
     "DELEX K IFEQ_V|IFNE_V|IFEQ|SOON_V?",
     "RENAME|RENAMENX K K",
+    "COPY K K DB_0|DB_1|DB_16|DB? REPLACE|REPLACE|SOON?",
+    "MOVE K 0|1|1|-1|x",
+    "TOUCH K K?",
+    "EVAL randomkey 0",
+    "SETRANGE K 0|1|5|-1|x V",
+    "SETBIT K 0|6|7|21|-1|4294967296 0|1|1|2",
+    "GETBIT K 2|7|21|4294967295|N",
+    "BITCOUNT K N|-9|12? N|-9|12? BIT|BYTE|SOON?",
+    "BITFIELD|BITFIELD_RO K GET|GET|SET u8|i5|u63|i64|u64 0|3|#1|#-1",
+    "BITFIELD K INCRBY u1 0 1 OVERFLOW WRAP|SAT|FAIL|SOON INCRBY u2|i1|i5|u16|u63|i64 0|3|#1 N",
+    "BITFIELD K INCRBY u1 0 1 OVERFLOW WRAP|SAT|FAIL SET u2|i5|u63|i64 1|#1 0|3|-1|-17|9223372036854775807",
     "EXPIRE|PEXPIRE K T NX|XX|NX_GT|SOON?",
     "EXPIREAT|PEXPIREAT K U NX|XX|GT|LT? XX|LT?",
     "EVAL deadline 1 K",
@@ -49,6 +60,9 @@ fn script(name: &str) -> Option<&'static str> {
              return at > 0 and at < 8e12 and 'from now' or {at, redis.call('expiretime', KEYS[1])}"
         }
         "keys" => "local keys = redis.call('keys', ARGV[1]) table.sort(keys) return keys",
+        "randomkey" => {
+            "local key = redis.call('randomkey') return key and redis.call('exists', key)"
+        }
         "release" => {
             "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end"
         }
