@@ -12,6 +12,9 @@ use crate::{
     keyspace::{Keyspace, members::Members},
 };
 
+/// How many members of the first source are read at a time.
+const PAGE_MEMBERS: usize = 128;
+
 struct Source {
     members: Members,
     weight: f64,
@@ -76,25 +79,42 @@ fn filter_first(
     combine: &Combine,
 ) -> Result<Vec<Element>, Refusal> {
     let (first, others) = sources.split_first().expect("there is a key");
-    let mut found = Vec::new();
-    'members: for mut element in keyed::all(keys, &first.members)? {
-        element.score = number(first.score(&element));
-        for other in others {
-            match (keyed::get(keys, &other.members, &element.member)?, combine.function()) {
-                (None, Function::Difference) => {}
-                (Some(theirs), Function::Intersection) => {
-                    element.score =
-                        aggregate(combine.aggregate(), element.score, other.score(&theirs));
-                }
-                _ => continue 'members,
+    let (mut found, mut cursor) = (Vec::new(), 0);
+    // A page at a time, so that a limit spares the rest.
+    loop {
+        let page = keyed::page(keys, &first.members, cursor, PAGE_MEMBERS)?;
+        for element in page.found {
+            let element = Element { score: number(first.score(&element)), ..element };
+            found.extend(filter(keys, element, others, combine)?);
+            if combine.limit > 0 && found.len() as u64 == combine.limit {
+                return Ok(found);
             }
         }
-        found.push(element);
-        if found.len() as u64 == combine.limit {
-            break;
+        cursor = page.cursor;
+        if cursor == 0 {
+            found.sort_unstable_by(|one, other| one.member.cmp(&other.member));
+            return Ok(found);
         }
     }
-    Ok(found)
+}
+
+/// What the other sources make of one member of the first; `None` if they rule it out.
+fn filter(
+    keys: &mut Keyspace,
+    mut element: Element,
+    others: &[Source],
+    combine: &Combine,
+) -> Result<Option<Element>, Refusal> {
+    for other in others {
+        match (keyed::get(keys, &other.members, &element.member)?, combine.function()) {
+            (None, Function::Difference) => {}
+            (Some(theirs), Function::Intersection) => {
+                element.score = aggregate(combine.aggregate(), element.score, other.score(&theirs));
+            }
+            _ => return Ok(None),
+        }
+    }
+    Ok(Some(element))
 }
 
 fn aggregate(how: Aggregate, so_far: f64, score: f64) -> f64 {

@@ -181,9 +181,18 @@ pub fn scan(keys: &mut Keyspace, at: Target, scan: &ScanMembers) -> Result<Reply
     if members.is_inline() {
         return reply(elements(all(keys, &members)?));
     }
-    let count = (scan.count as usize).clamp(1, TXN_OPS_MAX);
+    reply(page(keys, &members, scan.cursor, (scan.count as usize).clamp(1, TXN_OPS_MAX))?)
+}
+
+/// About `count` members from a place on, and the place to go on from, which is 0 after the last.
+pub fn page(
+    keys: &mut Keyspace,
+    members: &Members,
+    cursor: u64,
+    count: usize,
+) -> Result<Elements, Refusal> {
     let (mut page, mut bytes, mut last_place) = (Elements::default(), 0, 0);
-    let [from, to] = [scan.cursor.min(PLACES), PLACES].map(at_place);
+    let [from, to] = [cursor.min(PLACES), PLACES].map(at_place);
     members.visit(keys, Direction::Up, [&from, &to], |subkey, value| {
         // The members of one place go together, as no cursor lies between them.
         let place = layout::last_number(&subkey[..PLACE_END]);
@@ -193,8 +202,8 @@ pub fn scan(keys: &mut Keyspace, at: Target, scan: &ScanMembers) -> Result<Reply
         }
         last_place = place;
         bytes += subkey.len() + value.len();
-        page.found.push(element(at.of, subkey.slice(PLACE_END..), value));
+        page.found.push(element(members.value_type(), subkey.slice(PLACE_END..), value));
         Continue(())
     })?;
-    reply(page)
+    Ok(page)
 }
