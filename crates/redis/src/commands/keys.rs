@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use nxkv_machine::{
     Glob,
-    command::{CopyTo, Op, Rename, Reply, Scan, Unit, op::Kind},
+    command::{CopyTo, Op, Refusal, Rename, Reply, Scan, Unit, ValueType, op::Kind},
     limits::{DATABASES, TXN_OPS_MAX},
     op, type_name,
 };
@@ -14,7 +14,7 @@ use super::{
     InScript, Invocation, Operations, Parsed, ParsedCommand,
     args::{cursor, database, integer, is, is_flush_mode},
     errors::{syntax_error, wrong_arity},
-    reply::{counted, done, ok},
+    reply::{ReplyBuilder, counted, done, ok},
     spec::*,
 };
 use crate::{limits::SCAN_KEYS_MIN, protocol::Value};
@@ -48,18 +48,27 @@ fn del(call: &mut Invocation) -> Parsed {
 }
 
 fn delex(call: &mut Invocation) -> Parsed {
+    let not_a_string = || Value::err("Key should be of string type if conditions are specified");
     let when = match &call.args[2..] {
         [] => op::always(),
         [word, value] if is(word, "ifeq") => op::equal(value.clone()),
         [word, value] if is(word, "ifne") => op::not_equal(value.clone()),
         [word, _] if is(word, "ifdeq") || is(word, "ifdne") => return Err(syntax_error()),
         [_, _] => {
-            let error = Value::err("Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");
-            return call.fail_if_present(error, Value::Integer(0));
+            return call.one(op::inspect(call.db(), call.key()), move |reply| match &reply.item {
+                None => Value::Integer(0),
+                Some(item) if item.r#type() != ValueType::String => not_a_string(),
+                Some(_) => Value::err("Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE"),
+            });
         }
         _ => return Err(wrong_arity(call.name)),
     };
-    call.one(call.op(Kind::Del(when)), done)
+    let reply = ReplyBuilder::overlooking_types(move |replies| match replies[0].refusal() {
+        Refusal::WrongType => not_a_string(),
+        _ => done(&replies[0]),
+    });
+    let ops = vec![call.op(Kind::Del(when))];
+    Ok(ParsedCommand::Ops(Operations { ops, reply, in_script: InScript::Plain }))
 }
 
 fn delifeq(call: &mut Invocation) -> Parsed {

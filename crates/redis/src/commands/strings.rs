@@ -205,5 +205,9 @@ fn decrby(call: &mut Invocation) -> Parsed {
 }
 
 fn incrbyfloat(call: &mut Invocation) -> Parsed {
-    Ok(ParsedCommand::IncrByFloat { db: call.db(), key: call.key(), by: float(&call.args[2])? })
+    match float(&call.args[2]) {
+        Ok(by) => Ok(ParsedCommand::IncrByFloat { db: call.db(), key: call.key(), by }),
+        // A key of another type is the first fault.
+        Err(error) => call.fail_if_present(error.clone(), error),
+    }
 }
