@@ -15,11 +15,19 @@ use crate::{random, scenario, wire::Wire};
 const SEQUENCES: usize = 100;
 const COMMANDS_A_SEQUENCE: usize = 100;
 
+pub fn seed() -> u64 {
+    let seed = env::var("NXKV_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+    println!("NXKV_SEED={seed}");
+    seed
+}
+
 /// It runs until the child is dropped.
 pub async fn start_redis() -> (Child, SocketAddr) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut redis = command("redis-server");
     redis.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
+    // It ends a blocking command only at a tick.
+    redis.args(["--hz", "500"]);
     let child = redis.stdout(Stdio::null()).spawn().unwrap();
     eventually("Redis to listen", async || TcpStream::connect(address).is_ok()).await;
     (child, address)
@@ -33,8 +41,7 @@ async fn redis_passes_the_scenarios_too() {
 
 #[tokio::test]
 async fn random_commands_get_the_same_replies() {
-    let seed = env::var("NXKV_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
-    println!("NXKV_SEED={seed}");
+    let seed = seed();
     let (_redis, theirs) = start_redis().await;
     let cluster = Cluster::start(3).await;
     let ours = cluster.follower().await.redis_address();
