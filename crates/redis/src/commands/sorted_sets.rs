@@ -147,12 +147,15 @@ fn combine(call: &Invocation, function: Function, r#use: Use) -> Parsed {
     }))
 }
 
+/// What a reply shows of an element.
+type Part = fn(&Element) -> Value;
+
 /// Fills in `combine`, and gives what to show beside each member.
 fn combine_options(
     combine: &mut Combine,
     key_count: usize,
     mut words: &[Bytes],
-) -> Result<Option<fn(&Element) -> Value>, Value> {
+) -> Result<Option<Part>, Value> {
     let has_weights = combine.function() != Difference && combine.r#use() != Use::Count;
     let mut beside = None;
     loop {
