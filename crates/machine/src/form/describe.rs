@@ -76,7 +76,7 @@ impl<'a> Keys<'a> {
 pub fn describe(op: &Op) -> OpInfo<'_> {
     let key = Keys::One(&op.key);
     let Some(kind) = &op.kind else { return read(Keys::None).taking(Err(Invalid::Empty)) };
-    match kind {
+    let info = match kind {
         Kind::Get(_) => read(key),
         Kind::Set(set) => write(key).taking(assignment(&set.value, &set.when, set.expiry)),
         Kind::SetMany(many) => {
@@ -86,23 +86,22 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         }
         Kind::Incr(_) => write(key),
         Kind::Append(tail) => write(key).taking(value(tail)),
-        Kind::SetRange(range) => write(key).taking(value(&range.value)).since(LEVEL_2),
+        Kind::SetRange(range) => write(key).taking(value(&range.value)),
         Kind::BitFields(BitFields { fields }) => {
             let only_reads = fields.iter().all(|field| field.change.is_none());
             let fit = fields.iter().all(|it| (1..64 + u32::from(it.signed)).contains(&it.bits));
             OpInfo::new(if only_reads { Access::Read } else { Access::Write }, key)
                 .taking(ensure(fit, Invalid::BitField))
                 .costing(1 + fields.len() / MEMBERS_PER_OP)
-                .since(LEVEL_2)
         }
-        Kind::CountBits(_) => read(key).since(LEVEL_2),
+        Kind::CountBits(_) => read(key),
 
         Kind::Del(when) => write(key).taking(value(&when.value)),
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),
         Kind::Rename(rename) => write(Keys::Two(&op.key, &rename.to)),
-        Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)).since(LEVEL_2),
-        Kind::RandomKey(_) => read(Keys::Database).costing(RANDOM_KEY_COST).since(LEVEL_2),
-        Kind::MoveTo(db) => write(Keys::Across(&op.key, *db, &op.key)).since(LEVEL_2),
+        Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)),
+        Kind::RandomKey(_) => read(Keys::Database).costing(RANDOM_KEY_COST),
+        Kind::MoveTo(db) => write(Keys::Across(&op.key, *db, &op.key)),
         Kind::Count(_) => read(Keys::Database),
         Kind::Flush(_) => write(Keys::Database),
         Kind::Time(_) => read(Keys::None),
@@ -117,8 +116,8 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
                 .costing(limit.min(TXN_OPS_MAX) / 2 + 1)
         }
 
-        Kind::Collection(collection) => describe_collection(&op.key, collection).since(LEVEL_2),
-        Kind::Publish(message) => bookkeeping().taking(value(message)).since(LEVEL_2),
+        Kind::Collection(collection) => describe_collection(&op.key, collection),
+        Kind::Publish(message) => bookkeeping().taking(value(message)),
 
         Kind::Acquire(acquire) => {
             let owner = acquire.owner.len();
@@ -133,13 +132,52 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         Kind::GetScript(_) => read(Keys::None),
         Kind::LoadScript(script) => bookkeeping().taking(value(&script.body)),
         Kind::FlushScripts(_) => bookkeeping(),
-        Kind::SaveCursor(_) => bookkeeping().since(LEVEL_2),
+        Kind::SaveCursor(_) => bookkeeping(),
 
         Kind::OpenSession(_)
         | Kind::SetLimit(_)
         | Kind::NextNodeId(_)
         | Kind::NoteNodeId(_)
         | Kind::Checkpoint(_) => bookkeeping(),
+    };
+    OpInfo { level: first_level(kind), ..info }
+}
+
+/// The feature level that brought an operation. The list of a level that is released never changes.
+fn first_level(kind: &Kind) -> u32 {
+    match kind {
+        Kind::Get(_)
+        | Kind::Set(_)
+        | Kind::SetMany(_)
+        | Kind::Incr(_)
+        | Kind::Append(_)
+        | Kind::Del(_)
+        | Kind::Expire(_)
+        | Kind::Rename(_)
+        | Kind::Count(_)
+        | Kind::Flush(_)
+        | Kind::Time(_)
+        | Kind::Scan(_)
+        | Kind::Acquire(_)
+        | Kind::Cancel(_)
+        | Kind::KeepWaiting(_)
+        | Kind::GetScript(_)
+        | Kind::LoadScript(_)
+        | Kind::FlushScripts(_)
+        | Kind::OpenSession(_)
+        | Kind::SetLimit(_)
+        | Kind::NextNodeId(_)
+        | Kind::NoteNodeId(_)
+        | Kind::Checkpoint(_) => LEVEL_1,
+        Kind::SetRange(_)
+        | Kind::BitFields(_)
+        | Kind::CountBits(_)
+        | Kind::Copy(_)
+        | Kind::RandomKey(_)
+        | Kind::MoveTo(_)
+        | Kind::Collection(_)
+        | Kind::Publish(_)
+        | Kind::SaveCursor(_) => LEVEL_2,
     }
 }
 
@@ -158,10 +196,6 @@ fn bookkeeping() -> OpInfo<'static> {
 impl<'a> OpInfo<'a> {
     pub(super) fn new(access: Access, keys: Keys<'a>) -> Self {
         Self { level: LEVEL_1, access, keys, cost: 1, arguments: Ok(()) }
-    }
-
-    fn since(self, level: u32) -> Self {
-        Self { level, ..self }
     }
 
     pub(super) fn costing(self, cost: usize) -> Self {

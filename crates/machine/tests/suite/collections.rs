@@ -62,7 +62,7 @@ fn remove(key: &str, of: ValueType, numbers: std::ops::Range<u32>) -> Op {
 fn take(key: &str, of: ValueType, count: u64) -> Op {
     let action = match of {
         ValueType::List | ValueType::SortedSet => {
-            Action::Pop(Pop { from_end: count % 2 == 0, count, push_at_end: None })
+            Action::Pop(Pop { from_end: count.is_multiple_of(2), count, push_at_end: None })
         }
         _ => {
             Action::Sample(Sample { count, repeats: false, remove: of == ValueType::Set, seed: 1 })

@@ -69,6 +69,11 @@ impl ScriptEngine {
         ScriptEngine { host, lane, time_max, lua: Interpreter::new(memory_bytes) }
     }
 
+    /// Gives each job this long in place of its lane's time.
+    pub fn with_time_max(self, time_max: Duration) -> ScriptEngine {
+        ScriptEngine { time_max, ..self }
+    }
+
     /// Runs the first of `jobs`, and as many more as fit in a round.
     ///
     /// The host's state must hold all that was committed when the leader read `clock`. `losses` is how

@@ -27,14 +27,15 @@ fn additions_and_differences_are_as_documented() {
 #[test]
 fn hostile_scripts_end_in_an_error() {
     let attempts = || {
-        let mut rig = Rig::new();
+        let (mut rig, mut patient) = (Rig::new(), Rig::patient());
         for script in own::hostile_scripts() {
-            let reply = rig.send(&["EVAL", script, "0"]);
-            assert!(reply.starts_with("(ERR "), "{script} gave {reply:.200}");
             let (_, expected) = script.rsplit_once(" -- ").expect("a comment gives the error");
-            // Where two are given, the speed of the machine decides which comes first.
-            let is_expected = expected.split(" or ").any(|text| reply.contains(text));
-            assert!(is_expected, "{script} gave {reply:.200}");
+            let rig = if expected == "1 second" { &mut rig } else { &mut patient };
+            let reply = rig.send(&["EVAL", script, "0"]);
+            assert!(
+                reply.starts_with("(ERR ") && reply.contains(expected),
+                "{script} gave {reply:.200}"
+            );
             assert_eq!(rig.send(&["EVAL", "return redis.call('dbsize')", "0"]), "0");
         }
         // The compiler takes time quadratic in the number of branches.

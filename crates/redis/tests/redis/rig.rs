@@ -74,6 +74,12 @@ impl Rig {
         Rig::with_token(None)
     }
 
+    /// One whose scripts meet every other limit before that on time, however slow the machine is.
+    pub fn patient() -> Rig {
+        let rig = Rig::new();
+        Rig { slow: rig.slow.with_time_max(Duration::from_secs(120)), ..rig }
+    }
+
     pub fn with_token(token: Option<&'static str>) -> Rig {
         let store = Arc::new(Store { memory: Mutex::default(), token, seeds: 0.into() });
         Rig {
