@@ -24,7 +24,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 the answer is no, 2 bad usage or
 /// SETNX that survives failover: a replicated store for locks, idempotency keys and leader election
 #[derive(Parser)]
 #[command(name = "nxkv", version, after_help = EXIT_CODES)]
-enum Command {
+enum CliCommand {
     Serve(serve::Args),
     Set(set::Args),
     Setnx(setnx::Args),
@@ -52,33 +52,33 @@ enum Command {
 fn main() -> ExitCode {
     trim_variables();
     let matches = interface().get_matches_from(command_first(env::args_os().collect()));
-    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let command = CliCommand::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(command).unwrap_or_else(|error| exit::report(&error)).into()
 }
 
-fn run(command: Command) -> Result<Exit> {
+fn run(command: CliCommand) -> Result<Exit> {
     match command {
-        Command::Serve(args) => serve::run(args),
-        Command::Set(args) => block_on(set::run(args)),
-        Command::Setnx(args) => block_on(setnx::run(args)),
-        Command::Get(args) => block_on(get::run(args)),
-        Command::Getset(args) => block_on(getset::run(args)),
-        Command::Del(args) => block_on(del::run(args)),
-        Command::Expire(args) => block_on(expire::run(args)),
-        Command::Persist(args) => block_on(persist::run(args)),
-        Command::Ttl(args) => block_on(ttl::run(args)),
-        Command::Type(args) => block_on(r#type::run(args)),
-        Command::Incr(args) => block_on(incr::run(args)),
-        Command::Scan(args) => block_on(scan::run(args)),
-        Command::Lock(args) => block_on(lock::run(args)),
-        Command::Locks(args) => block_on(locks::run(args)),
-        Command::Watch(args) => block_on(watch::run(args)),
-        Command::Cluster(args) => block_on(cluster::run(args)),
-        Command::Backup(args) => block_on(backup::run(args)),
-        Command::Restore(args) => restore::run(args),
-        Command::Bench(args) => block_on(bench::run(args)),
-        Command::Completions(args) => completions::run(&args, interface()),
-        Command::Supervisor(args) => lock::supervisor::run(args),
+        CliCommand::Serve(args) => serve::run(args),
+        CliCommand::Set(args) => block_on(set::run(args)),
+        CliCommand::Setnx(args) => block_on(setnx::run(args)),
+        CliCommand::Get(args) => block_on(get::run(args)),
+        CliCommand::Getset(args) => block_on(getset::run(args)),
+        CliCommand::Del(args) => block_on(del::run(args)),
+        CliCommand::Expire(args) => block_on(expire::run(args)),
+        CliCommand::Persist(args) => block_on(persist::run(args)),
+        CliCommand::Ttl(args) => block_on(ttl::run(args)),
+        CliCommand::Type(args) => block_on(r#type::run(args)),
+        CliCommand::Incr(args) => block_on(incr::run(args)),
+        CliCommand::Scan(args) => block_on(scan::run(args)),
+        CliCommand::Lock(args) => block_on(lock::run(args)),
+        CliCommand::Locks(args) => block_on(locks::run(args)),
+        CliCommand::Watch(args) => block_on(watch::run(args)),
+        CliCommand::Cluster(args) => block_on(cluster::run(args)),
+        CliCommand::Backup(args) => block_on(backup::run(args)),
+        CliCommand::Restore(args) => restore::run(args),
+        CliCommand::Bench(args) => block_on(bench::run(args)),
+        CliCommand::Completions(args) => completions::run(&args, interface()),
+        CliCommand::Supervisor(args) => lock::supervisor::run(args),
     }
 }
 
@@ -117,7 +117,7 @@ fn interface() -> clap::Command {
             _ => arg,
         })
     }
-    lenient(Command::command())
+    lenient(CliCommand::command())
 }
 
 /// Lets the client options stand before the command, as in `nxkv --json get KEY`. They are not

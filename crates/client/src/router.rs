@@ -32,11 +32,11 @@ use crate::{
 pub struct Router {
     targets: Vec<Arc<Target>>,
     affinity: Arc<Affinity>,
-    state: Mutex<State>,
+    state: Mutex<RouterState>,
 }
 
 /// The present choice, and the search for a better one.
-struct State {
+struct RouterState {
     /// Filled by the first caller that needs it, for all who wait meanwhile.
     choice: Arc<OnceCell<Result<Arc<Connection>>>>,
     /// The node that failed last. It may go on calling itself the leader for a while.
@@ -70,7 +70,7 @@ impl Rank {
 
 impl Router {
     pub fn new(targets: Vec<Target>) -> Self {
-        let state = State {
+        let state = RouterState {
             choice: Arc::default(),
             suspect: None,
             seeker: None,

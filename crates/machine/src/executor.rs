@@ -20,7 +20,7 @@ use crate::{
     storage::{Counts, overlay::Changes, stored_meta},
     tables::{
         cache::{Cache, Cursors},
-        sessions::Sessions,
+        sessions::SessionTable,
     },
 };
 
@@ -300,8 +300,8 @@ impl Executor<'_> {
         Keyspace::new(changes.over(self.view), meta, report, budget, *counts)
     }
 
-    pub fn sessions(&mut self) -> Sessions<'_> {
-        Sessions::new(self.pending.changes.over(self.view), &mut self.pending.meta)
+    pub fn sessions(&mut self) -> SessionTable<'_> {
+        SessionTable::new(self.pending.changes.over(self.view), &mut self.pending.meta)
     }
 
     fn scripts(&mut self) -> Cache<'_> {

@@ -56,7 +56,7 @@ pub use invariants::check_invariants;
 /// The command form and its replies.
 pub use nxkv_proto::command;
 pub use operations::integer;
-pub use read::{Listing, Reader, key_counts, summary};
+pub use read::{ListingRange, Reader, key_counts, summary};
 pub use report::{Answer, Change, Event, Message, Report, Summary, Wake, type_name};
 pub use restore::restored;
 pub use speculation::{Conclusion, Speculation};

@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
 }
 
 /// How to read all the keys with a prefix from a frozen copy of the state, as of its last entry.
-pub struct Listing {
+pub struct ListingRange {
     /// The range of storage keys to read.
     pub from: Key,
     pub to: Key,
@@ -54,7 +54,7 @@ pub struct Listing {
     now: Now,
 }
 
-impl Listing {
+impl ListingRange {
     /// Lists `key`, or with `as_prefix` every key that starts with it.
     pub fn new(view: &dyn View, db: u32, key: &[u8], as_prefix: bool) -> Self {
         let meta = stored_meta(view);

@@ -1,9 +1,9 @@
 //! The Redis protocol, commands and Lua scripting, without sockets.
 //!
 //! ```text
-//!  bytes --Parser--> Request --Session::accept--> Dispatch
+//!  bytes --Parser--> Request --RedisSession::accept--> Dispatch
 //!                                                    |  the caller carries it out, and waits
-//!  bytes <--Value::encode-- Session::settle <-- Value
+//!  bytes <--Value::encode-- RedisSession::settle <-- Value
 //! ```
 //!
 //! For `SETNX job ann` the [`Dispatch`] is a transaction of one conditional `Set`, with a
@@ -38,7 +38,7 @@ pub use host::{Host, ServerInfo};
 pub use nxkv_machine::Glob;
 pub use protocol::{Parser, ProtocolError, Request, RespVersion, Value};
 pub use scripts::{RoundResult, ScriptEngine, ScriptJob, ScriptLane};
-pub use session::{ReplySlot, Session};
+pub use session::{RedisSession, ReplySlot};
 pub use subscriptions::{SubscriptionChange, message_frame};
 
 /// The version of Redis that clients are told. Some choose their commands by it, and this is the first

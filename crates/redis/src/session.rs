@@ -18,7 +18,7 @@ use crate::{
     Host,
     commands::{
         ReplyBuilder, Settings,
-        spec::{CommandSpec, Control, NO_AUTH, TopicKind},
+        spec::{CommandSpec, NO_AUTH, SessionCommand, TopicKind},
         table::{self, LookupError},
     },
     dispatch::Dispatch,
@@ -27,7 +27,7 @@ use crate::{
     transactions::{MultiQueue, WatchedKeys, discarded},
 };
 
-/// An accepted request's place among the replies. It is handed back to [`Session::settle`].
+/// An accepted request's place among the replies. It is handed back to [`RedisSession::settle`].
 #[derive(Debug)]
 pub struct ReplySlot {
     /// The command's name in the table, or `unknown`.
@@ -41,7 +41,7 @@ pub struct ReplySlot {
 }
 
 /// What one connection has set up with the commands so far.
-pub struct Session {
+pub struct RedisSession {
     host: Arc<dyn Host>,
     settings: Settings,
     queue: Option<MultiQueue>,
@@ -61,10 +61,10 @@ enum PendingChange {
     Subscriptions(SubscriptionChange),
 }
 
-impl Session {
+impl RedisSession {
     /// `id` is what CLIENT ID reports.
-    pub fn new(host: Arc<dyn Host>, id: u64) -> Session {
-        Session {
+    pub fn new(host: Arc<dyn Host>, id: u64) -> RedisSession {
+        RedisSession {
             settings: Settings::new(id, &*host),
             host,
             queue: None,
@@ -171,7 +171,7 @@ impl Session {
         };
         match table::find(&args) {
             Ok(spec) => (Some(spec), self.run(spec, args)),
-            Err(LookupError::Arity(spec)) if spec.control() == Some(Control::Exec) => {
+            Err(LookupError::Arity(spec)) if spec.control() == Some(SessionCommand::Exec) => {
                 (self.queue, self.watched) = Default::default();
                 (Some(spec), discarded("wrong number of arguments for 'exec' command"))
             }
@@ -190,7 +190,7 @@ impl Session {
             return Dispatch::Reply(reply);
         }
         match (spec.control(), &mut self.queue) {
-            (None | Some(Control::Unwatch), Some(queue)) => match queue.push(spec, args) {
+            (None | Some(SessionCommand::Unwatch), Some(queue)) => match queue.push(spec, args) {
                 Ok(()) => Dispatch::Reply(Value::status("QUEUED")),
                 Err(error) => self.refuse(error),
             },
@@ -199,23 +199,23 @@ impl Session {
         }
     }
 
-    fn control(&mut self, control: Control, mut args: Vec<Bytes>) -> Dispatch {
+    fn control(&mut self, control: SessionCommand, mut args: Vec<Bytes>) -> Dispatch {
         let error = |text: &str| Dispatch::Reply(Value::err(text));
         match (control, self.queue.is_some()) {
-            (Control::Multi, true) => return error("MULTI calls can not be nested"),
-            (Control::Multi, false) => self.queue = Some(MultiQueue::default()),
-            (Control::Exec, _) => {
+            (SessionCommand::Multi, true) => return error("MULTI calls can not be nested"),
+            (SessionCommand::Multi, false) => self.queue = Some(MultiQueue::default()),
+            (SessionCommand::Exec, _) => {
                 return self
                     .queue
                     .take()
                     .map_or(error("EXEC without MULTI"), |queue| self.exec(queue));
             }
-            (Control::Discard, false) => return error("DISCARD without MULTI"),
-            (Control::Discard | Control::Unwatch, _) => {
+            (SessionCommand::Discard, false) => return error("DISCARD without MULTI"),
+            (SessionCommand::Discard | SessionCommand::Unwatch, _) => {
                 (self.queue, self.watched) = Default::default()
             }
-            (Control::Watch, true) => return error("WATCH inside MULTI is not allowed"),
-            (Control::Watch, false) => {
+            (SessionCommand::Watch, true) => return error("WATCH inside MULTI is not allowed"),
+            (SessionCommand::Watch, false) => {
                 let keys = args.split_off(1);
                 // Reading the keys expires any that are overdue, which must not count as a change.
                 let ops =
@@ -224,18 +224,20 @@ impl Session {
                 return Dispatch::txn(op::txn(ops), ReplyBuilder::constant(Value::OK))
                     .unwrap_or_else(|invalid| Dispatch::Reply(Value::err(invalid)));
             }
-            (Control::Reset, _) => {
-                *self = Session::new(self.host.clone(), self.settings.id);
+            (SessionCommand::Reset, _) => {
+                *self = RedisSession::new(self.host.clone(), self.settings.id);
                 return Dispatch::Reset(Value::status("RESET"));
             }
-            (Control::Subscribe(_) | Control::Unsubscribe(_), true) => {
+            (SessionCommand::Subscribe(_) | SessionCommand::Unsubscribe(_), true) => {
                 return self.refuse(Value::err("Command not allowed inside a transaction"));
             }
-            (Control::Subscribe(kind), false) => return self.subscription(true, kind, &args[1..]),
-            (Control::Unsubscribe(kind), false) => {
+            (SessionCommand::Subscribe(kind), false) => {
+                return self.subscription(true, kind, &args[1..]);
+            }
+            (SessionCommand::Unsubscribe(kind), false) => {
                 return self.subscription(false, kind, &args[1..]);
             }
-            (Control::Quit, _) => self.closed = true,
+            (SessionCommand::Quit, _) => self.closed = true,
         }
         Dispatch::Reply(Value::OK)
     }
@@ -272,7 +274,7 @@ impl Session {
 /// In RESP2 a reply could pass for a message, so a subscriber may send few commands. `None` for those
 /// that run as usual.
 fn reply_to_subscriber(spec: &CommandSpec, args: &[Bytes]) -> Option<Value> {
-    use Control::{Quit, Reset, Subscribe, Unsubscribe};
+    use SessionCommand::{Quit, Reset, Subscribe, Unsubscribe};
     match (spec.control(), spec.name) {
         (Some(Subscribe(_) | Unsubscribe(_) | Reset | Quit), _) => None,
         (_, "ping") if args.len() > 2 => None,

@@ -39,9 +39,9 @@ pub enum Role {
 
 /// Without tokens, everybody is an admin.
 #[derive(Clone)]
-pub struct Access(pub Option<Tokens>);
+pub struct PortAccess(pub Option<Tokens>);
 
-impl Access {
+impl PortAccess {
     pub fn is_open(&self) -> bool {
         self.0.is_none()
     }
@@ -59,7 +59,7 @@ impl Access {
     }
 }
 
-/// What to tell a caller to whom [`Access::bearer`] gave no role.
+/// What to tell a caller to whom [`PortAccess::bearer`] gave no role.
 pub fn why_no_role(headers: &HeaderMap) -> &'static str {
     match bearer_token(headers) {
         Some(_) => "the token is wrong",

@@ -15,22 +15,22 @@ use hyper_util::{
 };
 
 use crate::{
-    access::{Access, why_no_role},
+    access::{PortAccess, why_no_role},
     limits::HANDSHAKE,
-    listener::Connection,
+    listener::Accepted,
     node::Node,
 };
 
 #[derive(Clone)]
 pub struct Pages {
     pub node: Node,
-    pub access: Access,
+    pub access: PortAccess,
     pub certificate_expiry_unix_s: Option<u64>,
 }
 
 pub async fn serve(
     pages: Pages,
-    connections: impl Stream<Item = Connection> + Send + 'static,
+    connections: impl Stream<Item = Accepted> + Send + 'static,
 ) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/livez", get(async || "ok\n"))

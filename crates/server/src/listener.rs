@@ -61,7 +61,7 @@ impl Listener {
     }
 
     /// The connections that got in. Handshakes overlap, so a slow one holds up no other.
-    pub fn accept(self, policy: AcceptPolicy) -> impl Stream<Item = Connection> + Send {
+    pub fn accept(self, policy: AcceptPolicy) -> impl Stream<Item = Accepted> + Send {
         let (port, pending_max) = (self.address.port(), policy.connections_max + REFUSALS_MAX);
         let places = Arc::new(Semaphore::new(policy.connections_max.min(Semaphore::MAX_PERMITS)));
         let policy = Arc::new(policy);
@@ -111,7 +111,7 @@ impl AcceptPolicy {
         &self,
         socket: TcpStream,
         permit: Option<OwnedSemaphorePermit>,
-    ) -> io::Result<Connection> {
+    ) -> io::Result<Accepted> {
         socket.set_nodelay(true)?;
         // A lock waiter whose machine has gone must not stay in line.
         let probes = TcpKeepalive::new().with_time(CLIENT_PING).with_interval(CLIENT_PING);
@@ -142,25 +142,25 @@ impl AcceptPolicy {
             }
         };
         match permit {
-            Some(permit) => Ok(Connection { io, _permit: permit }),
+            Some(permit) => Ok(Accepted { io, _permit: permit }),
             None => refuse(ConnectionRefusal::Crowded, io).await,
         }
     }
 }
 
 /// An accepted connection. It counts against its port's cap until it is dropped.
-pub struct Connection {
+pub struct Accepted {
     io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Connected for Connection {
+impl Connected for Accepted {
     type ConnectInfo = ();
 
     fn connect_info(&self) {}
 }
 
-impl AsyncRead for Connection {
+impl AsyncRead for Accepted {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -170,7 +170,7 @@ impl AsyncRead for Connection {
     }
 }
 
-impl AsyncWrite for Connection {
+impl AsyncWrite for Accepted {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,

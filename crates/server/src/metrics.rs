@@ -22,19 +22,19 @@ use crate::error::Effect;
 pub static LOG_LINES_DROPPED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct Command {
+struct CommandLabels {
     protocol: &'static str,
     command: &'static str,
 }
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct Failure {
+struct FailureLabels {
     outcome: &'static str,
 }
 
 pub struct Metrics {
-    requests: Family<Command, Histogram, fn() -> Histogram>,
-    unavailable: Family<Failure, Counter>,
+    requests: Family<CommandLabels, Histogram, fn() -> Histogram>,
+    unavailable: Family<FailureLabels, Counter>,
     pub leader_changes: Counter,
     pub transactions_applied: Counter,
     pub expired_keys: Counter,
@@ -70,13 +70,15 @@ impl Metrics {
         };
         // A rate over a counter that appears only with its first failure would miss that one.
         for outcome in ["not_applied", "unknown"] {
-            metrics.unavailable.get_or_create(&Failure { outcome }).inc_by(0);
+            metrics.unavailable.get_or_create(&FailureLabels { outcome }).inc_by(0);
         }
         metrics
     }
 
     pub fn request(&self, protocol: &'static str, command: &'static str, took: Duration) {
-        self.requests.get_or_create(&Command { protocol, command }).observe(took.as_secs_f64());
+        self.requests
+            .get_or_create(&CommandLabels { protocol, command })
+            .observe(took.as_secs_f64());
     }
 
     pub fn unavailable(&self, effect: Effect) {
@@ -84,7 +86,7 @@ impl Metrics {
             Effect::NotApplied => "not_applied",
             Effect::Unknown => "unknown",
         };
-        self.unavailable.get_or_create(&Failure { outcome }).inc();
+        self.unavailable.get_or_create(&FailureLabels { outcome }).inc();
     }
 
     /// The OpenMetrics text, with the gauges as they are now.

@@ -8,7 +8,7 @@ use tokio::{task::JoinSet, time::timeout};
 use tracing::{info, warn};
 
 use crate::{
-    access::Access,
+    access::PortAccess,
     cluster,
     config::Config,
     eligibility::Eligibility,
@@ -83,7 +83,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));
     tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), peer));
-    let access = Access(config.tokens.clone());
+    let access = PortAccess(config.tokens.clone());
     let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
     let pages =
         http::Pages { node: node.clone(), access: access.clone(), certificate_expiry_unix_s };

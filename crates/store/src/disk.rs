@@ -31,9 +31,9 @@ pub(crate) trait Device: Send + Sync {
 }
 
 /// The real file system.
-pub(crate) struct Os;
+pub(crate) struct OsDevice;
 
-impl Device for Os {
+impl Device for OsDevice {
     fn create(&self, path: &Path) -> io::Result<fs::File> {
         OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)
     }
@@ -69,7 +69,7 @@ pub(crate) struct Disk(pub Arc<dyn Device>);
 
 impl Disk {
     pub fn os() -> Self {
-        Self(Arc::new(Os))
+        Self(Arc::new(OsDevice))
     }
 
     /// Creates a directory and any missing parents, unless it exists.

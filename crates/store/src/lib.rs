@@ -13,7 +13,7 @@
 //! ```
 //!
 //! Raft appends entry 121 to the [`Log`], which syncs it. Once it is committed, the [`StateMachine`]
-//! gives it to `nxkv_machine::apply`, puts the writes in the [`State`], and tells the [`Observer`],
+//! gives it to `nxkv_machine::apply`, puts the writes in the [`State`], and tells the [`StoreListener`],
 //! which is how the caller gets its reply. After a crash the node throws `state/` away, loads the
 //! snapshot, and applies the log again from 101.
 
@@ -52,7 +52,7 @@ pub use state::{Frozen, State, StateGuard};
 pub use types::{Command, Entry, LogId, Membership, SnapshotMeta, StoredMembership, Types, Vote};
 
 /// Hears what the store has done. It is called outside the store's locks, and must not block.
-pub trait Observer: Send + Sync {
+pub trait StoreListener: Send + Sync {
     /// An entry's writes are visible, and the next entry's are not yet. `leader` is the term and
     /// the node that proposed it. Blank and membership entries have no report.
     fn applied(&self, index: u64, leader: (u64, u64), report: Option<Report>);
@@ -75,7 +75,7 @@ pub struct Store {
 impl Store {
     /// Verifies the snapshot and the log, and reuses or rebuilds the state. It blocks. Keep `dir`
     /// for as long as the store: it holds the lock.
-    pub fn open(dir: &DataDir, observer: Arc<dyn Observer>) -> Result<Self, Error> {
+    pub fn open(dir: &DataDir, observer: Arc<dyn StoreListener>) -> Result<Self, Error> {
         let path = dir.path();
         let snapshots = Snapshots::open(&dir.disk, &path.join(data_dir::SNAPSHOTS))?;
         let snapshot = snapshots.current();

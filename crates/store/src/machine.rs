@@ -14,8 +14,8 @@ use openraft::{
 };
 
 use crate::{
-    Frozen, LogId, Observer, SnapshotFile, SnapshotMeta, Snapshots, State, StoredMembership, Types,
-    blocking, data_dir::Format, limits::APPLY_YIELD_AFTER, progress::Replaying,
+    Frozen, LogId, SnapshotFile, SnapshotMeta, Snapshots, State, StoreListener, StoredMembership,
+    Types, blocking, data_dir::Format, limits::APPLY_YIELD_AFTER, progress::Replaying,
 };
 
 /// Applies committed entries to the [`State`], and builds and installs snapshots of it.
@@ -23,7 +23,7 @@ pub struct StateMachine {
     pub(crate) state: State,
     pub(crate) snapshots: Snapshots,
     pub(crate) format: Format,
-    pub(crate) observer: Arc<dyn Observer>,
+    pub(crate) observer: Arc<dyn StoreListener>,
     pub(crate) replaying: Option<Replaying>,
 }
 

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 use tonic::Streaming;
 
-use self::stall::{Counts, stalled, unless_stalled};
+use self::stall::{InstallCounts, stalled, unless_stalled};
 use crate::{
     Client, Error, Outcome, Result,
     connection::Connection,
@@ -133,7 +133,7 @@ impl Cluster {
             let poll = || async {
                 let status = attempt.cluster().describe(attempt.request(DescribeRequest {})).await;
                 let status = status.iter().map(|status| status.get_ref());
-                status.map(|it| (it.id, it.snapshot_records)).collect::<Counts>()
+                status.map(|it| (it.id, it.snapshot_records)).collect::<InstallCounts>()
             };
             let messages = unless_stalled(&attempt.target.address, patience, backup, poll).await?;
             let outcome = Outcome::NotApplied;

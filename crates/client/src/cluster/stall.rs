@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Error, Outcome, Result, limits::STALL_POLL_INTERVAL_MAX};
 
 /// How far each node that is at work has come, by its id.
-pub type Counts = BTreeMap<u64, u64>;
+pub type InstallCounts = BTreeMap<u64, u64>;
 
 /// Awaits `call` for as long as some node is at work, and none stands still for `patience`.
 pub async fn unless_stalled<T, F>(
@@ -20,10 +20,10 @@ pub async fn unless_stalled<T, F>(
     mut poll: impl FnMut() -> F,
 ) -> Result<T>
 where
-    F: Future<Output = Counts>,
+    F: Future<Output = InstallCounts>,
 {
     let watch = async {
-        let mut last = Counts::new();
+        let mut last = InstallCounts::new();
         loop {
             let mut stuck = None;
             let advance = async {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// The table of sessions and their kept replies.
-pub struct Sessions<'a> {
+pub struct SessionTable<'a> {
     store: Overlay<'a>,
     now_ms: u64,
     opened: &'a mut u64,
@@ -35,7 +35,7 @@ pub struct Sessions<'a> {
 /// Whether a request has run before.
 pub enum Seen {
     Before(Outcomes),
-    /// Run it, and give the session back to [`Sessions::keep`].
+    /// Run it, and give the session back to [`SessionTable::keep`].
     Never(Session),
 }
 
@@ -44,7 +44,7 @@ pub fn size(reply: &[u8]) -> u64 {
     reply.len() as u64 + 128
 }
 
-impl<'a> Sessions<'a> {
+impl<'a> SessionTable<'a> {
     pub fn new(store: Overlay<'a>, meta: &'a mut Meta) -> Self {
         let Meta { now_ms, sessions_opened: opened, sessions: count, reply_bytes, .. } = meta;
         Self { store, now_ms: *now_ms, opened, count, reply_bytes }

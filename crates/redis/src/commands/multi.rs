@@ -3,9 +3,9 @@
 use super::spec::*;
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
-    control("multi", 1, 0, NONE, Control::Multi),
-    control("exec", 1, 0, NONE, Control::Exec),
-    control("discard", 1, 0, NONE, Control::Discard),
-    control("watch", -2, 0, ALL, Control::Watch),
-    control("unwatch", 1, 0, NONE, Control::Unwatch),
+    control("multi", 1, 0, NONE, SessionCommand::Multi),
+    control("exec", 1, 0, NONE, SessionCommand::Exec),
+    control("discard", 1, 0, NONE, SessionCommand::Discard),
+    control("watch", -2, 0, ALL, SessionCommand::Watch),
+    control("unwatch", 1, 0, NONE, SessionCommand::Unwatch),
 ];

@@ -14,7 +14,7 @@ use crate::protocol::Value;
 
 /// An option's keyword.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Word {
+pub(super) enum OptionWord {
     Nx,
     Xx,
     IfEq,
@@ -34,18 +34,18 @@ pub(super) enum TimeUnit {
     UnixMilliseconds,
 }
 
-const WORDS: [(&str, Word); 11] = [
-    ("nx", Word::Nx),
-    ("px", Word::Time(TimeUnit::Milliseconds)),
-    ("ex", Word::Time(TimeUnit::Seconds)),
-    ("xx", Word::Xx),
-    ("get", Word::Get),
-    ("ifeq", Word::IfEq),
-    ("ifne", Word::IfNe),
-    ("keepttl", Word::KeepTtl),
-    ("persist", Word::Persist),
-    ("exat", Word::Time(TimeUnit::UnixSeconds)),
-    ("pxat", Word::Time(TimeUnit::UnixMilliseconds)),
+const WORDS: [(&str, OptionWord); 11] = [
+    ("nx", OptionWord::Nx),
+    ("px", OptionWord::Time(TimeUnit::Milliseconds)),
+    ("ex", OptionWord::Time(TimeUnit::Seconds)),
+    ("xx", OptionWord::Xx),
+    ("get", OptionWord::Get),
+    ("ifeq", OptionWord::IfEq),
+    ("ifne", OptionWord::IfNe),
+    ("keepttl", OptionWord::KeepTtl),
+    ("persist", OptionWord::Persist),
+    ("exat", OptionWord::Time(TimeUnit::UnixSeconds)),
+    ("pxat", OptionWord::Time(TimeUnit::UnixMilliseconds)),
 ];
 
 impl TimeUnit {
@@ -74,29 +74,36 @@ impl TimeUnit {
 
 /// At most one condition and one expiry, each with its argument. Either may be repeated.
 #[derive(Default)]
-pub(super) struct Options<'a> {
-    condition: Option<(Word, Option<&'a Bytes>)>,
-    expiry: Option<(Word, Option<&'a Bytes>)>,
+pub(super) struct SetOptions<'a> {
+    condition: Option<(OptionWord, Option<&'a Bytes>)>,
+    expiry: Option<(OptionWord, Option<&'a Bytes>)>,
     pub get: bool,
 }
 
-impl<'a> Options<'a> {
-    pub fn parse(words: &'a [Bytes], allows: fn(Word) -> bool) -> Result<Options<'a>, Value> {
-        let mut options = Options::default();
+impl<'a> SetOptions<'a> {
+    pub fn parse(
+        words: &'a [Bytes],
+        allows: fn(OptionWord) -> bool,
+    ) -> Result<SetOptions<'a>, Value> {
+        let mut options = SetOptions::default();
         let mut words = words.iter();
         while let Some(text) = words.next() {
             let known = WORDS.iter().find(|(name, word)| is(text, name) && allows(*word));
             let word = known.ok_or_else(syntax_error)?.1;
             let argument = match word {
-                Word::IfEq | Word::IfNe | Word::Time(_) => {
+                OptionWord::IfEq | OptionWord::IfNe | OptionWord::Time(_) => {
                     Some(words.next().ok_or_else(syntax_error)?)
                 }
                 _ => None,
             };
             let slot = match word {
-                Word::Nx | Word::Xx | Word::IfEq | Word::IfNe => &mut options.condition,
-                Word::KeepTtl | Word::Persist | Word::Time(_) => &mut options.expiry,
-                Word::Get => {
+                OptionWord::Nx | OptionWord::Xx | OptionWord::IfEq | OptionWord::IfNe => {
+                    &mut options.condition
+                }
+                OptionWord::KeepTtl | OptionWord::Persist | OptionWord::Time(_) => {
+                    &mut options.expiry
+                }
+                OptionWord::Get => {
                     options.get = true;
                     continue;
                 }
@@ -110,10 +117,10 @@ impl<'a> Options<'a> {
 
     pub fn condition(&self) -> Condition {
         match self.condition {
-            Some((Word::Nx, _)) => op::absent(),
-            Some((Word::Xx, _)) => op::present(),
-            Some((Word::IfEq, Some(value))) => op::equal(value.clone()),
-            Some((Word::IfNe, Some(value))) => op::not_equal(value.clone()),
+            Some((OptionWord::Nx, _)) => op::absent(),
+            Some((OptionWord::Xx, _)) => op::present(),
+            Some((OptionWord::IfEq, Some(value))) => op::equal(value.clone()),
+            Some((OptionWord::IfNe, Some(value))) => op::not_equal(value.clone()),
             _ => op::always(),
         }
     }
@@ -121,8 +128,8 @@ impl<'a> Options<'a> {
     pub fn expiry(&self, command: &str) -> Result<Option<Expiry>, Value> {
         Ok(match self.expiry {
             None => None,
-            Some((Word::Time(unit), Some(time))) => Some(unit.positive(time, command)?),
-            Some((Word::KeepTtl, _)) => Some(op::keep_ttl()),
+            Some((OptionWord::Time(unit), Some(time))) => Some(unit.positive(time, command)?),
+            Some((OptionWord::KeepTtl, _)) => Some(op::keep_ttl()),
             Some(_) => Some(op::never()),
         })
     }

@@ -18,10 +18,10 @@ use crate::{
 };
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
-    control("subscribe", -2, 0, NONE, Control::Subscribe(Channel)),
-    control("psubscribe", -2, 0, NONE, Control::Subscribe(Pattern)),
-    control("unsubscribe", -1, 0, NONE, Control::Unsubscribe(Channel)),
-    control("punsubscribe", -1, 0, NONE, Control::Unsubscribe(Pattern)),
+    control("subscribe", -2, 0, NONE, SessionCommand::Subscribe(Channel)),
+    control("psubscribe", -2, 0, NONE, SessionCommand::Subscribe(Pattern)),
+    control("unsubscribe", -1, 0, NONE, SessionCommand::Unsubscribe(Channel)),
+    control("punsubscribe", -1, 0, NONE, SessionCommand::Unsubscribe(Pattern)),
     command("publish", 3, WRITE, NONE, publish),
     group("pubsub", -2),
     command("pubsub|channels", -2, COSTLY, NONE, channels),

@@ -40,7 +40,7 @@ pub(crate) struct CommandSpec {
 /// Who carries a command out.
 enum Behavior {
     Handler(Handler),
-    Control(Control),
+    Control(SessionCommand),
     /// The next word names a subcommand.
     Group,
 }
@@ -49,7 +49,7 @@ type Handler = fn(&mut Invocation) -> Parsed;
 
 /// The commands that act on the session itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Control {
+pub(crate) enum SessionCommand {
     Multi,
     Exec,
     Discard,
@@ -83,7 +83,7 @@ pub(super) const fn control(
     arity: i8,
     flags: u8,
     keys: KeyPositions,
-    what: Control,
+    what: SessionCommand,
 ) -> CommandSpec {
     CommandSpec { name, arity, flags: flags | NO_SCRIPT, keys, behavior: Behavior::Control(what) }
 }
@@ -101,7 +101,7 @@ impl CommandSpec {
         if self.has(COSTLY) { COSTLY_WEIGHT } else { 1 }
     }
 
-    pub fn control(&self) -> Option<Control> {
+    pub fn control(&self) -> Option<SessionCommand> {
         if let Behavior::Control(control) = self.behavior { Some(control) } else { None }
     }
 
@@ -123,7 +123,7 @@ impl CommandSpec {
                     .unwrap_or_else(ParsedCommand::Reply)
             }
             // It was queued in a MULTI, and EXEC forgets the watched keys anyway.
-            Behavior::Control(Control::Unwatch) => ParsedCommand::Reply(Value::OK),
+            Behavior::Control(SessionCommand::Unwatch) => ParsedCommand::Reply(Value::OK),
             Behavior::Control(_) | Behavior::Group => unreachable!("{} has no handler", self.name),
         }
     }

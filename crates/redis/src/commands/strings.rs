@@ -13,7 +13,7 @@ use super::{
     InScript, Invocation, Operations, Parsed, ParsedCommand,
     args::{float, integer},
     errors::wrong_arity,
-    options::{Options, TimeUnit, Word},
+    options::{OptionWord, SetOptions, TimeUnit},
     reply::{ReplyBuilder, counted, done, of_string, ok},
     spec::*,
 };
@@ -84,7 +84,7 @@ fn strlen(call: &mut Invocation) -> Parsed {
 }
 
 fn set(call: &mut Invocation) -> Parsed {
-    let options = Options::parse(&call.args[3..], |word| word != Word::Persist)?;
+    let options = SetOptions::parse(&call.args[3..], |word| word != OptionWord::Persist)?;
     let set = Set {
         value: call.args[2].clone(),
         when: Some(options.condition()),
@@ -128,8 +128,9 @@ fn getdel(call: &mut Invocation) -> Parsed {
 }
 
 fn getex(call: &mut Invocation) -> Parsed {
-    let options =
-        Options::parse(&call.args[2..], |word| matches!(word, Word::Persist | Word::Time(_)))?;
+    let options = SetOptions::parse(&call.args[2..], |word| {
+        matches!(word, OptionWord::Persist | OptionWord::Time(_))
+    })?;
     let mut ops = vec![op::get(call.db(), call.key())];
     match options.expiry(call.name) {
         Ok(expiry) => ops.extend(expiry.map(|expiry| {
@@ -158,8 +159,10 @@ fn msetex(call: &mut Invocation) -> Parsed {
     let count = count.ok_or_else(|| Value::err("invalid numkeys value"))? as usize;
     let split = call.args[2..].split_at_checked(2 * count);
     let (pairs, rest) = split.ok_or_else(|| Value::err("wrong number of key-value pairs"))?;
-    let allows = |word| matches!(word, Word::Nx | Word::Xx | Word::KeepTtl | Word::Time(_));
-    let options = Options::parse(rest, allows)?;
+    let allows = |word| {
+        matches!(word, OptionWord::Nx | OptionWord::Xx | OptionWord::KeepTtl | OptionWord::Time(_))
+    };
+    let options = SetOptions::parse(rest, allows)?;
     call.one(set_many(call, pairs, options.condition(), options.expiry(call.name)?)?, done)
 }
 

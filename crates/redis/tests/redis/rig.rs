@@ -10,13 +10,13 @@ use std::{
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Conclusion, Listing, Memory, View, apply,
+    Conclusion, ListingRange, Memory, View, apply,
     command::{Batch, Clock, Entry, Outcome, Txn, outcome},
     level::LEVEL_MAX,
 };
 use nxkv_redis::{
-    Dispatch, Host, PlannedTxn, ReplySlot, Request, RoundResult, ScriptEngine, ScriptJob,
-    ScriptLane, ServerInfo, Session, Value,
+    Dispatch, Host, PlannedTxn, RedisSession, ReplySlot, Request, RoundResult, ScriptEngine,
+    ScriptJob, ScriptLane, ServerInfo, Value,
 };
 
 use crate::scenario::{Subject, read_reply};
@@ -64,7 +64,7 @@ impl Host for Store {
 pub struct Rig {
     store: Arc<Store>,
     pub clock: Clock,
-    pub session: Session,
+    pub session: RedisSession,
     pub quick: ScriptEngine,
     slow: ScriptEngine,
 }
@@ -84,7 +84,7 @@ impl Rig {
         let store = Arc::new(Store { memory: Mutex::default(), token, seeds: 0.into() });
         Rig {
             clock: Clock { now_ms: 1, wall_offset_ms: 1_800_000_000_000 },
-            session: Session::new(store.clone(), 1),
+            session: RedisSession::new(store.clone(), 1),
             quick: ScriptEngine::new(store.clone(), ScriptLane::Quick),
             slow: ScriptEngine::new(store.clone(), ScriptLane::Slow),
             store,
@@ -142,7 +142,7 @@ impl Subject for Rig {
             Dispatch::Script(job) => self.run(&job),
             Dispatch::Keys { db, glob } => {
                 let memory = self.store.memory.lock().unwrap();
-                let listing = Listing::new(&*memory, db, glob.prefix(), true);
+                let listing = ListingRange::new(&*memory, db, glob.prefix(), true);
                 let records = memory.range(&listing.from, &listing.to);
                 let items = listing.items(records.map(Ok::<_, ()>), false).flatten();
                 let keys = items.map(|item| item.key).filter(|key| glob.matches(key));

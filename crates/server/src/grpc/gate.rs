@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 
 use super::GrpcService;
 use crate::{
-    access::{Access, Role, why_no_role},
+    access::{PortAccess, Role, why_no_role},
     error::{Error, Reason},
     node::Node,
 };
@@ -48,7 +48,7 @@ fn check_cluster(node: &Node, request: &Request) -> Result<(), Error> {
 }
 
 pub async fn admit(
-    State((GrpcService { node, admission }, access)): State<(GrpcService, Access)>,
+    State((GrpcService { node, admission }, access)): State<(GrpcService, PortAccess)>,
     request: Request,
     next: Next,
 ) -> Response {

@@ -17,7 +17,7 @@ use super::{GrpcService, RpcResult, methods, txn};
 use crate::{
     error::Error,
     limits::WAIT,
-    node::{Attempt, Claim, only_reply},
+    node::{LockClaim, LockResult, only_reply},
 };
 
 fn held(key: Bytes, item: Item) -> HeldLock {
@@ -65,7 +65,7 @@ impl Lock for GrpcService {
             _ => self.deadline(&request).min(self.node.arrival() + WAIT),
         };
         let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();
-        let claim = Claim { db, key: key.clone(), owner, ttl_ms };
+        let claim = LockClaim { db, key: key.clone(), owner, ttl_ms };
         self.reply("acquire", async {
             Ok(
                 match self
@@ -73,10 +73,10 @@ impl Lock for GrpcService {
                     .acquire(claim, Duration::from_millis(wait_ms), deadline, pending())
                     .await?
                 {
-                    Attempt::Granted { token } => {
+                    LockResult::Granted { token } => {
                         AcquireResponse { acquired: true, token, holder: None }
                     }
-                    Attempt::Busy { holder } => AcquireResponse {
+                    LockResult::Busy { holder } => AcquireResponse {
                         acquired: false,
                         token: 0,
                         holder: holder.map(|it| held(key, it)),

@@ -48,12 +48,12 @@ use self::{
     limits::DEADLINE_MARGIN_MAX,
 };
 use crate::{
-    access::Access,
+    access::PortAccess,
     budget::MemoryBudget,
     error::Error,
     http2,
     limits::{CHUNK_BYTES, CLIENT_PING, REQUEST_BYTES_MAX, STREAMS_PER_CONNECTION_MAX, WAIT},
-    listener::Connection,
+    listener::Accepted,
     node::Node,
 };
 
@@ -70,9 +70,9 @@ struct GrpcService {
 /// Serves until the node is stopping and every call has ended.
 pub async fn serve(
     node: Node,
-    access: Access,
+    access: PortAccess,
     budget: MemoryBudget,
-    connections: impl Stream<Item = Connection>,
+    connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
     let service = GrpcService { node: node.clone(), admission: Admission::new(budget) };
     let reflection = || {

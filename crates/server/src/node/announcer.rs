@@ -23,7 +23,7 @@ use std::{
 };
 
 use nxkv_machine::{Change, Report, summary};
-use nxkv_store::{Observer, State};
+use nxkv_store::{State, StoreListener};
 use tokio::sync::watch;
 
 use super::{
@@ -32,7 +32,7 @@ use super::{
     locks::Waiters,
     pops::SharedLines,
     pubsub::SharedBacklog,
-    replica::{Progress, Replica},
+    replica::{AppliedState, Replica},
     watches::SharedHistory,
     write::{Inbox, Notice},
 };
@@ -52,7 +52,7 @@ pub struct Announcer {
     pub backlog: Arc<SharedBacklog>,
     env: Env,
     /// Moves last, so whoever sees an index here finds all else in step with it.
-    progress: watch::Sender<Progress>,
+    progress: watch::Sender<AppliedState>,
     state: OnceLock<State>,
 }
 
@@ -87,7 +87,7 @@ impl Announcer {
     }
 }
 
-impl Observer for Announcer {
+impl StoreListener for Announcer {
     fn applied(&self, index: u64, leader: (u64, u64), report: Option<Report>) {
         self.clock.applied(
             leader,
@@ -119,7 +119,7 @@ impl Observer for Announcer {
         for name in checkpoints {
             self.digests.start(name, index, self.state().freeze(&[], None));
         }
-        self.progress.send_replace(Progress { index, summary });
+        self.progress.send_replace(AppliedState { index, summary });
     }
 
     /// The entries that the snapshot covers were never seen here, so all who wait must ask again.
@@ -131,7 +131,7 @@ impl Observer for Announcer {
         self.lines.wake_all();
         self.backlog.post_gap("this node caught up by a snapshot");
         self.history.skip_to(summary.revision);
-        self.progress.send_replace(Progress { index, summary });
+        self.progress.send_replace(AppliedState { index, summary });
     }
 
     fn synced(&self, took: Duration, bytes: usize) {

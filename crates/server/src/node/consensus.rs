@@ -41,7 +41,7 @@ pub struct Member {
 
 /// Who leads, as far as this node knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leader {
+pub struct KnownLeader {
     pub id: u64,
     pub address: String,
     pub vote: Vote,
@@ -83,7 +83,7 @@ pub struct Consensus {
     /// Raft takes the state machine when the node gets its identity.
     machine: Mutex<Option<StateMachine>>,
     member: SetOnce<Member>,
-    leader: watch::Sender<Option<Leader>>,
+    leader: watch::Sender<Option<KnownLeader>>,
 }
 
 impl Consensus {
@@ -120,7 +120,7 @@ impl Consensus {
     }
 
     /// Tells of each change of [`Self::leader`].
-    pub(super) fn leaders(&self) -> watch::Receiver<Option<Leader>> {
+    pub(super) fn leaders(&self) -> watch::Receiver<Option<KnownLeader>> {
         self.leader.subscribe()
     }
 
@@ -130,7 +130,7 @@ impl Consensus {
         })
     }
 
-    pub fn leader(&self) -> Option<Leader> {
+    pub fn leader(&self) -> Option<KnownLeader> {
         self.leader.borrow().clone()
     }
 
@@ -207,7 +207,7 @@ impl Consensus {
             let now = changes.borrow_watched().clone();
             let leader = now.current_leader.and_then(|id| {
                 let address = now.membership_config.get_node(&id)?.addr.clone();
-                Some(Leader { id, address, vote: now.vote })
+                Some(KnownLeader { id, address, vote: now.vote })
             });
             if let Some(leader) = &leader
                 && last_vote.replace(leader.vote) != Some(leader.vote)

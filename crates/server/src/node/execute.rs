@@ -43,7 +43,7 @@ pub enum Order {
 /// Transactions on their way. They run a round at a time, as their results are asked for, and each
 /// round's replies are bounded: a caller who takes them slowly holds little.
 pub struct Execution<'a> {
-    executor: &'a Executor,
+    executor: &'a Submitter,
     order: Order,
     /// No write is applied after this.
     pub deadline: Instant,
@@ -59,7 +59,7 @@ pub struct Execution<'a> {
 }
 
 /// Takes transactions, and sends each to the read rounds or to the writer.
-pub struct Executor {
+pub struct Submitter {
     reads: Arc<ReadRounds>,
     writer: Arc<Writer>,
     replica: Replica,
@@ -67,7 +67,7 @@ pub struct Executor {
     origin: u64,
 }
 
-impl Executor {
+impl Submitter {
     pub fn new(
         reads: Arc<ReadRounds>,
         writer: Arc<Writer>,

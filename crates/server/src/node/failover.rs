@@ -18,7 +18,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Consensus, Leader, Member};
+use super::{Consensus, KnownLeader, Member};
 use crate::{
     error::Error,
     limits::FAILOVER_PROBE_INTERVAL,
@@ -74,7 +74,7 @@ impl Failover {
         }
     }
 
-    async fn replace_if_dead(&self, member: &Member, leader: Leader) -> Option<()> {
+    async fn replace_if_dead(&self, member: &Member, leader: KnownLeader) -> Option<()> {
         let own = self.suspect(leader.vote).await;
         if !own.shared {
             return None;

@@ -47,7 +47,7 @@ enum Proposed {
 }
 
 /// The leader's side of writes and reads. On any other node it rejects everything.
-pub struct Leadership {
+pub struct LeaderDuties {
     consensus: Arc<Consensus>,
     replica: Replica,
     clock: Arc<ClusterClock>,
@@ -57,7 +57,7 @@ pub struct Leadership {
     proposing: Mutex<()>,
 }
 
-impl Leadership {
+impl LeaderDuties {
     pub(super) fn new(
         consensus: Arc<Consensus>,
         replica: Replica,

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{execute::Executor, replica::Replica};
+use super::{execute::Submitter, replica::Replica};
 use crate::{
     error::{Error, Reason},
     limits::{LISTING_BYTES_MAX, LISTINGS_MAX, MIB},
@@ -25,14 +25,14 @@ pub struct Listing {
 
 /// Makes listings, and bounds how many are being made.
 pub struct Listings {
-    executor: Arc<Executor>,
+    executor: Arc<Submitter>,
     replica: Replica,
     /// A permit for each listing that is being made.
     under_way: Semaphore,
 }
 
 impl Listings {
-    pub fn new(executor: Arc<Executor>, replica: Replica) -> Self {
+    pub fn new(executor: Arc<Submitter>, replica: Replica) -> Self {
         Self { executor, replica, under_way: Semaphore::new(LISTINGS_MAX) }
     }
 
@@ -51,7 +51,7 @@ impl Listings {
         self.executor.transact(CheckedTxn::tick(), deadline).await?;
         let (listing, records) = {
             let view = self.replica.view();
-            let listing = nxkv_machine::Listing::new(&view, db, key, as_prefix);
+            let listing = nxkv_machine::ListingRange::new(&view, db, key, as_prefix);
             let records = view.freeze(&listing.from, Some(&listing.to));
             (listing, records)
         };

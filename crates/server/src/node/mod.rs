@@ -5,17 +5,17 @@
 //! ```text
 //! Locks Pops Watches PubSub calls that wait for something to be applied
 //!         Listings          many keys at one revision
-//! Executor                  chooses between a local read and the log
+//! Submitter                 chooses between a local read and the log
 //! Writer                    sees each write into the log exactly once
 //! ReadRounds                makes local reads linearizable
-//! Leadership  Failover  Compaction
+//! LeaderDuties  Failover  Compaction
 //! Consensus   Replica       Raft and who leads; this node's copy of the state
 //! ```
 //!
 //! News travels up by one way only: the store tells the `Announcer` of each entry that it has applied.
 //!
 //! A SETNX on a follower goes from [`Node::execute`] to the `Writer`, whose task batches it and sends
-//! it to the leader's `Leadership`. That stamps the batch and proposes it. Once Raft has committed it,
+//! it to the leader's `LeaderDuties`. That stamps the batch and proposes it. Once Raft has committed it,
 //! every node applies it, and on this one the `Announcer` hands its outcome back to the `Writer`.
 
 mod announcer;
@@ -53,18 +53,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    compaction::Compaction, consensus::Leader, digests::Digests, failover::Failover,
-    leadership::Leadership, parts::Parts,
+    compaction::Compaction, consensus::KnownLeader, digests::Digests, failover::Failover,
+    leadership::LeaderDuties, parts::Parts,
 };
 pub use self::{
     consensus::{Consensus, Member},
     execute::{Execution, Order, accepted, only_reply},
     listings::Listing,
-    locks::{Attempt, Claim},
+    locks::{LockClaim, LockResult},
     parts::Control,
     pops::BlockingPop,
     pubsub::{PubSub, Subscriber, Topic},
-    watches::{Filter, Start, Update, Watch},
+    watches::{Filter, OpenWatch, Start, Update},
 };
 use crate::{
     budget::{MemoryBudget, MemoryPermit},
@@ -155,18 +155,18 @@ impl Node {
         filter: Filter,
         start: Start,
         deadline: Instant,
-    ) -> Result<(Watch, Option<Listing>), Error> {
+    ) -> Result<(OpenWatch, Option<Listing>), Error> {
         self.0.watches.watch(filter, start, deadline).await
     }
 
     /// Takes a lock, waiting for up to `wait`, or until `gone`. Dropping the future gives up the place.
     pub fn acquire(
         &self,
-        claim: Claim,
+        claim: LockClaim,
         wait: Duration,
         deadline: Instant,
         gone: impl Future<Output = ()>,
-    ) -> impl Future<Output = Result<Attempt, Error>> {
+    ) -> impl Future<Output = Result<LockResult, Error>> {
         self.0.locks.acquire(claim, wait, deadline, gone)
     }
 

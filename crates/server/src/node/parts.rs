@@ -11,9 +11,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Compaction, Consensus, Digests, Failover, Leadership,
+    Compaction, Consensus, Digests, Failover, LeaderDuties,
     announcer::Announcer,
-    execute::Executor,
+    execute::Submitter,
     listings::Listings,
     locks::Locks,
     pops::Pops,
@@ -31,7 +31,7 @@ use crate::{
 pub struct Control {
     pub config: Arc<Config>,
     pub consensus: Arc<Consensus>,
-    pub leadership: Arc<Leadership>,
+    pub leadership: Arc<LeaderDuties>,
     pub failover: Arc<Failover>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
@@ -42,7 +42,7 @@ pub struct Control {
 /// What a `Node` passes its calls to. No part sees this whole.
 pub struct Parts {
     pub control: Control,
-    pub executor: Arc<Executor>,
+    pub executor: Arc<Submitter>,
     pub reads: Arc<ReadRounds>,
     pub listings: Arc<Listings>,
     pub watches: Arc<Watches>,
@@ -87,7 +87,7 @@ impl Parts {
 
         let clock = announcer.clock.clone();
         let leadership =
-            Arc::new(Leadership::new(consensus.clone(), replica.clone(), clock, env.clone()));
+            Arc::new(LeaderDuties::new(consensus.clone(), replica.clone(), clock, env.clone()));
         tasks.spawn(leadership.clone().tick());
 
         let failover = Arc::new(Failover::new(consensus.clone()));
@@ -112,7 +112,7 @@ impl Parts {
         tasks.spawn(write::run(origin, jobs, announcer.inbox.clone(), route, metrics.clone()));
 
         let executor =
-            Executor::new(reads.clone(), writer.clone(), replica.clone(), metrics.clone(), origin);
+            Submitter::new(reads.clone(), writer.clone(), replica.clone(), metrics.clone(), origin);
         let executor = Arc::new(executor);
         let listings = Arc::new(Listings::new(executor.clone(), replica.clone()));
         let watches = Arc::new(Watches::new(

@@ -31,7 +31,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Consensus, Leader, Leadership, replica::Replica};
+use super::{Consensus, KnownLeader, LeaderDuties, replica::Replica};
 use crate::{
     error::Error,
     limits::{BACKOFF_MIN, CONTACT_INTERVAL_MAX, CUT_OFF_POLL_INTERVAL, READ_BACKOFF_MAX, WAIT},
@@ -42,7 +42,7 @@ use crate::{
 /// This node's ReadIndex rounds.
 pub struct ReadRounds {
     consensus: Arc<Consensus>,
-    leadership: Arc<Leadership>,
+    leadership: Arc<LeaderDuties>,
     replica: Replica,
     stalls: Stalls,
     wanted: Notify,
@@ -64,7 +64,7 @@ struct ReadRound {
 impl ReadRounds {
     pub fn new(
         consensus: Arc<Consensus>,
-        leadership: Arc<Leadership>,
+        leadership: Arc<LeaderDuties>,
         replica: Replica,
         stalls: Stalls,
     ) -> Self {
@@ -155,8 +155,8 @@ impl ReadRounds {
     /// Keeps the link only if the answer came, so that a late one can never pass for the next.
     async fn ask(
         &self,
-        leader: Option<Leader>,
-        link: &mut Option<(Leader, RequestStream<Empty, ReadPoint>)>,
+        leader: Option<KnownLeader>,
+        link: &mut Option<(KnownLeader, RequestStream<Empty, ReadPoint>)>,
     ) -> Option<ReadPoint> {
         let leader = leader?;
         if self.consensus.is_me(leader.id) {

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 /// How far the log has been applied, and the state in figures at that point.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct AppliedState {
     pub index: u64,
     pub summary: Summary,
 }
@@ -15,11 +15,11 @@ pub struct Progress {
 #[derive(Clone)]
 pub struct Replica {
     state: State,
-    progress: watch::Receiver<Progress>,
+    progress: watch::Receiver<AppliedState>,
 }
 
 impl Replica {
-    pub fn new(state: State, progress: watch::Receiver<Progress>) -> Self {
+    pub fn new(state: State, progress: watch::Receiver<AppliedState>) -> Self {
         Self { state, progress }
     }
 
@@ -28,11 +28,11 @@ impl Replica {
         self.state.read()
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> AppliedState {
         *self.progress.borrow()
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Progress> {
+    pub fn subscribe(&self) -> watch::Receiver<AppliedState> {
         self.progress.clone()
     }
 

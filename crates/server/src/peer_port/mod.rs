@@ -29,11 +29,11 @@ use tracing::{info, warn};
 
 use self::caller::{CallerId, number_in};
 use crate::{
-    access::{Access, Role},
+    access::{PortAccess, Role},
     cluster::membership,
     eligibility::Eligibility,
     limits::PEER_MESSAGE_BYTES_MAX,
-    listener::Connection,
+    listener::Accepted,
     node::{Member, Node},
     peer::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER, wire},
 };
@@ -44,10 +44,10 @@ type PeerStream<T> = BoxStream<'static, Result<T, Status>>;
 pub async fn serve(
     node: Node,
     eligibility: Arc<Eligibility>,
-    connections: impl Stream<Item = Connection>,
+    connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
     // With TLS, a caller has shown a peer's certificate before it gets here.
-    let access = Access(
+    let access = PortAccess(
         node.control().config.tokens.clone().filter(|_| node.control().config.tls.is_none()),
     );
     let admit = move |request: Request<()>| match access.bearer(request.metadata().as_ref()) {

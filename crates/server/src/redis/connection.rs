@@ -14,7 +14,7 @@ use futures::future::poll_immediate;
 use nxkv_machine::{CheckedTxn, command::Outcome};
 use nxkv_redis::{
     Dispatch, Glob, LockRequest, Parser, PlannedPop, PlannedTxn, PopWait, ProtocolError,
-    ReplyBuilder, ReplySlot, ScriptJob, Session, SubscriptionChange, Value,
+    RedisSession, ReplyBuilder, ReplySlot, ScriptJob, SubscriptionChange, Value,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -33,7 +33,7 @@ use crate::{
     budget,
     error::{Error, Reason},
     limits::{BATCH_BYTES, POP_KEY_OVERHEAD_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
-    node::{Attempt, BlockingPop, Claim, Node, Order},
+    node::{BlockingPop, LockClaim, LockResult, Node, Order},
 };
 
 /// One client's connection.
@@ -42,7 +42,7 @@ pub struct RedisConnection<S> {
     node: Node,
     socket: Socket<S>,
     parser: Parser,
-    session: Session,
+    session: RedisSession,
     feed: Feed,
     /// The requests of the batch that have not been begun, oldest first.
     batch: VecDeque<(ReplySlot, Dispatch)>,
@@ -53,7 +53,7 @@ pub struct RedisConnection<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
-    pub(super) fn new(server: RedisServer, socket: Socket<S>, session: Session) -> Self {
+    pub(super) fn new(server: RedisServer, socket: Socket<S>, session: RedisSession) -> Self {
         Self {
             node: server.host.node.clone(),
             server,
@@ -274,7 +274,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     async fn lock(&mut self, slot: ReplySlot, lock: LockRequest) -> io::Result<()> {
         let LockRequest { db, key, owner, ttl_ms, wait } = lock;
         self.socket.flush().await?;
-        let claim = Claim { db, key, owner, ttl_ms };
+        let claim = LockClaim { db, key, owner, ttl_ms };
         // A client that has closed its sending side may have gone, or may be waiting for this reply.
         let gone = async {
             self.feed.deliver_until_gone(&mut self.socket).await;
@@ -282,8 +282,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         };
         let attempt = self.node.acquire(claim, wait, self.node.arrival() + WAIT, gone).await;
         match attempt {
-            Ok(Attempt::Granted { token }) => self.reply(slot, Value::Integer(token as i64), None),
-            Ok(Attempt::Busy { .. }) => self.reply(slot, Value::Null, None),
+            Ok(LockResult::Granted { token }) => {
+                self.reply(slot, Value::Integer(token as i64), None)
+            }
+            Ok(LockResult::Busy { .. }) => self.reply(slot, Value::Null, None),
             Err(error) => self.fail(slot, &error),
         }
         // The lock's TTL is running, so its holder must not wait for the rest of the batch to hear of it.

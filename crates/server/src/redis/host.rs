@@ -7,19 +7,19 @@ use nxkv_machine::View;
 use nxkv_redis::{Host, ServerInfo};
 use tokio::time::Instant;
 
-use crate::{access::Access, node::Node};
+use crate::{access::PortAccess, node::Node};
 
 /// What commands may know without asking another node.
 pub struct NodeHost {
     pub node: Node,
-    access: Access,
+    access: PortAccess,
     started: Instant,
     /// How many are open.
     pub connections: AtomicUsize,
 }
 
 impl NodeHost {
-    pub fn new(node: Node, access: Access) -> Self {
+    pub fn new(node: Node, access: PortAccess) -> Self {
         Self { node, access, started: Instant::now(), connections: AtomicUsize::new(0) }
     }
 }

@@ -27,14 +27,14 @@ use std::{
 use anyhow::Context;
 use futures::{Stream, StreamExt};
 use nxkv_machine::{command::Refusal, explain};
-use nxkv_redis::{ErrorCode, ScriptLane, Session, Value};
+use nxkv_redis::{ErrorCode, RedisSession, ScriptLane, Value};
 use tokio::task::JoinSet;
 
 use self::{
     connection::RedisConnection, host::NodeHost, scheduler::ScriptScheduler, socket::Socket,
 };
 use crate::{
-    access::Access,
+    access::PortAccess,
     budget::MemoryBudget,
     error::{Effect, Error, Reason},
     limits::REDIS_BYTES_FREE,
@@ -45,9 +45,9 @@ use crate::{
 /// Serves until the node is stopping and every connection has ended.
 pub async fn serve(
     node: Node,
-    access: Access,
+    access: PortAccess,
     budget: MemoryBudget,
-    connections: impl Stream<Item = listener::Connection>,
+    connections: impl Stream<Item = listener::Accepted>,
 ) -> anyhow::Result<()> {
     let server = RedisServer::new(node.clone(), access, budget);
     let mut connections = pin!(connections.take_until(node.stopping().cancelled()).fuse());
@@ -82,7 +82,7 @@ struct RedisServer {
 
 impl RedisServer {
     /// Starts the Lua threads, which end when the last clone is dropped.
-    fn new(node: Node, access: Access, budget: MemoryBudget) -> Self {
+    fn new(node: Node, access: PortAccess, budget: MemoryBudget) -> Self {
         let host = Arc::new(NodeHost::new(node, access));
         let [quick, slow] =
             [ScriptLane::Quick, ScriptLane::Slow].map(|lane| ScriptScheduler::start(&host, lane));
@@ -90,9 +90,9 @@ impl RedisServer {
     }
 
     /// Serves one connection. Once `Node::stopping` is cancelled it answers what it has begun, and ends.
-    async fn serve(self, stream: listener::Connection) {
+    async fn serve(self, stream: listener::Accepted) {
         let host = self.host.clone();
-        let session = Session::new(host.clone(), self.last_id.fetch_add(1, Relaxed) + 1);
+        let session = RedisSession::new(host.clone(), self.last_id.fetch_add(1, Relaxed) + 1);
         let socket = Socket::new(stream, self.budget.permit(REDIS_BYTES_FREE));
         host.connections.fetch_add(1, Relaxed);
         if let Err(error) = RedisConnection::new(self, socket, session).serve().await {

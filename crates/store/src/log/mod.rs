@@ -49,7 +49,7 @@ use self::{
     writer::{LogWriter, WriterShared},
 };
 use crate::{
-    Entry, LogId, Observer, Types, Vote, blocking,
+    Entry, LogId, StoreListener, Types, Vote, blocking,
     disk::Disk,
     error::{Context, Error, Result},
     limits::Limits,
@@ -74,7 +74,7 @@ impl Log {
         limits: Limits,
         dir: &Path,
         snapshot: Option<LogId>,
-        observer: Arc<dyn Observer>,
+        observer: Arc<dyn StoreListener>,
     ) -> Result<Self> {
         let (shared, mut writer) = recover(disk, limits, dir, snapshot)?;
         // A snapshot can be ahead of the log: it was installed just before a crash, or holds

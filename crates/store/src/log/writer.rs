@@ -21,7 +21,7 @@ use super::{
     segment::{FRAME_HEADER_BYTES, HEADER_BYTES, Segment},
 };
 use crate::{
-    LogId, Observer, Types,
+    LogId, StoreListener, Types,
     disk::Disk,
     error::{Context, Result},
     limits::{FRAME_CAPACITY_BYTES, Limits, MARK_AFTER},
@@ -75,7 +75,7 @@ impl LogWriter {
     }
 
     /// Serves the queue until it is closed or the disk fails.
-    pub fn run(mut self, observer: &dyn Observer) {
+    pub fn run(mut self, observer: &dyn StoreListener) {
         let mut marked = true;
         loop {
             let mut queue = self.shared.queue.lock();

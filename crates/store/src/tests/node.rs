@@ -23,7 +23,8 @@ use openraft::{
 use prost::Message;
 
 use crate::{
-    Command, DataDir, Entry, Error, Identity, LogId, Observer, SnapshotFile, Store, Types, Vote,
+    Command, DataDir, Entry, Error, Identity, LogId, SnapshotFile, Store, StoreListener, Types,
+    Vote,
     disk::{self, Disk},
     limits::Limits,
 };
@@ -42,7 +43,7 @@ pub const TINY: Limits = Limits {
 
 pub struct Deaf;
 
-impl Observer for Deaf {
+impl StoreListener for Deaf {
     fn applied(&self, _: u64, _: (u64, u64), _: Option<Report>) {}
     fn installed(&self, _: u64) {}
     fn synced(&self, _: Duration, _: usize) {}

@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::disk::{Device, Os};
+use crate::disk::{Device, OsDevice};
 
 /// Far smaller than a sector, so that even the tests' small writes tear.
 const PIECE_BYTES: usize = 16;
@@ -104,7 +104,7 @@ impl Journal {
 impl Device for Recorder {
     fn create(&self, path: &Path) -> io::Result<fs::File> {
         self.change(|journal| {
-            let (file, number) = (Os.create(path)?, journal.events.len());
+            let (file, number) = (OsDevice.create(path)?, journal.events.len());
             journal.files_by_inode.insert(file.metadata()?.ino(), number);
             Ok((file, Event::Link(vec![(path.into(), Some(Target::File(number)))])))
         })
@@ -112,12 +112,12 @@ impl Device for Recorder {
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         let link = Event::Link(vec![(path.into(), Some(Target::Dir))]);
-        self.change(|_| Ok((Os.create_dir(path)?, link)))
+        self.change(|_| Ok((OsDevice.create_dir(path)?, link)))
     }
 
     fn write(&self, file: &fs::File, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.change(|journal| {
-            Os.write(file, offset, bytes)?;
+            OsDevice.write(file, offset, bytes)?;
             let file = journal.number(file.metadata())?;
             Ok(((), Event::Write { file, offset: offset as usize, bytes: bytes.into() }))
         })
@@ -135,12 +135,12 @@ impl Device for Recorder {
         self.change(|journal| {
             let file = Target::File(journal.number(from.metadata())?);
             let link = Event::Link(vec![(from.into(), None), (to.into(), Some(file))]);
-            Ok((Os.rename(from, to)?, link))
+            Ok((OsDevice.rename(from, to)?, link))
         })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.change(|_| Ok((Os.remove(path)?, Event::Link(vec![(path.into(), None)]))))
+        self.change(|_| Ok((OsDevice.remove(path)?, Event::Link(vec![(path.into(), None)]))))
     }
 }
 

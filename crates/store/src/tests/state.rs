@@ -20,7 +20,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::node::{
     Node, TINY, assert_refused, edit, files, id, replayed, set, sets, snapshot_of, wait_until,
 };
-use crate::{Command, DataDir, Entry, Frozen, Observer, State, Store, disk, limits::Limits};
+use crate::{Command, DataDir, Entry, Frozen, State, Store, StoreListener, disk, limits::Limits};
 
 type Record = (Bytes, Bytes);
 
@@ -193,7 +193,7 @@ struct Witness {
     seen: Mutex<Vec<(u64, bool, Frozen)>>,
 }
 
-impl Observer for Witness {
+impl StoreListener for Witness {
     fn applied(&self, index: u64, _: (u64, u64), report: Option<Report>) {
         let frozen = self.state.get().unwrap().freeze(&[], None);
         self.seen.lock().push((index, report.is_some(), frozen));

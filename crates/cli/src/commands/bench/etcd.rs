@@ -11,7 +11,7 @@ use tonic_prost::ProstCodec;
 use super::{
     caller::Caller,
     grpc::reply,
-    keys::{Batch, Keys},
+    keys::{Batch, KeyNames},
 };
 
 /// `Compare.target`'s CREATE.
@@ -92,14 +92,14 @@ impl Etcd {
     }
 }
 
-fn only(keys: Keys, number: u64) -> Pair {
+fn only(keys: KeyNames, number: u64) -> Pair {
     Pair { key: keys.key(number).into(), value: Vec::new() }
 }
 
 const UNSUPPORTED: &str = "with --etcd the loads are claims, without --ttl, and reads";
 
 impl Caller for Etcd {
-    async fn claim(&mut self, keys: Keys, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
+    async fn claim(&mut self, keys: KeyNames, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
         if ttl.is_some() {
             bail!(UNSUPPORTED);
         }
@@ -109,13 +109,13 @@ impl Caller for Etcd {
         self.txn(vec![absent], vec![RequestOp { put: Some(put), delete: None }]).await
     }
 
-    async fn read(&mut self, keys: Keys, batch: Batch) -> Result<bool> {
+    async fn read(&mut self, keys: KeyNames, batch: Batch) -> Result<bool> {
         let found: RangeResponse =
             self.call("/etcdserverpb.KV/Range", only(keys, batch.start)).await?;
         Ok(found.kvs.first().is_some_and(|pair| pair.value == keys.value(batch.start)))
     }
 
-    async fn delete(&mut self, keys: Keys, batch: Batch) -> Result<()> {
+    async fn delete(&mut self, keys: KeyNames, batch: Batch) -> Result<()> {
         for numbers in batch.collect::<Vec<_>>().chunks(OPERATIONS_MAX) {
             let delete = |&number| RequestOp { put: None, delete: Some(only(keys, number)) };
             self.txn(Vec::new(), numbers.iter().map(delete).collect()).await?;
@@ -123,7 +123,7 @@ impl Caller for Etcd {
         Ok(())
     }
 
-    async fn release(&mut self, _: Keys, _: Batch) -> Result<bool> {
+    async fn release(&mut self, _: KeyNames, _: Batch) -> Result<bool> {
         bail!(UNSUPPORTED)
     }
 

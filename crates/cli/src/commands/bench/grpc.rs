@@ -17,7 +17,7 @@ use tonic::{
 
 use super::{
     caller::{Caller, LOCK_WAIT},
-    keys::{Batch, Keys},
+    keys::{Batch, KeyNames},
 };
 use crate::{
     connect::Options,
@@ -86,21 +86,21 @@ fn bytes(bytes: impl AsRef<[u8]>) -> Bytes {
 }
 
 impl Caller for Unary {
-    async fn claim(&mut self, keys: Keys, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
+    async fn claim(&mut self, keys: KeyNames, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
         let (key, value) = (bytes(keys.key(batch.start)), bytes(keys.value(batch.start)));
         let ttl_ms = ttl.map(|ttl| ttl.as_millis() as u64);
         let request = self.request(SetNxRequest { key, value, ttl_ms, db: self.db, id: None });
         Ok(reply(self.kv.set_nx(request).await)?.set)
     }
 
-    async fn release(&mut self, keys: Keys, batch: Batch) -> Result<bool> {
+    async fn release(&mut self, keys: KeyNames, batch: Batch) -> Result<bool> {
         let if_equal = Some(bytes(keys.value(batch.start)));
         let keys = vec![bytes(keys.key(batch.start))];
         let request = self.request(DelRequest { keys, if_equal, db: self.db, id: None });
         Ok(reply(self.kv.del(request).await)?.deleted == 1)
     }
 
-    async fn read(&mut self, keys: Keys, batch: Batch) -> Result<bool> {
+    async fn read(&mut self, keys: KeyNames, batch: Batch) -> Result<bool> {
         let request = self.request(GetRequest { key: bytes(keys.key(batch.start)), db: self.db });
         let item = reply(self.kv.get(request).await)?.item;
         Ok(item.is_some_and(|item| item.value == keys.value(batch.start)[..]))
@@ -119,7 +119,7 @@ impl Caller for Unary {
         Ok(reply(self.locks.release(request).await)?.released)
     }
 
-    async fn delete(&mut self, keys: Keys, batch: Batch) -> Result<()> {
+    async fn delete(&mut self, keys: KeyNames, batch: Batch) -> Result<()> {
         let keys = batch.map(|number| bytes(keys.key(number))).collect();
         let request = self.request(DelRequest { keys, if_equal: None, db: self.db, id: None });
         reply(self.kv.del(request).await)?;

@@ -8,11 +8,11 @@ pub const PREFIX: &str = "nxkv-bench:";
 pub type Batch = Range<u64>;
 
 #[derive(Clone, Copy)]
-pub struct Keys {
+pub struct KeyNames {
     seed: u64,
 }
 
-impl Keys {
+impl KeyNames {
     pub fn random() -> Self {
         Self { seed: rand::random() }
     }

@@ -15,8 +15,8 @@ use tokio::task::spawn_local;
 use super::{
     Args, Load,
     caller::Caller,
-    keys::{Batch, Keys, PREFIX},
-    report::Report,
+    keys::{Batch, KeyNames, PREFIX},
+    report::BenchReport,
 };
 use crate::{
     exit::{Exit, Failure},
@@ -31,9 +31,9 @@ const DELETERS: usize = 4;
 const LATENCY_US_MAX: u64 = 3_600_000_000;
 
 /// One stage of a run. Its callers take the numbers from 0 to `count` in turn.
-struct Stage {
+struct SharedLoad {
     work: Work,
-    keys: Keys,
+    keys: KeyNames,
     ttl: Option<Duration>,
     batch: u64,
     count: u64,
@@ -51,10 +51,10 @@ enum Work {
     Delete,
 }
 
-pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<Report> {
-    let keys = Keys::random();
+pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<BenchReport> {
+    let keys = KeyNames::random();
     let stage = |work, batch, count, duration| {
-        anyhow::Ok(Rc::new(Stage {
+        anyhow::Ok(Rc::new(SharedLoad {
             work,
             keys,
             ttl: args.ttl,
@@ -85,7 +85,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<Report> 
         if args.load == Load::Claims && args.ttl.is_none() {
             written = main.issued.get();
         }
-        driven.map(|()| Report { elapsed, latencies_us: main.latencies_us.borrow().clone() })
+        driven.map(|()| BenchReport { elapsed, latencies_us: main.latencies_us.borrow().clone() })
     };
     let report = measured.await;
 
@@ -101,7 +101,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<Report> 
     report
 }
 
-impl Stage {
+impl SharedLoad {
     /// Runs until the stage is over, a caller fails, or a signal asks to stop.
     async fn drive<C: Caller>(self: &Rc<Self>, name: &str, callers: &mut Vec<C>) -> Result<()> {
         let mut interruption = pin!(signals::interruption()?);

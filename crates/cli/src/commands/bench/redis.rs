@@ -19,7 +19,7 @@ use tokio_rustls::{
 
 use super::{
     caller::{Caller, LOCK_WAIT},
-    keys::{Batch, Keys},
+    keys::{Batch, KeyNames},
 };
 use crate::{
     connect::Options,
@@ -31,11 +31,11 @@ const RELEASE_SCRIPT: &[u8] =
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const LINE_BYTES_MAX: u64 = 4096;
 
-trait Socket: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
+trait RedisStream: AsyncRead + AsyncWrite + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Unpin> RedisStream for T {}
 
-pub struct Connection {
-    socket: BufReader<Box<dyn Socket>>,
+pub struct RedisConnection {
+    socket: BufReader<Box<dyn RedisStream>>,
     timeout: Duration,
     /// Commands that are yet to be sent.
     commands: Vec<u8>,
@@ -52,7 +52,7 @@ pub async fn connect(
     count: usize,
     by_script: bool,
     options: &Options,
-) -> Result<Vec<Connection>> {
+) -> Result<Vec<RedisConnection>> {
     let (host, _) = address.rsplit_once(':').context("--redis must be HOST:PORT")?;
     let tls = options.tls_ca()?.map(|pem| tls(&pem, host)).transpose()?;
     let token = options.token()?;
@@ -62,7 +62,7 @@ pub async fn connect(
         let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             Failure(Exit::NOT_APPLIED, format!("cannot connect to {address}: {error}"))
         })?;
-        let mut connection = Connection {
+        let mut connection = RedisConnection {
             socket: BufReader::new(socket),
             timeout: options.timeout(),
             commands: Vec::new(),
@@ -83,9 +83,9 @@ pub async fn connect(
     Ok(connections)
 }
 
-type Tls = (TlsConnector, ServerName<'static>);
+type RedisTls = (TlsConnector, ServerName<'static>);
 
-fn tls(pem: &[u8], host: &str) -> Result<Tls> {
+fn tls(pem: &[u8], host: &str) -> Result<RedisTls> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem) {
         roots.add(certificate.context("the TLS CA is not PEM")?)?;
@@ -98,7 +98,7 @@ fn tls(pem: &[u8], host: &str) -> Result<Tls> {
     Ok((Arc::new(config).into(), host.trim_matches(['[', ']']).to_owned().try_into()?))
 }
 
-async fn open(address: &str, tls: Option<Tls>) -> io::Result<Box<dyn Socket>> {
+async fn open(address: &str, tls: Option<RedisTls>) -> io::Result<Box<dyn RedisStream>> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     Ok(match tls {
@@ -121,7 +121,7 @@ fn encode(commands: &mut Vec<u8>, words: &[&[u8]]) {
     }
 }
 
-impl Connection {
+impl RedisConnection {
     async fn call(&mut self, words: &[&[u8]]) -> Result<&[u8]> {
         encode(&mut self.commands, words);
         self.exchange(0..1, |_, _| true).await?;
@@ -177,8 +177,8 @@ impl Connection {
     }
 }
 
-impl Caller for Connection {
-    async fn claim(&mut self, keys: Keys, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
+impl Caller for RedisConnection {
+    async fn claim(&mut self, keys: KeyNames, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
         let ttl_ms = ttl.map(|ttl| ttl.as_millis().to_string());
         for number in batch.clone() {
             let (key, value) = (&keys.key(number), &keys.value(number));
@@ -192,7 +192,7 @@ impl Caller for Connection {
         self.exchange(batch, |_, reply| reply == b"+OK").await
     }
 
-    async fn release(&mut self, keys: Keys, batch: Batch) -> Result<bool> {
+    async fn release(&mut self, keys: KeyNames, batch: Batch) -> Result<bool> {
         for number in batch.clone() {
             let (key, value) = (&keys.key(number), &keys.value(number));
             match &self.script {
@@ -203,7 +203,7 @@ impl Caller for Connection {
         self.exchange(batch, |_, reply| reply == b":1").await
     }
 
-    async fn read(&mut self, keys: Keys, batch: Batch) -> Result<bool> {
+    async fn read(&mut self, keys: KeyNames, batch: Batch) -> Result<bool> {
         for number in batch.clone() {
             encode(&mut self.commands, &[b"GET", &keys.key(number)]);
         }
@@ -225,7 +225,7 @@ impl Caller for Connection {
         Ok(self.call(&[b"DELEX", key, b"IFEQ", owner]).await? == b":1")
     }
 
-    async fn delete(&mut self, keys: Keys, batch: Batch) -> Result<()> {
+    async fn delete(&mut self, keys: KeyNames, batch: Batch) -> Result<()> {
         let keys: Vec<_> = batch.map(|number| keys.key(number)).collect();
         let words: Vec<_> =
             [&b"DEL"[..]].into_iter().chain(keys.iter().map(|key| &key[..])).collect();

@@ -12,13 +12,13 @@ use super::{Args, keys::PREFIX};
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
 
-pub struct Report {
+pub struct BenchReport {
     pub elapsed: Duration,
     /// One for each claim, read or whole cycle. Those of a pipeline each count its whole time.
     pub latencies_us: Histogram<u64>,
 }
 
-impl Report {
+impl BenchReport {
     pub fn print(&self, args: &Args) -> Result<()> {
         let (load, via) = (name(&args.load), name(&args.via()));
         let Args { callers, pipeline, .. } = args;

@@ -15,14 +15,14 @@ use parking_lot::{Condvar, Mutex};
 use crate::limits::{FULL_OUTPUT_PAUSE, LOG_FLUSH_WAIT, LOG_QUEUE_BYTES_MAX};
 
 pub struct LogQueue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     filled: Condvar,
     emptied: Condvar,
     dropped: &'static AtomicU64,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     lines: VecDeque<Vec<u8>>,
     /// Of the queued lines, and the one being written.
     bytes: usize,
@@ -30,7 +30,7 @@ struct State {
 
 impl LogQueue {
     pub const fn new(dropped: &'static AtomicU64) -> Self {
-        let state = Mutex::new(State { lines: VecDeque::new(), bytes: 0 });
+        let state = Mutex::new(QueueState { lines: VecDeque::new(), bytes: 0 });
         Self { state, filled: Condvar::new(), emptied: Condvar::new(), dropped }
     }
 
@@ -94,7 +94,7 @@ impl LogQueue {
         }
     }
 
-    fn enqueue(&self, state: &mut State, line: &[u8]) {
+    fn enqueue(&self, state: &mut QueueState, line: &[u8]) {
         state.bytes += line.len();
         state.lines.push_back(line.to_vec());
         self.filled.notify_one();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use super::{Target, counted, elements, keyed, reply};
+use super::{Operand, counted, elements, keyed, reply};
 use crate::{
     command::{
         Combine, Element, Refusal, Reply, ValueType,
@@ -27,7 +27,7 @@ impl Source {
     }
 }
 
-pub fn combine(keys: &mut Keyspace, at: Target, combine: &Combine) -> Result<Reply, Refusal> {
+pub fn combine(keys: &mut Keyspace, at: Operand, combine: &Combine) -> Result<Reply, Refusal> {
     let mut sources = Vec::with_capacity(at.others.len());
     for (index, key) in at.others.iter().enumerate() {
         keys.budget.check()?;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Target, elements, keyed, reply};
+use super::{Operand, elements, keyed, reply};
 use crate::{
     LongDouble,
     command::{Element, Increment, Refusal, Reply},
@@ -10,7 +10,11 @@ use crate::{
     operations::{integer, number},
 };
 
-pub fn increment(keys: &mut Keyspace, at: Target, increment: &Increment) -> Result<Reply, Refusal> {
+pub fn increment(
+    keys: &mut Keyspace,
+    at: Operand,
+    increment: &Increment,
+) -> Result<Reply, Refusal> {
     let mut hash = at.open(keys)?;
     let old = keyed::get(keys, &hash, &increment.field)?;
     let start =
@@ -23,7 +27,7 @@ pub fn increment(keys: &mut Keyspace, at: Target, increment: &Increment) -> Resu
 
 pub fn increment_float(
     keys: &mut Keyspace,
-    at: Target,
+    at: Operand,
     increment: &Element,
 ) -> Result<Reply, Refusal> {
     let mut hash = at.open(keys)?;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Target, counted, elements, reply, save, sorted};
+use super::{Operand, counted, elements, reply, save, sorted};
 use crate::{
     Direction,
     command::{Add, Element, Elements, Refusal, Reply, ScanMembers, ValueType},
@@ -92,12 +92,12 @@ pub fn all(keys: &mut Keyspace, members: &Members) -> Result<Vec<Element>, Refus
     Ok(found)
 }
 
-pub fn read_all(keys: &mut Keyspace, at: Target) -> Result<Reply, Refusal> {
+pub fn read_all(keys: &mut Keyspace, at: Operand) -> Result<Reply, Refusal> {
     let members = at.open(keys)?;
     reply(elements(all(keys, &members)?))
 }
 
-pub fn look_up(keys: &mut Keyspace, at: Target, asked: &[Bytes]) -> Result<Reply, Refusal> {
+pub fn look_up(keys: &mut Keyspace, at: Operand, asked: &[Bytes]) -> Result<Reply, Refusal> {
     let members = at.open(keys)?;
     let mut found = Vec::with_capacity(asked.len());
     for member in asked {
@@ -109,7 +109,7 @@ pub fn look_up(keys: &mut Keyspace, at: Target, asked: &[Bytes]) -> Result<Reply
     reply(elements(found))
 }
 
-pub fn add(keys: &mut Keyspace, at: Target, add: &Add) -> Result<Reply, Refusal> {
+pub fn add(keys: &mut Keyspace, at: Operand, add: &Add) -> Result<Reply, Refusal> {
     let mut members = at.open(keys)?;
     let (mut added, mut result) = (0, Elements::default());
     for given in &add.elements {
@@ -148,7 +148,7 @@ fn after_adding(
     Ok((!is_declined).then_some(new))
 }
 
-pub fn remove_all(keys: &mut Keyspace, at: Target, removed: &[Bytes]) -> Result<Reply, Refusal> {
+pub fn remove_all(keys: &mut Keyspace, at: Operand, removed: &[Bytes]) -> Result<Reply, Refusal> {
     let (mut members, mut count) = (at.open(keys)?, 0);
     for member in removed {
         count += u64::from(remove(keys, &mut members, member)?);
@@ -156,7 +156,7 @@ pub fn remove_all(keys: &mut Keyspace, at: Target, removed: &[Bytes]) -> Result<
     save(keys, members, counted(count))
 }
 
-pub fn move_member(keys: &mut Keyspace, at: Target, member: &Bytes) -> Result<Reply, Refusal> {
+pub fn move_member(keys: &mut Keyspace, at: Operand, member: &Bytes) -> Result<Reply, Refusal> {
     let mut source = at.open(keys)?;
     // Redis looks at no type if there is nothing to move.
     if source.is_empty() {
@@ -176,7 +176,7 @@ pub fn move_member(keys: &mut Keyspace, at: Target, member: &Bytes) -> Result<Re
     Ok(Reply { done: true, ..counted(1) })
 }
 
-pub fn scan(keys: &mut Keyspace, at: Target, scan: &ScanMembers) -> Result<Reply, Refusal> {
+pub fn scan(keys: &mut Keyspace, at: Operand, scan: &ScanMembers) -> Result<Reply, Refusal> {
     let members = at.open(keys)?;
     if members.is_inline() {
         return reply(elements(all(keys, &members)?));

@@ -8,7 +8,7 @@ use std::ops::{
 
 use bytes::Bytes;
 
-use super::{Target, counted, elements, reply, save, span};
+use super::{Operand, counted, elements, reply, save, span};
 use crate::{
     Direction,
     command::{
@@ -105,13 +105,13 @@ pub fn pop(
     take(keys, list, from_end, count).map(as_elements)
 }
 
-pub fn range(keys: &mut Keyspace, at: Target, range: &command::Range) -> Result<Reply, Refusal> {
+pub fn range(keys: &mut Keyspace, at: Operand, range: &command::Range) -> Result<Reply, Refusal> {
     let list = at.open(keys)?;
     let Some(By::Ranks(ranks)) = range.by else { unreachable!("a list's range has been checked") };
     reply(elements(as_elements(read(keys, &list, span(ranks, list.len()))?)))
 }
 
-pub fn push(keys: &mut Keyspace, at: Target, push: &Push) -> Result<Reply, Refusal> {
+pub fn push(keys: &mut Keyspace, at: Operand, push: &Push) -> Result<Reply, Refusal> {
     let mut list = at.open(keys)?;
     if !(push.if_present && list.is_empty()) {
         push.elements
@@ -124,7 +124,7 @@ pub fn push(keys: &mut Keyspace, at: Target, push: &Push) -> Result<Reply, Refus
 
 pub fn move_one(
     keys: &mut Keyspace,
-    at: Target,
+    at: Operand,
     from_end: bool,
     push_at_end: bool,
 ) -> Result<Reply, Refusal> {
@@ -145,7 +145,7 @@ pub fn move_one(
 
 pub fn replace(
     keys: &mut Keyspace,
-    at: Target,
+    at: Operand,
     Replace { index, element }: &Replace,
 ) -> Result<Reply, Refusal> {
     let mut list = at.open(keys)?;
@@ -158,7 +158,7 @@ pub fn replace(
     save(keys, list, done(false))
 }
 
-pub fn trim(keys: &mut Keyspace, at: Target, ranks: Ranks) -> Result<Reply, Refusal> {
+pub fn trim(keys: &mut Keyspace, at: Operand, ranks: Ranks) -> Result<Reply, Refusal> {
     let mut list = at.open(keys)?;
     let (len, kept) = (list.len(), span(ranks, list.len()));
     // To keep a few of many, it is less work to start again with those.
@@ -196,7 +196,7 @@ fn zero_is_all(count: u64) -> u64 {
 
 pub fn remove_equal(
     keys: &mut Keyspace,
-    at: Target,
+    at: Operand,
     remove: &RemoveEqual,
 ) -> Result<Reply, Refusal> {
     let (mut list, from_end) = (at.open(keys)?, remove.count < 0);
@@ -220,7 +220,7 @@ pub fn remove_equal(
     save(keys, list, counted(found.len() as u64))
 }
 
-pub fn insert(keys: &mut Keyspace, at: Target, insert: &Insert) -> Result<Reply, Refusal> {
+pub fn insert(keys: &mut Keyspace, at: Operand, insert: &Insert) -> Result<Reply, Refusal> {
     let mut list = at.open(keys)?;
     let Some(pivot) = distances(keys, &list, &insert.pivot, false, [1, u64::MAX])?.pop() else {
         return Ok(Reply { number: -i64::from(!list.is_empty()), ..done(false) });
@@ -233,7 +233,7 @@ pub fn insert(keys: &mut Keyspace, at: Target, insert: &Insert) -> Result<Reply,
     save(keys, list, counted(before + after + 1))
 }
 
-pub fn find(keys: &mut Keyspace, at: Target, find: &Find) -> Result<Reply, Refusal> {
+pub fn find(keys: &mut Keyspace, at: Operand, find: &Find) -> Result<Reply, Refusal> {
     let list = at.open(keys)?;
     let limits = [zero_is_all(find.count).saturating_add(find.skip), zero_is_all(find.length_max)];
     let found = distances(keys, &list, &find.element, find.from_end, limits)?

@@ -36,14 +36,14 @@ use crate::{
 
 /// The keys of one operation, and the type that it is for.
 #[derive(Clone, Copy)]
-struct Target<'a> {
+struct Operand<'a> {
     db: u32,
     key: &'a Bytes,
     others: &'a [Bytes],
     of: ValueType,
 }
 
-impl Target<'_> {
+impl Operand<'_> {
     fn open(self, keys: &mut Keyspace) -> Result<Members, Refusal> {
         self.open_key(keys, self.key)
     }
@@ -64,7 +64,7 @@ impl Target<'_> {
 
 pub fn operate(keys: &mut Keyspace, op: &Op, collection: &CollectionOp) -> Result<Reply, Refusal> {
     let at =
-        Target { db: op.db, key: &op.key, others: &collection.others, of: collection.r#type() };
+        Operand { db: op.db, key: &op.key, others: &collection.others, of: collection.r#type() };
     match collection.action.as_ref().expect("apply has checked that it is known") {
         Action::Size(_) => Ok(counted(at.open(keys)?.len())),
         Action::Range(range) => match at.of {
@@ -101,7 +101,7 @@ pub fn operate(keys: &mut Keyspace, op: &Op, collection: &CollectionOp) -> Resul
 /// Pops from the first of the keys that exists.
 fn pop_first(
     keys: &mut Keyspace,
-    at: Target,
+    at: Operand,
     from_end: bool,
     count: u64,
 ) -> Result<Reply, Refusal> {

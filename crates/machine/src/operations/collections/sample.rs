@@ -1,7 +1,7 @@
 //! Random members. The operation brings its seed, so every replica draws the same.
 
 use super::{
-    Target, elements,
+    Operand, elements,
     keyed::{self, PLACES},
     reply, save,
 };
@@ -16,7 +16,7 @@ use crate::{
 /// among this many more than are wanted evens that out.
 const SPARE: usize = 16;
 
-pub fn sample(keys: &mut Keyspace, at: Target, sample: &Sample) -> Result<Reply, Refusal> {
+pub fn sample(keys: &mut Keyspace, at: Operand, sample: &Sample) -> Result<Reply, Refusal> {
     let (mut members, mut draws) = (at.open(keys)?, Draws::new(sample.seed));
     let wanted = sample.count.min(members.len()) as usize;
     let mut pool = neighbours(keys, &members, wanted, &mut draws)?;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use bytes::Bytes;
 
-use super::{Target, counted, elements, keyed, reply, save, span};
+use super::{Operand, counted, elements, keyed, reply, save, span};
 use crate::{
     Direction,
     command::{
@@ -174,7 +174,7 @@ fn has_all(keys: &mut Keyspace, set: &Members, range: &Range) -> Result<bool, Re
     })
 }
 
-pub fn range(keys: &mut Keyspace, at: Target, range: &Range) -> Result<Reply, Refusal> {
+pub fn range(keys: &mut Keyspace, at: Operand, range: &Range) -> Result<Reply, Refusal> {
     let key = if range.r#use() == Use::Store { &at.others[0] } else { at.key };
     let mut set = at.open_key(keys, key)?;
     let len = set.len();
@@ -211,7 +211,7 @@ pub fn pop(
     Ok(found)
 }
 
-pub fn rank(keys: &mut Keyspace, at: Target, rank: &Rank) -> Result<Reply, Refusal> {
+pub fn rank(keys: &mut Keyspace, at: Operand, rank: &Rank) -> Result<Reply, Refusal> {
     let set = at.open(keys)?;
     let Some(found) = keyed::get(keys, &set, &rank.member)? else {
         return reply(elements(Vec::new()));

@@ -28,7 +28,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::table::{CallTable, WakeAction, Withdrawal, cancel};
-use super::{Order, execute::Executor, only_reply, read::ReadRounds};
+use super::{Order, execute::Submitter, only_reply, read::ReadRounds};
 use crate::{
     env::Env,
     error::{Effect, Error, Reason},
@@ -41,7 +41,7 @@ use crate::{
 
 /// A request for a lock.
 #[derive(Clone)]
-pub struct Claim {
+pub struct LockClaim {
     pub db: u32,
     pub key: Bytes,
     pub owner: Bytes,
@@ -49,7 +49,7 @@ pub struct Claim {
 }
 
 /// How a request for a lock ended.
-pub enum Attempt {
+pub enum LockResult {
     Granted {
         token: u64,
     },
@@ -110,7 +110,7 @@ impl Drop for LockCall<'_> {
 /// Takes locks for this node's callers.
 pub struct Locks {
     waiters: Arc<Waiters>,
-    executor: Arc<Executor>,
+    executor: Arc<Submitter>,
     reads: Arc<ReadRounds>,
     stalls: Stalls,
     env: Env,
@@ -120,7 +120,7 @@ pub struct Locks {
 impl Locks {
     pub fn new(
         waiters: Arc<Waiters>,
-        executor: Arc<Executor>,
+        executor: Arc<Submitter>,
         reads: Arc<ReadRounds>,
         stalls: Stalls,
         env: Env,
@@ -134,13 +134,13 @@ impl Locks {
     /// releases a grant that raced with that, unless somebody has read who holds the lock.
     pub async fn acquire(
         &self,
-        claim: Claim,
+        claim: LockClaim,
         wait: Duration,
         deadline: Instant,
         gone: impl Future<Output = ()>,
-    ) -> Result<Attempt, Error> {
+    ) -> Result<LockResult, Error> {
         let mut gone = pin!(gone);
-        let (Claim { db, key, owner, ttl_ms }, ticket) = (claim, self.env.random());
+        let (LockClaim { db, key, owner, ttl_ms }, ticket) = (claim, self.env.random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
         let asking = |wait| {
             let acquire = Acquire { owner: owner.clone(), ttl_ms, ticket, wait };
@@ -171,11 +171,11 @@ impl Locks {
                     Err(error) => return call.fail_keeping_place(error),
                 };
             if reply.done {
-                return call.end(Ok(Attempt::Granted { token: reply.token }));
+                return call.end(Ok(LockResult::Granted { token: reply.token }));
             }
             holder = holder.or(reply.item);
             if wait.is_zero() {
-                return call.end(Ok(Attempt::Busy { holder }));
+                return call.end(Ok(LockResult::Busy { holder }));
             }
 
             let waited = tokio::select! {
@@ -184,7 +184,7 @@ impl Locks {
                 waited = timeout_at(give_up, self.while_serving(woken)) => waited,
             };
             match waited {
-                Ok(Ok(Some(token))) => return call.end(Ok(Attempt::Granted { token })),
+                Ok(Ok(Some(token))) => return call.end(Ok(LockResult::Granted { token })),
                 Ok(Ok(None)) if Instant::now() >= give_up => break,
                 Ok(Ok(None)) => deadline = self.stalls.arrival() + WAIT,
                 Ok(Err(error)) => return call.fail_keeping_place(error),
@@ -194,15 +194,15 @@ impl Locks {
         // "Not acquired" is true only once the call is out of the queue.
         let withdrawal = call.cancel.clone().expect("the call has not ended");
         if self.conclude(CheckedTxn::of(withdrawal)?).await?.token == 0 {
-            return call.end(Ok(Attempt::Busy { holder }));
+            return call.end(Ok(LockResult::Busy { holder }));
         }
         // It was granted the lock meanwhile, and somebody has seen that. Nobody can tell how much of the
         // TTL is left, so asking again starts it afresh.
         let confirmed = self.conclude(asking(false)?).await?;
         call.end(Ok(if confirmed.done {
-            Attempt::Granted { token: confirmed.token }
+            LockResult::Granted { token: confirmed.token }
         } else {
-            Attempt::Busy { holder }
+            LockResult::Busy { holder }
         }))
     }
 
@@ -271,13 +271,13 @@ impl Locks {
 
 impl LockCall<'_> {
     /// The caller is told all that there is to know, so nothing is left to withdraw.
-    fn end(mut self, result: Result<Attempt, Error>) -> Result<Attempt, Error> {
+    fn end(mut self, result: Result<LockResult, Error>) -> Result<LockResult, Error> {
         self.cancel = None;
         result
     }
 
     /// The caller did not give up, and may ask another node to go on from its place.
-    fn fail_keeping_place(mut self, error: Error) -> Result<Attempt, Error> {
+    fn fail_keeping_place(mut self, error: Error) -> Result<LockResult, Error> {
         self.grace_renewals = WAITER_GRACE_RENEWALS;
         Err(error.unknown())
     }

@@ -29,7 +29,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::lines::{Lines, Turn};
-use super::{accepted, execute::Executor, read::ReadRounds, replica::Replica};
+use super::{accepted, execute::Submitter, read::ReadRounds, replica::Replica};
 use crate::{
     budget::{self, MemoryBudget, MemoryPermit},
     error::{Effect, Error, Reason},
@@ -76,7 +76,7 @@ impl SharedLines {
 /// Runs blocking pops for this node's callers.
 pub struct Pops {
     pub lines: Arc<SharedLines>,
-    pub executor: Arc<Executor>,
+    pub executor: Arc<Submitter>,
     pub reads: Arc<ReadRounds>,
     pub replica: Replica,
     pub stalls: Stalls,

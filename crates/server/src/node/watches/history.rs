@@ -59,13 +59,13 @@ pub struct History<W> {
     page: BytesMut,
     bytes: usize,
     revision: u64,
-    watchers: HashMap<u64, Watcher<W>>,
+    watchers: HashMap<u64, WatchCursor<W>>,
     last_id: u64,
     idle: Idle,
     wakeups: Vec<W>,
 }
 
-struct Watcher<W> {
+struct WatchCursor<W> {
     filter: Filter,
     /// The first revision that it has not had and that may concern it.
     unread: Option<u64>,
@@ -174,7 +174,7 @@ impl<W: Clone> History<W> {
         self.holds(from)?;
         self.last_id += 1;
         self.wakeups.push(wake.clone());
-        self.watchers.insert(self.last_id, Watcher { filter, unread: Some(from), wake });
+        self.watchers.insert(self.last_id, WatchCursor { filter, unread: Some(from), wake });
         Ok(self.last_id)
     }
 

@@ -38,7 +38,7 @@ pub enum Start {
 pub type Update = (Vec<Event>, u64);
 
 /// One watch. Dropping it ends it.
-pub struct Watch {
+pub struct OpenWatch {
     /// The revision before the first that it delivers.
     pub started_after: u64,
     watches: Arc<Watches>,
@@ -99,7 +99,7 @@ impl Watches {
         filter: Filter,
         start: Start,
         deadline: Instant,
-    ) -> Result<(Watch, Option<Listing>), Error> {
+    ) -> Result<(OpenWatch, Option<Listing>), Error> {
         check_op(&op::get(filter.db, filter.key.clone()))?;
         self.reads.barrier(deadline).await?;
         let present = self.replica.progress().summary.revision;
@@ -121,11 +121,11 @@ impl Watches {
         };
         let wake = Arc::new(Notify::new());
         let id = self.history.update(|history| history.add(filter, from, wake.clone()))?;
-        Ok((Watch { started_after: from - 1, watches: self.clone(), id, wake }, state))
+        Ok((OpenWatch { started_after: from - 1, watches: self.clone(), id, wake }, state))
     }
 }
 
-impl Watch {
+impl OpenWatch {
     pub async fn next(&self) -> Result<Update, Error> {
         let woken = self
             .watches
@@ -140,7 +140,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for OpenWatch {
     fn drop(&mut self) {
         self.watches.history.update(|history| history.remove(self.id));
     }

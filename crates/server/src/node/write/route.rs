@@ -23,7 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::proposer::Outgoing;
 use crate::{
     limits::{BACKOFF_MIN, PROPOSALS_MAX},
-    node::{Consensus, Failover, Leader, Leadership},
+    node::{Consensus, Failover, KnownLeader, LeaderDuties},
     peer::{Lane, UPTIME_HEADER},
 };
 
@@ -31,14 +31,14 @@ use crate::{
 #[derive(Clone)]
 struct Dialer {
     consensus: Arc<Consensus>,
-    leadership: Arc<Leadership>,
+    leadership: Arc<LeaderDuties>,
     failover: Arc<Failover>,
 }
 
 /// A link to the leader, which is opened again whenever it breaks or the leader changes.
 pub struct Route {
     dialer: Dialer,
-    leader: watch::Receiver<Option<Leader>>,
+    leader: watch::Receiver<Option<KnownLeader>>,
     link: LinkState,
 }
 
@@ -76,9 +76,9 @@ impl Uptime {
 }
 
 /// Room for one proposal on a link.
-pub struct Slot(mpsc::OwnedPermit<Proposal>, Option<Uptime>);
+pub struct RouteSlot(mpsc::OwnedPermit<Proposal>, Option<Uptime>);
 
-impl Slot {
+impl RouteSlot {
     pub fn send(self, Outgoing { sequence, batch, deadline, .. }: Outgoing) {
         let until_uptime_ms = self.1.zip(deadline).map(|(uptime, deadline)| uptime.at(deadline));
         self.0.send(Proposal { sequence, batch, until_uptime_ms });
@@ -95,7 +95,7 @@ pub enum Signal {
 impl Route {
     pub fn new(
         consensus: Arc<Consensus>,
-        leadership: Arc<Leadership>,
+        leadership: Arc<LeaderDuties>,
         failover: Arc<Failover>,
     ) -> Self {
         let dialer = Dialer { consensus, leadership, failover };
@@ -103,9 +103,9 @@ impl Route {
     }
 
     /// Room for one proposal, if there is a link and it has any.
-    pub fn slot(&self) -> Option<Slot> {
+    pub fn slot(&self) -> Option<RouteSlot> {
         let LinkState::Open(open) = &self.link else { return None };
-        Some(Slot(open.proposals.clone().try_reserve_owned().ok()?, open.uptime))
+        Some(RouteSlot(open.proposals.clone().try_reserve_owned().ok()?, open.uptime))
     }
 
     /// Keeps the link up until there is something to tell. It is safe to cancel.
@@ -162,7 +162,7 @@ fn opening(dialer: &Dialer, mut failed: bool) -> LinkState {
     LinkState::Opening(opening.boxed())
 }
 
-async fn open(dialer: &Dialer, leader: Leader) -> Option<Open> {
+async fn open(dialer: &Dialer, leader: KnownLeader) -> Option<Open> {
     let (proposals, sent) = mpsc::channel(PROPOSALS_MAX);
     let sent = ReceiverStream::new(sent);
     if dialer.consensus.is_me(leader.id) {
