@@ -2,6 +2,7 @@
 //!
 //! The program finds the follower in `REDIS_URL`, and passes by exiting with 0. It asks by printing
 //! `cluster: kill the leader` or `cluster: fill the store`, and reads a line once that is done.
+//! One that prints nothing for [`nxkv_tests::PATIENCE`] counts as stuck, so a long one tells its progress.
 
 use std::{fs, process::Stdio};
 

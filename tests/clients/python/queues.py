@@ -15,8 +15,15 @@ from support import URL, ask, until
 from tasks import app, double, total
 
 
+def progress(number: int, what: str) -> None:
+    if number % 100 == 99:
+        # One write, since another thread prints too.
+        print(f"{number + 1} {what}\n", end="", flush=True)
+
+
 class Processes(unittest.TestCase):
     def setUp(self) -> None:
+        print(self.id(), flush=True)
         self.redis = self.enterContext(redis.Redis.from_url(URL))
         self.redis.flushall()
         self.path = Path(self.enterContext(tempfile.NamedTemporaryFile()).name)
@@ -78,7 +85,10 @@ class Failover(Processes):
                 elif number in (399, 699, 999):
                     kill.result()
                 results.append(double.delay(number))
-        self.assertEqual([result.get() for result in results], list(range(0, 2000, 2)))
+                progress(number, "sent")
+        for number, result in enumerate(results):
+            self.assertEqual(result.get(), 2 * number)
+            progress(number, "done")
         self.assert_each_ran_once(1000)
 
 

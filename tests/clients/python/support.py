@@ -10,7 +10,7 @@ URL = os.environ["REDIS_URL"]
 
 def ask(request: str) -> None:
     """See ../program.rs."""
-    print(f"cluster: {request}", flush=True)
+    print(f"cluster: {request}\n", end="", flush=True)
     assert sys.stdin.readline() == "done\n"
 
 
