@@ -72,12 +72,12 @@ struct PendingCall {
 /// A message that is there already when the stream is polled may have come at any time since the last
 /// one was taken. If that was long ago, the same goes for all that are behind it, until the stream is
 /// next found empty.
-struct Backlog {
+struct InputAge {
     taken: Instant,
     since: Option<Instant>,
 }
 
-impl Backlog {
+impl InputAge {
     /// The earliest that the message just taken may have arrived. `read` is what the node says of that.
     fn arrival(&mut self, read: Instant, was_waiting: bool) -> Instant {
         let earliest = if was_waiting { self.since.unwrap_or(self.taken).min(read) } else { read };
@@ -117,7 +117,7 @@ async fn take_calls(
 ) -> Result<(), Status> {
     let node = &service.node;
     let mut running = JoinSet::new();
-    let mut backlog = Backlog { taken: Instant::now(), since: None };
+    let mut backlog = InputAge { taken: Instant::now(), since: None };
     let ending = loop {
         let (request, arrival) = {
             let mut next = pin!(node.stopping().run_until_cancelled(requests.message()));

@@ -3,13 +3,13 @@
 //! Behind [`Node`] are parts, each a type with its own state. A part uses only those below it:
 //!
 //! ```text
-//! Locks Pops Watches PubSub calls that wait for something to be applied
-//!         Listings          many keys at one revision
-//! Submitter                 chooses between a local read and the log
-//! Writer                    sees each write into the log exactly once
-//! ReadRounds                makes local reads linearizable
-//! LeaderDuties  Failover  Compaction
-//! Consensus   Replica       Raft and who leads; this node's copy of the state
+//! Locks  Pops  Watches  PubSub          calls that wait for something to be applied
+//! Listings                              many keys at one revision
+//! Submitter                             chooses between a local read and the log
+//! Writer                                sees each write into the log exactly once
+//! ReadRounds                            makes local reads linearizable
+//! LeaderDuties  Failover  Compaction    stamping and proposing; quick elections; snapshots
+//! Consensus  Replica                    Raft and who leads; this node's copy of the state
 //! ```
 //!
 //! News travels up by one way only: the store tells the `Announcer` of each entry that it has applied.

@@ -24,7 +24,7 @@ use tokio::{
 
 use super::{
     RedisServer, failure,
-    feed::Feed,
+    feed::MessageFeed,
     replies::{ReplyKind, reply_bytes_max, reply_kind},
     scheduler::JobResults,
     socket::{Filled, Socket},
@@ -43,7 +43,7 @@ pub struct RedisConnection<S> {
     socket: Socket<S>,
     parser: Parser,
     session: RedisSession,
-    feed: Feed,
+    feed: MessageFeed,
     /// The requests of the batch that have not been begun, oldest first.
     batch: VecDeque<(ReplySlot, Dispatch)>,
     began: Instant,
@@ -60,7 +60,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             socket,
             parser: Parser::default(),
             session,
-            feed: Feed::default(),
+            feed: MessageFeed::default(),
             batch: VecDeque::new(),
             began: Instant::now(),
             outage: None,

@@ -17,14 +17,14 @@ use crate::{
 
 /// What a connection is sent without asking. It is written only between replies.
 #[derive(Default)]
-pub struct Feed {
+pub struct MessageFeed {
     /// `None` while it has no subscriptions, so that a gap does not close it.
     subscriber: Option<Subscriber>,
     /// That of the last reply. The session's may be ahead, after a HELLO that has not been answered.
     pub protocol: RespVersion,
 }
 
-impl Feed {
+impl MessageFeed {
     pub fn is_subscribed(&self) -> bool {
         self.subscriber.is_some()
     }

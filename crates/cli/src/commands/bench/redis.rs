@@ -34,7 +34,7 @@ const LINE_BYTES_MAX: u64 = 4096;
 trait RedisStream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> RedisStream for T {}
 
-pub struct RedisConnection {
+pub struct RedisCaller {
     socket: BufReader<Box<dyn RedisStream>>,
     timeout: Duration,
     /// Commands that are yet to be sent.
@@ -52,7 +52,7 @@ pub async fn connect(
     count: usize,
     by_script: bool,
     options: &Options,
-) -> Result<Vec<RedisConnection>> {
+) -> Result<Vec<RedisCaller>> {
     let (host, _) = address.rsplit_once(':').context("--redis must be HOST:PORT")?;
     let tls = options.tls_ca()?.map(|pem| tls(&pem, host)).transpose()?;
     let token = options.token()?;
@@ -62,7 +62,7 @@ pub async fn connect(
         let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             Failure(Exit::NOT_APPLIED, format!("cannot connect to {address}: {error}"))
         })?;
-        let mut connection = RedisConnection {
+        let mut connection = RedisCaller {
             socket: BufReader::new(socket),
             timeout: options.timeout(),
             commands: Vec::new(),
@@ -121,7 +121,7 @@ fn encode(commands: &mut Vec<u8>, words: &[&[u8]]) {
     }
 }
 
-impl RedisConnection {
+impl RedisCaller {
     async fn call(&mut self, words: &[&[u8]]) -> Result<&[u8]> {
         encode(&mut self.commands, words);
         self.exchange(0..1, |_, _| true).await?;
@@ -177,7 +177,7 @@ impl RedisConnection {
     }
 }
 
-impl Caller for RedisConnection {
+impl Caller for RedisCaller {
     async fn claim(&mut self, keys: KeyNames, batch: Batch, ttl: Option<Duration>) -> Result<bool> {
         let ttl_ms = ttl.map(|ttl| ttl.as_millis().to_string());
         for number in batch.clone() {

@@ -28,7 +28,7 @@ fn pack(lua: &Lua, meter: &Meter, mut args: MultiValue) -> Result<LuaString> {
     }
     let mut args = Arguments::new(lua, "pack", args);
     let format = args.string()?.as_bytes();
-    let mut format = Format::new(&format, meter);
+    let mut format = StructFormat::new(&format, meter);
     let mut out = meter.buffer();
     while let Some(field) = format.next(out.bytes().len(), &args)? {
         out.push(&[0; INTEGER_BYTES_MAX][..field.padding])?;
@@ -77,7 +77,7 @@ fn unpack(lua: &Lua, meter: &Meter, args: MultiValue) -> Result<MultiValue> {
         position => usize::try_from(position).map_or(usize::MAX, |position| position - 1),
     };
     let short = || args.refuse(2, "data string too short");
-    let mut format = Format::new(&format, meter);
+    let mut format = StructFormat::new(&format, meter);
     let mut values = MultiValue::new();
     while let Some(field) = format.next(at, &args)? {
         if values.len() >= LUA_UNPACKED_MAX {
@@ -120,7 +120,8 @@ fn previous_length(lua: &Lua, previous: Option<Value>) -> Result<usize> {
 fn size(lua: &Lua, meter: &Meter, args: MultiValue) -> Result<usize> {
     let mut args = Arguments::new(lua, "size", args);
     let format = args.string()?.as_bytes();
-    let mut format = Format { skips_unknown_letters: true, ..Format::new(&format, meter) };
+    let mut format =
+        StructFormat { skips_unknown_letters: true, ..StructFormat::new(&format, meter) };
     let mut total = 0;
     while let Some(field) = format.next(total, &args)? {
         total += match (field.kind, field.bytes) {
@@ -153,7 +154,7 @@ struct Field {
 }
 
 /// What is left of a format, and the settings that it has made so far.
-struct Format<'a> {
+struct StructFormat<'a> {
     rest: &'a [u8],
     meter: &'a Meter,
     big_endian: bool,
@@ -162,9 +163,15 @@ struct Format<'a> {
     skips_unknown_letters: bool,
 }
 
-impl<'a> Format<'a> {
-    fn new(text: &'a [u8], meter: &'a Meter) -> Format<'a> {
-        Format { rest: text, meter, big_endian: false, alignment: 1, skips_unknown_letters: false }
+impl<'a> StructFormat<'a> {
+    fn new(text: &'a [u8], meter: &'a Meter) -> StructFormat<'a> {
+        StructFormat {
+            rest: text,
+            meter,
+            big_endian: false,
+            alignment: 1,
+            skips_unknown_letters: false,
+        }
     }
 
     /// The next field, which would start at `offset` but for its padding.

@@ -92,12 +92,12 @@ struct PopCall<'a> {
     /// Reads how many elements each key holds.
     sizes: CheckedTxn,
     give_up: Option<Instant>,
-    seen: Seen,
+    seen: KeysSeen,
 }
 
 /// What a call has seen of its keys.
 #[derive(PartialEq, Eq)]
-enum Seen {
+enum KeysSeen {
     /// This node's state may be older than the call.
     Nothing,
     Elements,
@@ -156,13 +156,13 @@ impl Pops {
                         };
                     }
                     result = &mut attempt => break result,
-                    () = call.time_up(), if call.seen == Seen::Empty && !withdrawn.is_cancelled() => {
+                    () = call.time_up(), if call.seen == KeysSeen::Empty && !withdrawn.is_cancelled() => {
                         withdrawn.cancel()
                     }
                 }
             };
             match result {
-                Ok(outcome) if took_nothing(&outcome) => call.seen = Seen::Empty,
+                Ok(outcome) if took_nothing(&outcome) => call.seen = KeysSeen::Empty,
                 Ok(outcome) => return Ok(Some((outcome, room))),
                 Err(error) => call.back_off(error).await?,
             }
@@ -185,28 +185,28 @@ impl<'a> PopCall<'a> {
         let names = keys.iter().map(|key| (*db, Bytes::copy_from_slice(key), *of)).collect();
         let woken = Arc::new(Notify::new());
         let id = pops.lines.0.lock().join(names, woken.clone());
-        Ok(Self { pops, id, woken, sizes, give_up, seen: Seen::Nothing })
+        Ok(Self { pops, id, woken, sizes, give_up, seen: KeysSeen::Nothing })
     }
 
     async fn await_turn(&mut self) -> Result<Next, Error> {
-        while self.seen == Seen::Nothing {
+        while self.seen == KeysSeen::Nothing {
             let deadline = self.pops.stalls.arrival() + WAIT;
             match self.pops.executor.transact(self.sizes.clone(), deadline).await.and_then(accepted)
             {
                 Ok(sizes) if self.may_skip_line(&sizes.replies) => {
-                    self.seen = Seen::Elements;
+                    self.seen = KeysSeen::Elements;
                     return Ok(Next::Attempt);
                 }
-                Ok(_) => self.seen = Seen::Elements,
+                Ok(_) => self.seen = KeysSeen::Elements,
                 Err(error) => self.back_off(error).await?,
             }
         }
         loop {
             let filled = self.filled_keys();
             if filled.is_empty() {
-                self.seen = Seen::Empty;
+                self.seen = KeysSeen::Empty;
             }
-            if self.is_time_up() && self.seen == Seen::Empty {
+            if self.is_time_up() && self.seen == KeysSeen::Empty {
                 return Ok(Next::TimeOut);
             }
             let turn = self.pops.lines.0.lock().turn(self.id, &filled);
@@ -248,7 +248,7 @@ impl<'a> PopCall<'a> {
     async fn back_off(&self, error: Error) -> Result<(), Error> {
         let may_pass = error.effect() == Effect::NotApplied
             && matches!(error.reason, Reason::Unavailable | Reason::Overloaded);
-        if !may_pass || (self.is_time_up() && self.seen != Seen::Empty) {
+        if !may_pass || (self.is_time_up() && self.seen != KeysSeen::Empty) {
             return Err(error);
         }
         sleep(BACKOFF_MIN).await;
