@@ -144,3 +144,10 @@ async fn a_gauge_counts_the_deleted_collections_that_are_not_yet_cleared_out() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_new_cluster_takes_a_collection_as_its_very_first_command() {
+    for line in ["HSET hash field value", "HLEN hash", "EVAL redis.call('sadd','set','member') 0"] {
+        redis(&Cluster::solo().await, line).await.unwrap();
+    }
+}

@@ -127,6 +127,8 @@ async fn whatever_fills_a_key_wakes_its_waiter() {
     let (list, sorted) = (("BLPOP", r#"["q", "x"]"#), ("BZPOPMIN", r#"["q", "x", "1"]"#));
     for ((pop, expected), commands) in [
         (list, "RPUSH a x; RENAME a q"),
+        (list, "RPUSH a x; COPY a q"),
+        (list, "SELECT 1; RPUSH q x; MOVE q 0"),
         (list, "RPUSH a x; LMOVE a q LEFT LEFT"),
         (list, "RPUSH a x; BRPOPLPUSH a q 0"),
         (list, "EVAL redis.call('rpush',KEYS[1],'x') 1 q"),

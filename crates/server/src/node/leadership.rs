@@ -157,6 +157,11 @@ impl LeaderDuties {
     /// Confirms with a quorum that this node still leads, and tells how far to apply before reading.
     pub async fn read_point(&self) -> Option<ReadPoint> {
         let member = self.consensus.member().ok()?;
+        if self.replica.progress().summary.is_new {
+            // The first entry gives a new cluster its feature level, and no reader may see it without.
+            self.propose(None, None, None).await;
+            return None;
+        }
         let confirmed = member.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         let read = confirmed.read_log_id();
         // The clock is this term's only once its first entry is applied, so the index is committed.
