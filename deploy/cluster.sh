@@ -17,8 +17,8 @@ Usage: deploy/cluster.sh COMMAND
 
   NXKV_BIN        the nxkv program [default: a release build of this checkout]
   NXKV_DIR        where data, pids and logs go [default: .cluster in this checkout]
-  NXKV_PORT_BASE  B: node N has gRPC on B+N, Redis on B+100+N, peers on B+200+N and HTTP on
-                  B+300+N [default: 7400]
+  NXKV_PORT_BASE  B: node N has gRPC on B+N, Redis on B+100+N, peers on B+200+N, HTTP on
+                  B+300+N and Sentinel on B+400+N [default: 7400]
 
 The nodes see every other NXKV_* variable, so those of `nxkv serve` work here too.
 END
@@ -83,7 +83,7 @@ find_program() {
 
 launch() {
   local n=$1 offset
-  for offset in 0 100 200 300; do
+  for offset in 0 100 200 300 400; do
     # Or another cluster's node could answer in its place.
     ! is_listening $((base + offset + n)) ||
       fail 2 "node $n needs $(address "$offset" "$n"), which is in use; try another NXKV_PORT_BASE"
@@ -97,7 +97,8 @@ launch() {
     trap '' HUP
     exec -a "$(title "$n")" "$bin" serve --data-dir "$dir/node$n" --join "$(addresses 200)" \
       --listen "$(address 0 "$n")" --redis-listen "$(address 100 "$n")" \
-      --peer-listen "$(address 200 "$n")" --http-listen "$(address 300 "$n")"
+      --peer-listen "$(address 200 "$n")" --http-listen "$(address 300 "$n")" \
+      --sentinel-listen "$(address 400 "$n")"
   ) </dev/null >>"$dir/node$n.log" 2>&1 &
   set +m
   launched[n]=$!
@@ -216,8 +217,8 @@ case "$#:${1:-}:${2:-}" in
   1:help: | 1:-h: | 1:--help:) usage && exit ;;
   *) usage >&2 && exit 2 ;;
 esac
-if ! [[ $base =~ ^[1-9][0-9]{0,4}$ ]] || ((base > 65232)); then
-  fail 2 "NXKV_PORT_BASE must be a number from 1 to 65232"
+if ! [[ $base =~ ^[1-9][0-9]{0,4}$ ]] || ((base > 65132)); then
+  fail 2 "NXKV_PORT_BASE must be a number from 1 to 65132"
 fi
 command -v ps >/dev/null || fail 2 "this script needs ps"
 [[ $1 != up ]] || mkdir -p -- "$dir"

@@ -121,6 +121,23 @@ async fn one_node_that_holds_the_level_keeps_the_way_back_open() {
 }
 
 #[tokio::test]
+async fn sentinel_ports_work_from_the_first_upgraded_node_on() {
+    let cluster = released_cluster(3).await;
+    let nodes = cluster.nodes();
+    for upgraded in 1..=3 {
+        let node = &nodes[upgraded - 1];
+        node.stop().await;
+        node.set_binary(binary());
+        node.open_sentinel_port();
+        node.start().await;
+        node.ready().await;
+        cluster.make_leader(&nodes[2]).await;
+        let master = cluster.master_among(&nodes[..upgraded]).await;
+        redis::cmd("INCR").arg("n").exec_async(&mut master.redis().await).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn the_releases_directories_and_backups_open_whole() {
     let old = released_cluster(1).await;
     let items = fill(&old).await;

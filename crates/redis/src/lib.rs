@@ -21,6 +21,7 @@
 //! | `dispatch` | what the caller is asked to do about a request |
 //! | `transactions` | MULTI's queue and WATCH's keys |
 //! | `session` | one connection's state |
+//! | `sentinel` | the same on the Sentinel port, and that port's commands |
 
 mod commands;
 mod dispatch;
@@ -28,6 +29,7 @@ mod host;
 pub mod limits;
 mod protocol;
 mod scripts;
+mod sentinel;
 mod session;
 mod subscriptions;
 mod transactions;
@@ -38,6 +40,9 @@ pub use host::{Host, ServerInfo};
 pub use nxkv_machine::Glob;
 pub use protocol::{Parser, ProtocolError, Request, RespVersion, Value};
 pub use scripts::{RoundResult, ScriptEngine, ScriptJob, ScriptLane};
+pub use sentinel::{
+    ClientAddress, OtherSentinel, SentinelDispatch, SentinelQuery, SentinelSession, Topology,
+};
 pub use session::{RedisSession, ReplySlot};
 pub use subscriptions::{SubscriptionChange, message_frame};
 

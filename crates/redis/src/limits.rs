@@ -25,6 +25,8 @@ pub const ARG_FRAMING_BYTES: usize = 6;
 /// The names in one COMMAND INFO or COMMAND DOCS.
 pub const COMMAND_NAMES_MAX: usize = 256;
 pub const CLIENT_NAME_BYTES_MAX: usize = KIB;
+/// The channels and patterns of one connection to the Sentinel port.
+pub const SENTINEL_SUBSCRIPTIONS_MAX: usize = 32;
 /// The names or patterns in one CONFIG GET.
 pub const PATTERNS_MAX: usize = 16;
 /// How many commands a costly one, such as INFO or SCAN, counts for in a MULTI or a batch.

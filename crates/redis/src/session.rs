@@ -273,7 +273,7 @@ impl RedisSession {
 
 /// In RESP2 a reply could pass for a message, so a subscriber may send few commands. `None` for those
 /// that run as usual.
-fn reply_to_subscriber(spec: &CommandSpec, args: &[Bytes]) -> Option<Value> {
+pub(crate) fn reply_to_subscriber(spec: &CommandSpec, args: &[Bytes]) -> Option<Value> {
     use SessionCommand::{Quit, Reset, Subscribe, Unsubscribe};
     match (spec.control(), spec.name) {
         (Some(Subscribe(_) | Unsubscribe(_) | Reset | Quit), _) => None,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use nxkv_machine::{Message, limits::KEY_BYTES_MAX};
+use nxkv_machine::{Glob, Message, limits::KEY_BYTES_MAX};
 
 use crate::{commands::spec::TopicKind, protocol::Value};
 
@@ -25,6 +25,17 @@ pub(crate) struct Subscriptions {
 impl Subscriptions {
     pub fn is_empty(&self) -> bool {
         self.channels.is_empty() && self.patterns.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.channels.len() + self.patterns.len()
+    }
+
+    /// The subscriptions that cover a channel: `None` for its own name, and each pattern that matches.
+    pub fn ways_to_hear(&self, channel: &[u8]) -> impl Iterator<Item = Option<&Bytes>> {
+        let matches = |pattern: &&Bytes| Glob::new(pattern).is_ok_and(|glob| glob.matches(channel));
+        let by_name = self.channels.contains(channel).then_some(None);
+        by_name.into_iter().chain(self.patterns.iter().filter(matches).map(Some))
     }
 
     /// Reads a command's arguments. To unsubscribe from no name is to unsubscribe from all.
@@ -55,8 +66,7 @@ impl Subscriptions {
             (false, TopicKind::Pattern) => "punsubscribe",
         };
         let frame = |name, all: &Self| {
-            let count = all.channels.len() + all.patterns.len();
-            Value::Push(vec![Value::bulk(word), name, Value::Integer(count as i64)])
+            Value::Push(vec![Value::bulk(word), name, Value::Integer(all.len() as i64)])
         };
         if names.is_empty() {
             return frame(Value::Null, self);

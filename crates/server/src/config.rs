@@ -19,6 +19,7 @@ pub struct Config {
     pub redis_listen: SocketAddr,
     pub peer_listen: SocketAddr,
     pub http_listen: SocketAddr,
+    pub sentinel: Option<SentinelConfig>,
     /// The peer addresses of the cluster to be. Empty, the node is a cluster by itself.
     pub join: Vec<String>,
     /// Accept a data directory that was last used with another `peer_listen`.
@@ -29,12 +30,26 @@ pub struct Config {
     pub election_timeout: Duration,
     /// The least log between two snapshots.
     pub snapshot_log_bytes: u64,
-    /// For each of the gRPC and Redis ports.
+    /// For each of the gRPC, Redis and Sentinel ports.
     pub connections_max: usize,
     pub tls: Option<TlsFiles>,
     pub tokens: Option<Tokens>,
     /// Listen beyond loopback without TLS or tokens.
     pub insecure: bool,
+}
+
+/// The Sentinel port, and what it tells clients about this node.
+#[derive(Clone)]
+pub struct SentinelConfig {
+    pub listen: SocketAddr,
+    /// What clients call the master.
+    pub name: String,
+    /// Ask for no token, even if the other ports do.
+    pub open: bool,
+    /// Where clients reach this node, if not where it listens.
+    pub advertise_host: Option<String>,
+    pub advertise_redis_port: Option<u16>,
+    pub advertise_sentinel_port: Option<u16>,
 }
 
 /// PEM files.
@@ -49,7 +64,8 @@ pub struct TlsFiles {
 impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         let addresses = [self.listen, self.redis_listen, self.peer_listen, self.http_listen];
-        let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
+        let mut addresses = addresses.iter().chain(self.sentinel.as_ref().map(|it| &it.listen));
+        let exposed = addresses.find(|address| !address.ip().to_canonical().is_loopback());
         if let Some(address) = exposed
             && !self.insecure
             && (self.tls.is_none() || self.tokens.is_none())
@@ -58,6 +74,15 @@ impl Config {
                 "{address} is beyond loopback, which needs TLS (--tls-cert, --tls-key, --peer-ca) and \
                  tokens (--token-file, --admin-token-file), or else --insecure"
             );
+        }
+
+        if let Some(sentinel) = self.sentinel.as_ref().filter(|it| it.advertise_host.is_none()) {
+            for address in [self.redis_listen, sentinel.listen] {
+                ensure!(
+                    !address.ip().is_unspecified(),
+                    "the Sentinel port cannot send clients to {address}; give --advertise-host"
+                );
+            }
         }
 
         ensure!(self.join.len() <= MEMBERS_MAX, "--join lists more than {MEMBERS_MAX} nodes");

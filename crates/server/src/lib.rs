@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! server                        starts and stops it all
-//! grpc  redis  http  peer_port  the four ports; the first three see only `Node` and `cluster`
+//! grpc  redis  http  peer_port  the ports; the first three see only `Node`, `cluster` and `directory`
+//! directory                     which node Sentinel clients are sent to
 //! cluster  eligibility          what operators ask for; whether this node may go on as a member
 //! node                          writes, reads, locks and watches, over Raft and the store
 //! peer                          calls to other nodes
@@ -14,6 +15,7 @@ mod budget;
 mod clock;
 mod cluster;
 mod config;
+mod directory;
 mod eligibility;
 mod env;
 mod error;
@@ -34,7 +36,7 @@ mod tls;
 
 pub use access::Tokens;
 pub use cluster::restore::restore;
-pub use config::{Config, TlsFiles};
+pub use config::{Config, SentinelConfig, TlsFiles};
 pub use metrics::LOG_LINES_DROPPED;
 pub use nxkv_machine::level::LEVEL_MAX;
 pub use nxkv_store::FATAL;

@@ -6,8 +6,9 @@ use nxkv_machine::limits::{TXN_BYTES_MAX, WAITER_LEASE_MS, WAITERS_MAX};
 
 pub const MIB: usize = 1 << 20;
 
-/// How long a request waits for a leader or a commit, unless its caller gives a deadline.
-pub const WAIT: Duration = Duration::from_secs(3);
+/// How long a request waits for a leader or a commit, unless its caller gives a deadline. Redisson and
+/// Sidekiq give up after 3 s, and must have had the node's answer by then.
+pub const WAIT: Duration = Duration::from_millis(2_500);
 /// The same for a script, which may take a second itself, and may have to run again.
 pub const SCRIPT_WAIT: Duration = Duration::from_secs(5);
 /// The first pause before asking again of a leader that was not ready. Later ones double.
@@ -119,8 +120,6 @@ pub const NODE_PATTERNS_MAX: usize = 4_096;
 pub const MATCH_STEPS_MAX: usize = 16 * 1024;
 /// How long queueing messages may keep a thread busy at a stretch.
 pub const FAN_OUT_SLICE: Duration = Duration::from_millis(1);
-/// How often a subscriber's or a blocked pop's node checks that it is in touch with a quorum.
-pub const CUT_OFF_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A blocking pop does not wait in line if its key holds this many more elements than there are calls.
 pub const POP_SURPLUS_MIN: usize = 16;
@@ -168,6 +167,18 @@ pub const MEMBERS_MAX: usize = 5;
 /// How long a stopping node waits for its requests to finish.
 pub const DRAIN: Duration = Duration::from_secs(5);
 
+/// A node with a Sentinel port sends the others this many beacons in an election timeout, and counts as
+/// silent when so many in a row are missing.
+pub const BEACONS_PER_TIMEOUT: u32 = 3;
+pub const BEACONS_MISSED_MAX: u32 = 5;
+/// The pause before calling again a member that could not be reached, and one that has no Sentinel port.
+pub const BEACON_RETRY: Duration = Duration::from_millis(100);
+pub const BEACON_RETRY_UNLISTED: Duration = Duration::from_secs(1);
+/// How long a stopping master's slowest Redis client can keep the others from their new master.
+pub const MASTER_DRAIN_MAX: Duration = Duration::from_secs(2);
+/// How long the Sentinel port waits for a successor, once it finds that the master cannot serve.
+pub const SUCCESSOR_WAIT: Duration = Duration::from_millis(500);
+
 const _: () = {
     assert!(BATCH_OPS_EARLY <= BATCH_OPS_AMPLE && BATCH_OPS_AMPLE <= BATCH_OPS);
     // The leader has room for a voiding copy of every batch in flight.
@@ -179,6 +190,7 @@ const _: () = {
     assert!(TXN_BYTES_MAX < REQUEST_BYTES_MAX);
     // The largest batch is one that was nearly full and then took the largest transaction.
     assert!(BATCH_BYTES + 2 * TXN_BYTES_MAX < PEER_MESSAGE_BYTES_MAX);
+    assert!(MASTER_DRAIN_MAX.as_millis() + SUCCESSOR_WAIT.as_millis() < DRAIN.as_millis());
     assert!(CHUNK_BYTES < PEER_MESSAGE_BYTES_MAX);
     // These are counted in a semaphore's permits, which are taken as a `u32`.
     assert!(QUEUED_BYTES_MAX <= u32::MAX as usize && LISTING_BYTES_MAX <= u32::MAX as usize);

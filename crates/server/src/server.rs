@@ -3,14 +3,17 @@
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use futures::FutureExt;
 use nxkv_store::{DataDir, Identity};
 use tokio::{task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
     access::PortAccess,
     cluster,
     config::Config,
+    directory::Directory,
     eligibility::Eligibility,
     env::{Env, Os},
     grpc, http,
@@ -62,7 +65,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         }
         anyhow::Ok((node, listeners?))
     };
-    let (node, [grpc, redis, peer, http]) = tokio::select! {
+    let (node, ([grpc, redis, peer, http], sentinel)) = tokio::select! {
         started = starting => started?,
         () = &mut stop => {
             info!("stopped while loading the state");
@@ -82,9 +85,12 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));
-    tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), peer));
+    let directory = config.sentinel.as_ref();
+    let directory =
+        directory.map(|it| Arc::new(Directory::new(node.clone(), it, config.redis_listen)));
+    tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), directory.clone(), peer));
     let access = PortAccess(config.tokens.clone());
-    let certificate_expiry_unix_s = tls.and_then(|tls| tls.expiry_unix_s);
+    let certificate_expiry_unix_s = tls.as_ref().and_then(|tls| tls.expiry_unix_s);
     let pages =
         http::Pages { node: node.clone(), access: access.clone(), certificate_expiry_unix_s };
     tasks.spawn(http::serve(pages, http));
@@ -93,7 +99,19 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     let mut fronts = JoinSet::new();
     let budget = node.budget().clone();
     fronts.spawn(grpc::serve(node.clone(), access.clone(), budget.clone(), grpc));
-    fronts.spawn(redis::serve(node.clone(), access, budget, redis));
+    let drained = CancellationToken::new();
+    let (redis, done) =
+        (redis::serve(node.clone(), access.clone(), budget, redis), drained.clone());
+    fronts.spawn(redis.inspect(move |_| done.cancel()));
+    if let Some((listener, directory)) = sentinel.zip(directory) {
+        let is_open = config.sentinel.as_ref().is_some_and(|it| it.open);
+        let access = if is_open { PortAccess(None) } else { access };
+        let policy = policy(|tls| &tls.plain, config.connections_max, PortProtocol::Redis);
+        info!(sentinel = %listener.address, "the Sentinel port is open");
+        tasks.spawn(directory.clone().run());
+        let connections = listener.accept(policy);
+        fronts.spawn(redis::sentinel::serve(node.clone(), access, directory, connections, drained));
+    }
     info!(
         grpc = %config.listen, redis = %config.redis_listen, peer = %config.peer_listen,
         http = %config.http_listen, "nxkv {} is listening", env!("CARGO_PKG_VERSION")
@@ -135,13 +153,15 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     Ok(())
 }
 
-async fn bind_all(config: &mut Config) -> Result<[Listener; 4]> {
-    Ok([
+async fn bind_all(config: &mut Config) -> Result<([Listener; 4], Option<Listener>)> {
+    let always = [
         bind(&mut config.listen, "--listen").await?,
         bind(&mut config.redis_listen, "--redis-listen").await?,
         bind(&mut config.peer_listen, "--peer-listen").await?,
         bind(&mut config.http_listen, "--http-listen").await?,
-    ])
+    ];
+    let Some(sentinel) = &mut config.sentinel else { return Ok((always, None)) };
+    Ok((always, Some(bind(&mut sentinel.listen, "--sentinel-listen").await?)))
 }
 
 /// Binds an address, and fills in its port if that was 0.

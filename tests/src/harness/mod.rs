@@ -11,6 +11,7 @@ pub mod node;
 pub mod probe;
 pub mod program;
 pub mod proxy;
+pub mod sentinel;
 pub mod shim;
 pub mod site;
 pub mod wait;

@@ -33,6 +33,7 @@ const REDIS_PORT: u16 = 17_500;
 const PEER_PORT: u16 = 17_600;
 const PEER_PROXY_PORT: u16 = 17_601;
 const HTTP_PORT: u16 = 17_700;
+const SENTINEL_PORT: u16 = 17_900;
 
 /// A handle to a node. Clones are the same node.
 #[derive(Clone)]
@@ -95,6 +96,11 @@ impl Node {
 
     pub fn redis_address(&self) -> SocketAddr {
         (self.ip(), REDIS_PORT).into()
+    }
+
+    /// It is open only if the node is told to [listen](Self::open_sentinel_port) there.
+    pub fn sentinel_address(&self) -> SocketAddr {
+        (self.ip(), SENTINEL_PORT).into()
     }
 
     pub fn http_address(&self) -> SocketAddr {

@@ -7,7 +7,7 @@ use std::{
     process::{self, Stdio},
 };
 
-use nxkv_tests::{Finished, command, harness::program::binary, nxkv, run};
+use nxkv_tests::{Finished, command, connect_redis, harness::program::binary, nxkv, run};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -29,11 +29,11 @@ impl Local {
     fn new() -> Self {
         let bind = |port: u16| TcpListener::bind(("127.0.0.1", port)).ok();
         let (base, claim) = (20_000..30_000)
-            .step_by(400)
+            .step_by(500)
             .find_map(|base| {
                 let claim = bind(base)?;
                 let ports =
-                    (0..4).flat_map(|kind| (1..=3).map(move |node| base + 100 * kind + node));
+                    (0..5).flat_map(|kind| (1..=3).map(move |node| base + 100 * kind + node));
                 ports.into_iter().all(|port| bind(port).is_some()).then_some((base, claim))
             })
             .unwrap();
@@ -78,6 +78,10 @@ async fn the_cluster_goes_up_survives_its_leader_and_keeps_its_data_until_wiped(
     assert!(up.success().contains("nxkv setnx goldbucket 100"));
     assert!(fs::read_to_string(local.dir.join("node1.log")).unwrap().starts_with('{'));
     assert_eq!(local.cli("setnx goldbucket 100").await, "1\n");
+    let mut sentinel = connect_redis(([127, 0, 0, 1], local.base + 403).into()).await.unwrap();
+    let (role, _): (String, Vec<String>) =
+        redis::cmd("ROLE").query_async(&mut sentinel).await.unwrap();
+    assert_eq!(role, "sentinel");
 
     for ending in ["kill", "stop"] {
         let leader = local.script("leader").await.success().trim().to_owned();

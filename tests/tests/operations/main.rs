@@ -10,6 +10,7 @@ mod lost_files;
 mod monitoring;
 mod peers;
 mod secrets;
+mod sentinel;
 mod startup;
 mod stopping;
 mod tls;

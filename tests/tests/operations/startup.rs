@@ -22,7 +22,9 @@ async fn listening_beyond_loopback_needs_both_tls_and_tokens() {
     secrets.give_tokens(&cluster.node(2));
     secrets.give_all(&cluster.node(3));
     for node in cluster.nodes() {
-        for flag in ["--listen", "--redis-listen", "--peer-listen", "--http-listen"] {
+        for flag in
+            ["--listen", "--redis-listen", "--peer-listen", "--http-listen", "--sentinel-listen"]
+        {
             // Reserved for documentation, so even a node that failed to refuse could not listen.
             for address in ["192.0.2.1:7401", "[2001:db8::1]:7401"] {
                 let mut command = node.serve_command();
@@ -51,10 +53,18 @@ async fn mistyped_settings_are_named() {
         (["--election-timeout", "1ms"], "must be 60ms to 60s"),
         (["--snapshot-log-bytes", "lots"], "--snapshot-log-bytes"),
         (["--log-level", ""], "--log-level"),
+        (["--sentinel-listen", &grpc], "(--sentinel-listen): Address already in use"),
+        (["--sentinel-name", "my master"], "letters, digits"),
+        (["--advertise-host", "kv.example:6379"], "a port goes in --advertise-redis-port"),
+        (["--advertise-host", "0.0.0.0"], "no client can connect"),
+        (["--advertise-redis-port", "0"], "1 to 65535"),
         (["--tls-cert", "node.pem"], "--tls-key"),
     ] {
         assert_refused(&node, node.serve_command().args(args), why).await;
     }
+    // The gRPC address is one that cannot be bound, so even a node that failed to refuse would not listen.
+    let wildcard = ["--insecure", "--listen=192.0.2.1:7401", "--sentinel-listen=0.0.0.0:0"];
+    assert_refused(&node, node.serve_command().args(wildcard), "give --advertise-host").await;
 }
 
 #[tokio::test]

@@ -1,11 +1,14 @@
 //! What a Redis client sees of elections and outages.
 
-use std::thread;
+use std::{io::Write, net::Shutdown, thread};
 
 use nxkv_tests::{Cluster, eventually};
 use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
 
-use crate::{scenario::Subject, wire::Wire};
+use crate::{
+    scenario::{Subject, encode},
+    wire::Wire,
+};
 
 #[tokio::test]
 async fn no_lock_is_granted_twice_when_the_leader_is_cut_off_and_killed() {
@@ -63,10 +66,12 @@ async fn commands_and_scripts_count_once_each_across_a_leader_kill() {
 }
 
 #[tokio::test]
-async fn without_a_quorum_errors_are_honest_and_the_connection_stays() {
+async fn without_a_quorum_errors_are_honest_and_connections_then_close() {
     let cluster = Cluster::start(3).await;
     let survivor = cluster.leader().await;
-    let mut wire = Wire::to(survivor.redis_address());
+    let connect = || Wire::to(survivor.redis_address());
+    let mut idle = connect();
+    assert_eq!(idle.send(&["PING"]), "PONG");
     cluster.others(&survivor).iter().for_each(|node| node.kill());
 
     let writes = [
@@ -74,16 +79,24 @@ async fn without_a_quorum_errors_are_honest_and_the_connection_stays() {
         vec!["EVAL", "return redis.call('set', KEYS[1], 'v')", "1", "b"],
         vec!["SET", "c", "v"],
     ];
-    let replies = writes.map(|args| wire.send(&args));
-    assert!(wire.send(&["GET", "a"]).starts_with("(TRYAGAIN "));
+    let replies = writes.map(|write| {
+        let mut wire = connect();
+        let mut replies = wire.pipeline(&[write, vec!["GET", "a"]]);
+        assert!(replies[1].starts_with("(TRYAGAIN ") && wire.is_closed(), "{replies:?}");
+        replies.remove(0)
+    });
+    assert!(idle.is_closed());
+
+    // A new connection stays for as long as it needs no quorum.
+    let mut wire = connect();
     assert_eq!(
         wire.pipeline(&[vec!["PING"], vec!["MULTI"], vec!["DISCARD"]]),
         ["PONG", "OK", "OK"]
     );
     assert!(wire.send(&["HELLO"]).contains("master") && wire.send(&["INFO"]).contains("loading:0"));
-
     cluster.start_all().await;
-    eventually("writes", async || wire.send(&["SET", "d", "v"]) == "OK").await;
+    cluster.ready().await;
+    assert_eq!(wire.send(&["SET", "d", "v"]), "OK");
     for (key, reply) in ["a", "b", "c"].into_iter().zip(replies) {
         if !reply.starts_with("(ERR outcome unknown") {
             assert!(reply.starts_with("(TRYAGAIN "), "{reply}");
@@ -100,4 +113,29 @@ async fn a_node_that_is_only_behind_says_so() {
     leader.client().set("k", "1").await.unwrap();
     let reply = Wire::to(behind.redis_address()).send(&["GET", "k"]);
     assert!(reply.starts_with("(TRYAGAIN not applied: this node is behind"), "{reply}");
+}
+
+#[tokio::test]
+async fn a_stopping_node_answers_every_write_that_it_applies() {
+    let cluster = Cluster::start(3).await;
+    let (leader, other) = (cluster.leader().await, cluster.follower().await);
+    let mut wire = Wire::to(leader.redis_address());
+    assert_eq!(wire.send(&["INCR", "n"]), "1");
+
+    let mut sender = wire.0.get_ref().try_clone().unwrap();
+    let burst = encode(&["INCR", "n"]).repeat(100);
+    let sending = thread::spawn(move || while sender.write_all(&burst).is_ok() {});
+    let reading = thread::spawn(move || {
+        let mut last = String::new();
+        while !wire.is_closed() {
+            last = wire.read();
+        }
+        wire.0.get_ref().shutdown(Shutdown::Both).ok();
+        last
+    });
+    let count = || Wire::to(other.redis_address()).send(&["INCRBY", "n", "0"]);
+    eventually("the first burst", async || count() != "1").await;
+    leader.stop().await;
+    sending.join().unwrap();
+    assert_eq!(reading.join().unwrap(), count());
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Longer than the wait limit of any request.
-const PAST_THE_LIMIT: Duration = Duration::from_millis(5_500);
+pub const PAST_THE_LIMIT: Duration = Duration::from_millis(5_500);
 
 async fn set_done(node: &Node) {
     node.client().set("k", "done").await.unwrap();

@@ -137,7 +137,7 @@ async fn a_lock_that_its_caller_has_seen_is_not_taken_back() {
     assert!(bob.read().starts_with("(ERR outcome unknown"));
     assert_eq!(wire.send(&["SET", "job", "bob", "NX", "GET", "PX", "600000"]), "\"bob\"");
     cluster.heal();
-    // The follower withdraws bob's call three seconds after it is back in touch.
+    // The follower withdraws bob's call a few seconds after it is back in touch.
     follower.ready().await;
     assert_eq!(wire.send(&["NX.LOCK", "job", "cy", "600000", "WAIT", "6000"]), "nil");
 }

@@ -13,5 +13,6 @@ mod pubsub;
 #[path = "../../../crates/redis/tests/redis/scenario.rs"]
 mod scenario;
 mod scripts;
+mod sentinel;
 mod transactions;
 mod wire;

@@ -186,12 +186,10 @@ async fn a_subscriber_that_does_not_read_is_disconnected_and_holds_up_nobody() {
 async fn a_node_that_is_cut_off_disconnects_its_subscribers_and_takes_no_new_ones() {
     let cluster = Cluster::start(3).await;
     let node = cluster.follower().await;
-    let (listener, mut former) = (subscriber(&node, "c"), subscriber(&node, "c"));
-    former.send(&["UNSUBSCRIBE"]);
+    let listener = subscriber(&node, "c");
     cluster.isolate(&node);
-    assert!(former.send(&["SUBSCRIBE", "c"]).starts_with("(TRYAGAIN "));
+    assert!(Wire::to(node.redis_address()).send(&["SUBSCRIBE", "c"]).starts_with("(TRYAGAIN "));
     assert_closed_with_nothing_more(listener);
-    assert_eq!(former.send(&["PING"]), "PONG");
 }
 
 #[tokio::test]
@@ -201,6 +199,8 @@ async fn a_node_that_catches_up_by_snapshot_disconnects_its_subscribers() {
     let cluster = Cluster::start_with(3, &flags).await;
     let (leader, laggard) = (cluster.leader().await, cluster.follower().await);
     let (listener, client) = (subscriber(&laggard, "c"), leader.client());
+    let mut former = subscriber(&laggard, "c");
+    former.send(&["UNSUBSCRIBE"]);
     let write = async {
         loop {
             client.set("k", [0; 1_024]).await.unwrap();
@@ -212,6 +212,7 @@ async fn a_node_that_catches_up_by_snapshot_disconnects_its_subscribers() {
     cluster.heal();
     assert_closed_with_nothing_more(listener);
     eventually("the reason", async || laggard.log().contains("caught up by a snapshot")).await;
+    assert_eq!(former.send(&["PING"]), "PONG");
 
     let mut listener = subscriber(&laggard, "c");
     publisher.send(&["PUBLISH", "c", "again"]);

@@ -1,8 +1,13 @@
 //! MULTI and scripts when the cluster or the store cannot take them.
 
 use nxkv_tests::{Cluster, eventually};
+use tokio::time::sleep;
 
-use crate::{scenario::Subject, wire::Wire};
+use crate::{
+    late::PAST_THE_LIMIT,
+    scenario::{Subject, encode},
+    wire::Wire,
+};
 
 #[tokio::test]
 async fn a_full_store_applies_none_of_a_transfer() {
@@ -27,15 +32,16 @@ async fn an_exec_that_is_sent_again_is_still_guarded() {
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     let mut wire = Wire::to(follower.redis_address());
     assert_eq!(wire.send(&["WATCH", "k"]), "OK");
-    cluster.nodes().iter().for_each(|other| cluster.reset(&follower, other));
-    eventually("the follower to be cut off", async || !follower.is_ready().await).await;
-
-    let mut exec =
-        || wire.pipeline(&[vec!["MULTI"], vec!["SET", "k", "mine"], vec!["EXEC"]]).remove(2);
-    assert!(exec().starts_with("(TRYAGAIN "));
+    let transaction = [vec!["MULTI"], vec!["SET", "k", "mine"], vec!["EXEC"]];
+    follower.pause();
+    transaction.iter().for_each(|command| wire.write(&encode(command)));
+    sleep(PAST_THE_LIMIT).await;
     leader.client().set("k", "theirs").await.unwrap();
-    cluster.heal();
-    follower.ready().await;
+    follower.resume();
+    assert!([(); 3].map(|()| wire.read())[2].starts_with("(TRYAGAIN "));
+    eventually("reads", async || wire.send(&["GET", "k"]) == "\"theirs\"").await;
+
+    let mut exec = || wire.pipeline(&transaction).remove(2);
     assert_eq!(exec(), "nil");
     assert_eq!(leader.client().get("k").await.unwrap().unwrap().value, "theirs");
     // That EXEC was answered, so the watch has ended.

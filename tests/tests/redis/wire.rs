@@ -1,7 +1,7 @@
 //! A bare, blocking connection, which sends what it is told and never retries.
 
 use std::{
-    io::{BufReader, Write},
+    io::{BufRead, BufReader, Write},
     net::{SocketAddr, TcpStream},
     thread,
     time::Duration,
@@ -33,6 +33,11 @@ impl Wire {
 
     pub fn read(&mut self) -> String {
         read_reply(&mut self.0)
+    }
+
+    /// Waits for more from the node, and tells whether that is the end of the connection.
+    pub fn is_closed(&mut self) -> bool {
+        self.0.fill_buf().unwrap().is_empty()
     }
 
     /// Sends all the commands before it reads a reply.

@@ -27,6 +27,7 @@ use crate::{
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
     command("info", -1, COSTLY, NONE, info),
+    command("role", 1, NO_SCRIPT, NONE, role),
     command("time", 1, 0, NONE, time),
     command("wait", 3, 0, NONE, wait),
     command("cluster", -2, 0, NONE, cluster),
@@ -87,6 +88,12 @@ fn info(call: &mut Invocation) -> Parsed {
 /// The number of keys in each database, as far as this node has applied the log.
 fn keyspace(view: &dyn View) -> String {
     key_counts(view).map(|(db, keys)| format!("db{db}:keys={keys}\n")).collect()
+}
+
+/// Sentinel clients ask this of the node that they were sent to.
+fn role(call: &mut Invocation) -> Parsed {
+    let offset = Value::Integer(call.host.view(summary).revision as i64);
+    reply(Value::Array(vec![Value::bulk("master"), offset, Value::Array(Vec::new())]))
 }
 
 fn time(call: &mut Invocation) -> Parsed {

@@ -120,7 +120,7 @@ impl Consensus {
     }
 
     /// Tells of each change of [`Self::leader`].
-    pub(super) fn leaders(&self) -> watch::Receiver<Option<KnownLeader>> {
+    pub fn leaders(&self) -> watch::Receiver<Option<KnownLeader>> {
         self.leader.subscribe()
     }
 

@@ -47,6 +47,7 @@ use nxkv_machine::{
 use nxkv_proto::{peer::Greeting, v1::NodeStatus};
 use nxkv_store::{DataDir, StateGuard};
 use tokio::{
+    sync::watch,
     task::{JoinSet, spawn_blocking},
     time::Instant,
 };
@@ -64,6 +65,7 @@ pub use self::{
     parts::Control,
     pops::BlockingPop,
     pubsub::{PubSub, Subscriber, Topic},
+    read::Contact,
     watches::{Filter, OpenWatch, Start, Update},
 };
 use crate::{
@@ -204,6 +206,11 @@ impl Node {
             return Err(Error::stopping());
         }
         self.barrier(Instant::now() + self.0.control.config.election_timeout).await.map(drop)
+    }
+
+    /// Whether this node is in touch with a quorum, and each change of that.
+    pub fn contact(&self) -> watch::Receiver<Contact> {
+        self.0.reads.contact()
     }
 
     /// Cancelled when the front ends should finish what they have begun, and take no more.

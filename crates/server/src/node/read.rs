@@ -30,11 +30,12 @@ use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout, timeout_at},
 };
+use tracing::{info, warn};
 
 use super::{Consensus, KnownLeader, LeaderDuties, replica::Replica};
 use crate::{
     error::Error,
-    limits::{BACKOFF_MIN, CONTACT_INTERVAL_MAX, CUT_OFF_POLL_INTERVAL, READ_BACKOFF_MAX, WAIT},
+    limits::{BACKOFF_MIN, CONTACT_INTERVAL_MAX, READ_BACKOFF_MAX, WAIT},
     peer::{Lane, RequestStream},
     stalls::Stalls,
 };
@@ -52,6 +53,20 @@ pub struct ReadRounds {
     committed: AtomicU64,
     /// The last round to succeed. Whoever waits for a round holds a receiver.
     last: watch::Sender<Option<ReadRound>>,
+    contact: watch::Sender<Contact>,
+}
+
+/// How this node stands with a quorum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Contact {
+    /// It has only just started, or is in no cluster.
+    #[default]
+    Unknown,
+    InTouch,
+    /// A round is taking long, as during an election.
+    Doubtful,
+    /// None has succeeded for longer than an election takes.
+    CutOff,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +92,7 @@ impl ReadRounds {
             begun: AtomicU64::new(0),
             committed: AtomicU64::new(0),
             last: Default::default(),
+            contact: Default::default(),
         }
     }
 
@@ -97,27 +113,42 @@ impl ReadRounds {
         self.last.borrow().is_some_and(|round| round.began.elapsed() < period)
     }
 
-    /// Completes once this node has been without a quorum for longer than an election takes. A node that
-    /// was only paused has the same time to get back in touch.
+    /// Tells of each change in this node's contact with a quorum.
+    pub fn contact(&self) -> watch::Receiver<Contact> {
+        self.contact.subscribe()
+    }
+
+    /// Completes when this node is next found to be cut off, or to be so still.
     pub async fn cut_off(&self) -> Error {
-        let patience = WAIT.max(self.consensus.election_timeout() * 3);
-        loop {
-            sleep(CUT_OFF_POLL_INTERVAL).await;
-            if !self.was_in_touch_within(CUT_OFF_POLL_INTERVAL)
-                && let Err(error) = self.barrier(Instant::now() + patience).await
-            {
-                return error;
-            }
-        }
+        let mut contact = self.contact();
+        while contact.changed().await.is_ok() && *contact.borrow() != Contact::CutOff {}
+        self.why_unserved()
     }
 
     /// Runs a round now and then, so that an idle node too knows when it is cut off.
     pub async fn keep_in_touch(self: Arc<Self>) -> Result<()> {
         self.consensus.await_member().await;
+        let election_timeout = self.consensus.election_timeout();
+        let answers_within = async |wait| self.barrier(Instant::now() + wait).await.is_ok();
         loop {
-            if self.barrier(Instant::now() + WAIT).await.is_ok() {
-                sleep((self.consensus.election_timeout() / 3).min(CONTACT_INTERVAL_MAX)).await;
+            // The long wait begins only now, so a node that was merely paused has all of it.
+            if !answers_within(CONTACT_INTERVAL_MAX).await {
+                if *self.contact.borrow() == Contact::InTouch {
+                    self.contact.send_replace(Contact::Doubtful);
+                }
+                if !answers_within(WAIT.max(election_timeout * 3)).await {
+                    if self.contact.send_replace(Contact::CutOff) != Contact::CutOff {
+                        warn!("this node is cut off: {}", self.why_unserved().message);
+                    }
+                    continue;
+                }
             }
+            if *self.contact.borrow() != Contact::InTouch
+                && self.contact.send_replace(Contact::InTouch) == Contact::CutOff
+            {
+                info!("this node is in touch with a quorum again");
+            }
+            sleep((election_timeout / 3).min(CONTACT_INTERVAL_MAX)).await;
         }
     }
 

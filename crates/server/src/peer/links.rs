@@ -43,6 +43,7 @@ pub type Peer = PeerClient<InterceptedService<Link, Headers>>;
 /// Each lane is a connection of its own, so that bulk never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
+    Beacons,
     Control,
     Entries,
     Inquiries,

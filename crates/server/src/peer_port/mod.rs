@@ -31,6 +31,7 @@ use self::caller::{CallerId, number_in};
 use crate::{
     access::{PortAccess, Role},
     cluster::membership,
+    directory::Directory,
     eligibility::Eligibility,
     limits::PEER_MESSAGE_BYTES_MAX,
     listener::Accepted,
@@ -44,6 +45,7 @@ type PeerStream<T> = BoxStream<'static, Result<T, Status>>;
 pub async fn serve(
     node: Node,
     eligibility: Arc<Eligibility>,
+    directory: Option<Arc<Directory>>,
     connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
     // With TLS, a caller has shown a peer's certificate before it gets here.
@@ -55,9 +57,13 @@ pub async fn serve(
         _ => Err(Status::unauthenticated("the peer port needs the admin token")),
     };
     let timeout = node.control().consensus.peers().answer_timeout();
-    let service =
-        PeerServer::new(PeerService { node, eligibility, has_explained: AtomicBool::new(false) })
-            .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
+    let service = PeerServer::new(PeerService {
+        node,
+        eligibility,
+        directory,
+        has_explained: AtomicBool::new(false),
+    })
+    .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
     crate::http2::server()
         .http2_keepalive_interval(Some(timeout))
         .http2_keepalive_timeout(Some(timeout * 2))
@@ -72,6 +78,7 @@ pub async fn serve(
 struct PeerService {
     node: Node,
     eligibility: Arc<Eligibility>,
+    directory: Option<Arc<Directory>>,
     has_explained: AtomicBool,
 }
 
@@ -122,6 +129,7 @@ impl PeerService {
 #[tonic::async_trait]
 impl peer_server::Peer for PeerService {
     type AppendStream = PeerStream<AppendResponse>;
+    type BeaconsStream = PeerStream<Beacon>;
     type ForwardStream = PeerStream<Rejection>;
     type ReadIndexStream = PeerStream<ReadPoint>;
 
@@ -262,6 +270,12 @@ impl peer_server::Peer for PeerService {
             Err(error) => change_response::Result::Failure(error.into()),
         };
         Ok(Response::new(ChangeResponse { result: Some(result) }))
+    }
+
+    async fn beacons(&self, request: Request<Empty>) -> PeerResult<Self::BeaconsStream> {
+        self.addressed(&request)?;
+        let unlisted = || Status::unimplemented("this node has no Sentinel port");
+        Ok(Response::new(self.directory.clone().ok_or_else(unlisted)?.beacons().map(Ok).boxed()))
     }
 
     async fn digest(&self, request: Request<DigestRequest>) -> PeerResult<DigestResponse> {

@@ -21,6 +21,7 @@ use tokio::{
     task::{spawn_blocking, unconstrained},
     time::Instant,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     RedisServer, failure,
@@ -33,7 +34,7 @@ use crate::{
     budget,
     error::{Error, Reason},
     limits::{BATCH_BYTES, POP_KEY_OVERHEAD_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
-    node::{BlockingPop, LockClaim, LockResult, Node, Order},
+    node::{BlockingPop, Contact, LockClaim, LockResult, Node, Order},
 };
 
 /// One client's connection.
@@ -50,10 +51,17 @@ pub struct RedisConnection<S> {
     /// Set when a command has waited out its limit. The commands behind it have waited as long, and their
     /// client may have given up, so they fail with this error. It is cleared once the input runs dry.
     outage: Option<Error>,
+    /// Cancelled when the client should go to another node.
+    closing: CancellationToken,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
-    pub(super) fn new(server: RedisServer, socket: Socket<S>, session: RedisSession) -> Self {
+    pub(super) fn new(
+        server: RedisServer,
+        socket: Socket<S>,
+        session: RedisSession,
+        closing: CancellationToken,
+    ) -> Self {
         Self {
             node: server.host.node.clone(),
             server,
@@ -64,20 +72,23 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             batch: VecDeque::new(),
             began: Instant::now(),
             outage: None,
+            closing,
         }
     }
 
     pub async fn serve(mut self) -> io::Result<()> {
-        let stopping = self.node.stopping().child_token();
-        let mut stopped = pin!(stopping.cancelled());
+        let mut closed = pin!(self.closing.clone().cancelled_owned());
         let farewell = loop {
             let gathered = self.gather();
             self.socket.other_bytes = self.session.held_bytes() + self.parser.held_bytes();
             self.answer_batch().await?;
             match gathered {
                 Err(error) => break Some(Value::err(format!("Protocol error: {error}"))),
-                _ if self.session.is_closed() || stopping.is_cancelled() => break None,
+                _ if self.session.is_closed() => break None,
                 Ok(Gathered::Some) => continue,
+                // In an outage all that has arrived is answered first, which takes no time.
+                _ if self.outage.is_some() || self.socket.has_read_ahead() => {}
+                _ if self.closing.is_cancelled() => break None,
                 Ok(Gathered::All) => {}
             }
             let mut fill = pin!(self.socket.fill());
@@ -89,7 +100,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                     tokio::select! {
                         biased;
                         filled = fill => filled?,
-                        () = &mut stopped => Filled::End,
+                        () = &mut closed => Filled::End,
                         () = self.feed.ready() => Filled::More,
                     }
                 }
@@ -339,6 +350,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     fn fail(&mut self, slot: ReplySlot, error: &Error) {
         if error.reason == Reason::Unavailable {
             self.outage = Some(Error::unavailable("a request before it could not be served"));
+            if matches!(*self.node.contact().borrow(), Contact::Doubtful | Contact::CutOff) {
+                self.closing.cancel();
+            }
         }
         self.reply(slot, failure(error), None);
     }

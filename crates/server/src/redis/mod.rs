@@ -1,4 +1,4 @@
-//! The Redis port.
+//! The Redis port, and in `sentinel` the Sentinel port.
 //!
 //! `nxkv_redis` knows the protocol and what each command means. This side does the waiting:
 //!
@@ -14,14 +14,12 @@ mod feed;
 mod host;
 mod replies;
 mod scheduler;
+pub mod sentinel;
 mod socket;
 
-use std::{
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use anyhow::Context;
@@ -29,6 +27,7 @@ use futures::{Stream, StreamExt};
 use nxkv_machine::{command::Refusal, explain};
 use nxkv_redis::{ErrorCode, RedisSession, ScriptLane, Value};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use self::{
     connection::RedisConnection, host::NodeHost, scheduler::ScriptScheduler, socket::Socket,
@@ -39,7 +38,7 @@ use crate::{
     error::{Effect, Error, Reason},
     limits::REDIS_BYTES_FREE,
     listener,
-    node::Node,
+    node::{Contact, Node},
 };
 
 /// Serves until the node is stopping and every connection has ended.
@@ -50,23 +49,48 @@ pub async fn serve(
     connections: impl Stream<Item = listener::Accepted>,
 ) -> anyhow::Result<()> {
     let server = RedisServer::new(node.clone(), access, budget);
-    let mut connections = pin!(connections.take_until(node.stopping().cancelled()).fuse());
-    let mut open = JoinSet::new();
-    let serving = async {
-        loop {
-            tokio::select! {
-                Some(connection) = connections.next() => drop(open.spawn(server.clone().serve(connection))),
-                Some(ended) = open.join_next() => ended?,
-                else => return Ok(()),
-            }
-        }
-    };
+    let serving = serve_each(&node, connections, node.stopping(), |stream, closing| {
+        server.clone().serve(stream, closing)
+    });
     let served = tokio::select! {
         served = serving => Some(served),
         () = server.quick.died() => None,
         () = server.slow.died() => None,
     };
     served.context("a Lua thread has died")?
+}
+
+/// Runs `serve` on each connection, until `stopping` is cancelled and all have ended. Each gets a token,
+/// which is cancelled then, and also when the node loses its quorum: its client must go elsewhere.
+async fn serve_each<F: Future<Output = ()> + Send + 'static>(
+    node: &Node,
+    connections: impl Stream<Item = listener::Accepted>,
+    stopping: &CancellationToken,
+    mut serve: impl FnMut(listener::Accepted, CancellationToken) -> F,
+) -> anyhow::Result<()> {
+    let mut connections = Box::pin(connections);
+    let (mut open, mut closing) = (JoinSet::new(), stopping.child_token());
+    let (mut contact, mut was_cut_off) = (node.contact(), false);
+    loop {
+        tokio::select! {
+            () = stopping.cancelled() => break,
+            Some(stream) = connections.next() => drop(open.spawn(serve(stream, closing.child_token()))),
+            Some(ended) = open.join_next() => ended?,
+            Ok(()) = contact.changed() => {
+                let is_cut_off = *contact.borrow_and_update() == Contact::CutOff;
+                if is_cut_off && !was_cut_off {
+                    std::mem::replace(&mut closing, stopping.child_token()).cancel();
+                }
+                was_cut_off = is_cut_off;
+            }
+        }
+    }
+    // A client that comes back now must be refused, and not left waiting to be accepted.
+    drop(connections);
+    while let Some(ended) = open.join_next().await {
+        ended?;
+    }
+    Ok(())
 }
 
 /// What all Redis connections share.
@@ -89,13 +113,13 @@ impl RedisServer {
         Self { host, last_id: Arc::default(), budget, quick, slow }
     }
 
-    /// Serves one connection. Once `Node::stopping` is cancelled it answers what it has begun, and ends.
-    async fn serve(self, stream: listener::Accepted) {
+    /// Serves one connection. Once `closing` is cancelled it answers what it has read, and ends.
+    async fn serve(self, stream: listener::Accepted, closing: CancellationToken) {
         let host = self.host.clone();
         let session = RedisSession::new(host.clone(), self.last_id.fetch_add(1, Relaxed) + 1);
         let socket = Socket::new(stream, self.budget.permit(REDIS_BYTES_FREE));
         host.connections.fetch_add(1, Relaxed);
-        if let Err(error) = RedisConnection::new(self, socket, session).serve().await {
+        if let Err(error) = RedisConnection::new(self, socket, session, closing).serve().await {
             tracing::debug!("a Redis connection ended: {error}");
         }
         host.connections.fetch_sub(1, Relaxed);

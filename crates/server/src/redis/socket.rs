@@ -85,6 +85,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         Ok(if mem::take(&mut self.unreported) { Filled::More } else { Filled::End })
     }
 
+    /// Whether input was read while the connection waited for something else.
+    pub fn has_read_ahead(&self) -> bool {
+        self.unreported
+    }
+
     /// Sends all of `output`. A client whose replies there is little room to keep must take them
     /// promptly, and if there is none, at once. It is safe to cancel.
     pub async fn flush(&mut self) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 mod log_queue;
 mod logging;
+mod sentinel;
 mod signals;
 
 use std::{
@@ -15,7 +16,7 @@ use nix::sys::stat::{Mode, umask};
 use nxkv_server::{Config, FATAL, Fault, TlsFiles, Tokens};
 use tracing::{error, level_filters::LevelFilter};
 
-use self::logging::LogFormat;
+use self::{logging::LogFormat, sentinel::SentinelArgs};
 use crate::{
     connect::{ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, secret},
     exit::Exit,
@@ -87,7 +88,7 @@ pub struct Args {
     #[arg(long, env = "NXKV_SNAPSHOT_LOG_BYTES", value_name = "SIZE", help_heading = "Tuning")]
     #[arg(default_value = "64MiB")]
     snapshot_log_bytes: ByteSize,
-    /// The most connections to the gRPC port, and again to the Redis port
+    /// The most connections to the gRPC port, and again to the Redis and Sentinel ports
     #[arg(long, env = "NXKV_MAX_CONNECTIONS", value_name = "N", help_heading = "Tuning")]
     #[arg(default_value = "10000")]
     max_connections: NonZeroUsize,
@@ -105,6 +106,9 @@ pub struct Args {
     #[arg(default_value = "info", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(LOG_LEVELS).try_map(|it| it.parse::<LevelFilter>()))]
     log_level: LevelFilter,
+
+    #[command(flatten)]
+    sentinel: SentinelArgs,
 }
 
 pub const PEER_LISTEN: &str = "127.0.0.1:7601";
@@ -162,18 +166,21 @@ fn config(args: Args) -> Result<Config> {
         bail!("--join lists no address");
     }
     let tls = args.tls_cert.zip(args.tls_key).zip(args.peer_ca);
+    let sentinel = args.sentinel.config();
+    let client_ports = 2 + u64::from(sentinel.is_some());
     Ok(Config {
         data_dir: args.data_dir,
         listen: args.listen,
         redis_listen: args.redis_listen,
         peer_listen: args.peer_listen,
         http_listen: args.http_listen,
+        sentinel,
         join,
         moved: args.moved,
         hold_level: args.hold_level,
         election_timeout: args.election_timeout,
         snapshot_log_bytes: args.snapshot_log_bytes.0,
-        connections_max: connections_allowed(args.max_connections.get())?,
+        connections_max: connections_allowed(args.max_connections.get(), client_ports)?,
         tls: tls.map(|((cert, key), peer_ca)| TlsFiles { cert, key, peer_ca }),
         tokens,
         insecure: args.insecure,
@@ -182,9 +189,9 @@ fn config(args: Args) -> Result<Config> {
 
 /// Raises the limit on open files as far as it goes, and fits the connections to it. Every segment of the
 /// log stays open, and a node that cannot open the next one has to stop.
-fn connections_allowed(wanted: usize) -> Result<usize> {
+fn connections_allowed(wanted: usize, ports: u64) -> Result<usize> {
     let files = rlimit::increase_nofile_limit(u64::MAX)?;
-    let allowed = wanted.min((files.saturating_sub(FILES_RESERVED) / 2).max(1) as usize);
+    let allowed = wanted.min((files.saturating_sub(FILES_RESERVED) / ports).max(1) as usize);
     if allowed < wanted {
         tracing::warn!(
             "a limit of {files} open files leaves room for {allowed} connections a port"

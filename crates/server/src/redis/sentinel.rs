@@ -1,0 +1,124 @@
+//! The Sentinel port.
+//!
+//! A node that cannot know the master closes the connection without a reply. Every client then asks
+//! another sentinel, whereas nil stops Redisson and Lettuce, and an error escapes from redis-py.
+
+use std::{io, sync::Arc};
+
+use futures::Stream;
+use nxkv_redis::{Parser, SentinelDispatch, SentinelSession, Value};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    host::NodeHost,
+    serve_each,
+    socket::{Filled, Socket},
+};
+use crate::{
+    access::PortAccess,
+    budget,
+    directory::{Directory, MasterWatch},
+    limits::{REDIS_BYTES_FREE, REDIS_IO_BYTES},
+    listener::Accepted,
+    node::{Contact, Node},
+};
+
+/// Serves until the node is stopping, the Redis port has `drained`, and clients know where to go next.
+pub async fn serve(
+    node: Node,
+    access: PortAccess,
+    directory: Arc<Directory>,
+    connections: impl Stream<Item = Accepted>,
+    drained: CancellationToken,
+) -> anyhow::Result<()> {
+    let host = Arc::new(NodeHost::new(node.clone(), access));
+    let mut last_id = 0;
+    let stopping = CancellationToken::new();
+    let resigning = async {
+        node.stopping().cancelled().await;
+        directory.resign_after(drained.cancelled()).await;
+        stopping.cancel();
+        Ok(())
+    };
+    let serving = serve_each(&node, connections, &stopping, |stream, closing| {
+        last_id += 1;
+        let is_refused = *node.contact().borrow() == Contact::CutOff;
+        let connection = SentinelConnection {
+            socket: Socket::new(stream, node.budget().permit(REDIS_BYTES_FREE)),
+            parser: Parser::default(),
+            session: SentinelSession::new(host.clone(), last_id),
+            master: directory.watch_master(),
+            directory: directory.clone(),
+        };
+        async move {
+            if !is_refused && let Err(error) = connection.serve(closing).await {
+                tracing::debug!("a Sentinel connection ended: {error}");
+            }
+        }
+    });
+    tokio::try_join!(serving, resigning).map(drop)
+}
+
+struct SentinelConnection {
+    socket: Socket<Accepted>,
+    parser: Parser,
+    session: SentinelSession,
+    directory: Arc<Directory>,
+    master: MasterWatch,
+}
+
+impl SentinelConnection {
+    async fn serve(mut self, closing: CancellationToken) -> io::Result<()> {
+        while self.answer_input(&closing).await? {
+            self.socket.flush().await?;
+            let reply = tokio::select! {
+                // A stopping master's last act is to tell who follows it.
+                biased;
+                (old, new) = self.master.switched() => {
+                    self.session.switch_messages(self.directory.name(), &old, &new)
+                }
+                () = closing.cancelled() => break,
+                filled = self.socket.fill() => match filled? {
+                    Filled::More => continue,
+                    Filled::End => break,
+                    Filled::NoRoom => return Err(io::Error::other(budget::EXHAUSTED)),
+                },
+            };
+            self.reply(&reply);
+        }
+        self.socket.close().await
+    }
+
+    /// Answers the whole requests that have come. False if the connection must close.
+    async fn answer_input(&mut self, closing: &CancellationToken) -> io::Result<bool> {
+        while !self.session.is_closed() {
+            // Nothing here needs a larger request than anybody may send before AUTH.
+            let request = match self.parser.next(&mut self.socket.input, false) {
+                Ok(Some(request)) => request,
+                Ok(None) => return Ok(true),
+                Err(error) => {
+                    self.reply(&Value::err(format!("Protocol error: {error}")));
+                    break;
+                }
+            };
+            let reply = match self.session.accept(request) {
+                SentinelDispatch::Reply(reply) => reply,
+                SentinelDispatch::Query(query) => {
+                    match closing.run_until_cancelled(self.directory.topology()).await.flatten() {
+                        Some(topology) => query.answer(&topology),
+                        None => break,
+                    }
+                }
+            };
+            self.reply(&reply);
+            if self.socket.output.len() >= REDIS_IO_BYTES {
+                self.socket.flush().await?;
+            }
+        }
+        Ok(false)
+    }
+
+    fn reply(&mut self, reply: &Value) {
+        reply.encode(self.session.protocol(), &mut self.socket.output);
+    }
+}
