@@ -75,6 +75,9 @@ install_node() {
 
 # IFEQ, DELEX and MSETEX came with 8.4.
 install_differential() {
+  install_python
+  PATH=$PATH:/usr/sbin
+  command -v haproxy >/dev/null || debian haproxy
   if redis-server --version 2>/dev/null | grep -Eq ' v=8\.([4-9]|[1-9][0-9])\.'; then
     return
   fi

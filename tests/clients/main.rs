@@ -3,6 +3,7 @@
 mod collections;
 mod differential;
 mod go;
+mod import;
 mod java;
 mod lua_libraries;
 mod node;
@@ -14,5 +15,10 @@ mod redis_tools;
 mod ruby;
 #[path = "../../crates/redis/tests/redis/scenario.rs"]
 mod scenario;
+#[path = "../tests/operations/secrets.rs"]
+#[expect(dead_code, reason = "these tests need only a part of it")]
+mod secrets;
 #[path = "../tests/redis/wire.rs"]
 mod wire;
+
+use nxkv_tests::{checkout, read};

@@ -12,6 +12,29 @@ pub const FILE_BYTES_MAX: usize = 4 << 20;
 /// The keys that `nxkv scan` asks for at a time.
 pub const PAGE_KEYS: u64 = 1_000;
 
+/// What `nxkv import` reads at once, and writes in one transaction. One value may pass the size.
+pub const IMPORT_BATCH_KEYS: usize = 1_000;
+pub const IMPORT_BATCH_BYTES: u64 = 1 << 20;
+/// The commands and members of one transaction. A node takes 10,000 operations.
+pub const IMPORT_TRANSACTION_WORDS: usize = 8_000;
+/// A collection with more members is read in pages.
+pub const IMPORT_WHOLE_MEMBERS_MAX: u64 = 256;
+pub const IMPORT_PAGE_MEMBERS_MAX: u64 = 2_048;
+/// What a member is taken to weigh until it has been read.
+pub const IMPORT_MEMBER_BYTES_GUESS: u64 = 128;
+/// How long an unfinished collection outlives its last piece.
+pub const IMPORT_PARTIAL_TTL: Duration = Duration::from_secs(600);
+/// Added to each TTL, for the rounding of three clocks.
+pub const IMPORT_TTL_MARGIN_MS: i64 = 5;
+/// Two readings of when a key expires may differ by this much and still be the same.
+pub const IMPORT_CLOCK_SLACK_MS: i64 = 50;
+pub const IMPORT_RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// A source and its replicas.
+pub const IMPORT_SERVERS_MAX: usize = 64;
+/// The keys in an import's way that are named as text, and how much of each name.
+pub const IMPORT_KEYS_LISTED_MAX: usize = 100;
+pub const IMPORT_KEY_BYTES_SHOWN: usize = 200;
+
 /// However long the TTL, SIGTERM comes no sooner than this before SIGKILL.
 pub const GRACE_MAX: Duration = Duration::from_secs(10);
 /// The same when the lock is gone. It is short, since another holder may already be at work.

@@ -6,6 +6,7 @@ mod exit;
 mod input;
 mod limits;
 mod print;
+mod redis_port;
 mod signals;
 
 use std::{env, ffi::OsString, process::ExitCode};
@@ -43,6 +44,7 @@ enum CliCommand {
     Cluster(cluster::Args),
     Backup(backup::Args),
     Restore(restore::Args),
+    Import(import::Args),
     Bench(bench::Args),
     Completions(completions::Args),
     #[command(name = lock::supervisor::NAME, hide = true)]
@@ -76,6 +78,7 @@ fn run(command: CliCommand) -> Result<Exit> {
         CliCommand::Cluster(args) => block_on(cluster::run(args)),
         CliCommand::Backup(args) => block_on(backup::run(args)),
         CliCommand::Restore(args) => restore::run(args),
+        CliCommand::Import(args) => block_on(import::run(args)),
         CliCommand::Bench(args) => block_on(bench::run(args)),
         CliCommand::Completions(args) => completions::run(&args, interface()),
         CliCommand::Supervisor(args) => lock::supervisor::run(args),

@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
     process::{self, Stdio},
     sync::LazyLock,
@@ -18,6 +19,16 @@ static BINARY: LazyLock<PathBuf> =
 /// The `nxkv` binary: `NXKV_BIN` if that is set, or else a fresh debug build.
 pub fn binary() -> &'static Path {
     &BINARY
+}
+
+/// A file of the repository.
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// The text of a file that must exist.
+pub fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).expect("the file can be read")
 }
 
 /// A command that runs `nxkv`.

@@ -17,20 +17,7 @@ mod tls;
 mod tokens;
 mod wire;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
-
-use nxkv_tests::{Node, eventually};
-
-fn checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
-
-fn read(path: impl AsRef<Path>) -> String {
-    fs::read_to_string(path).unwrap()
-}
+use nxkv_tests::{Node, checkout, eventually, read};
 
 #[track_caller]
 fn assert_says(text: &str, wanted: &str) {

@@ -8,6 +8,7 @@ pub mod del;
 pub mod expire;
 pub mod get;
 pub mod getset;
+pub mod import;
 pub mod incr;
 pub mod lock;
 pub mod locks;

@@ -31,6 +31,10 @@ impl Printer {
         Self { json }
     }
 
+    pub fn is_json(self) -> bool {
+        self.json
+    }
+
     /// Prints one result, in the form that was asked for.
     pub fn result(self, text: impl fmt::Display, json: Value) -> Result<()> {
         write(if self.json { format!("{json}\n") } else { format!("{text}\n") })

@@ -12,15 +12,14 @@ mod load;
 mod redis;
 mod report;
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
-use futures::future::select_ok;
 use nxkv_client::proto::{NodeStatus, node_status::Role};
 use tokio::task::LocalSet;
 
-use crate::{connect::Options, exit::Exit, input};
+use crate::{connect::Options, exit::Exit, input, redis_port};
 
 /// Measure rate and latency, using keys under nxkv-bench:
 #[derive(clap::Args)]
@@ -137,7 +136,10 @@ pub async fn run(args: Args) -> Result<Exit> {
         Via::Redis => {
             let address = match &args.redis {
                 Some(address) => address.trim().to_owned(),
-                None => redis_address(leader(options).await?),
+                None => {
+                    let (endpoint, status) = leader(options).await?;
+                    redis_port::address(&endpoint, &status)
+                }
             };
             let by_script = args.load == Load::ScriptCycles;
             let callers = redis::connect(&address, callers, by_script, options).await?;
@@ -148,28 +150,11 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(Exit::DONE)
 }
 
-/// The endpoint of the leader, or of some node if the leader is none of them.
+/// Says so if the figures will not be the leader's.
 async fn leader(options: &Options) -> Result<(String, NodeStatus)> {
-    let chosen = options.client()?.cluster().describe().await?;
-    let endpoints = options.endpoints.split(',').map(str::trim).filter(|it| !it.is_empty());
-    let (endpoint, _) = select_ok(endpoints.map(|endpoint| {
-        Box::pin(async move {
-            let status = options.client_of(endpoint)?.cluster().describe().await?;
-            ensure!(status.id == chosen.id, "the node that answered at first no longer does");
-            Ok(endpoint.to_owned())
-        })
-    }))
-    .await?;
+    let (endpoint, chosen) = redis_port::leader(options).await?;
     if chosen.role() != Role::Leader {
         crate::print::note(format_args!("{endpoint} is not the leader, which costs a hop"));
     }
     Ok((endpoint, chosen))
-}
-
-/// The node's Redis port, on the host by which its gRPC port was reached.
-fn redis_address((endpoint, status): (String, NodeStatus)) -> String {
-    match (endpoint.rsplit_once(':'), status.redis_address.parse::<SocketAddr>()) {
-        (Some((host, _)), Ok(listening)) => format!("{host}:{}", listening.port()),
-        _ => status.redis_address,
-    }
 }

@@ -3,18 +3,12 @@
 //! It reads and writes the socket itself, since a client library would spend more on each command
 //! than the server that is being measured.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, time::Duration};
 
-use anyhow::{Context, Result, bail};
-use rustls_pki_types::{CertificateDer, ServerName, pem::PemObject};
+use anyhow::{Result, bail, ensure};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
-    net::TcpStream,
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     time::{Instant, sleep, timeout},
-};
-use tokio_rustls::{
-    TlsConnector,
-    rustls::{ClientConfig, RootCertStore, crypto::ring},
 };
 
 use super::{
@@ -24,15 +18,13 @@ use super::{
 use crate::{
     connect::Options,
     exit::{Exit, Failure},
+    redis_port::{self, RedisStream},
 };
 
 const RELEASE_SCRIPT: &[u8] =
     b"if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end return 0";
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const LINE_BYTES_MAX: u64 = 4096;
-
-trait RedisStream: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> RedisStream for T {}
 
 pub struct RedisCaller {
     socket: BufReader<Box<dyn RedisStream>>,
@@ -53,12 +45,12 @@ pub async fn connect(
     by_script: bool,
     options: &Options,
 ) -> Result<Vec<RedisCaller>> {
-    let (host, _) = address.rsplit_once(':').context("--redis must be HOST:PORT")?;
-    let tls = options.tls_ca()?.map(|pem| tls(&pem, host)).transpose()?;
+    ensure!(address.contains(':'), "--redis must be HOST:PORT");
+    let tls = redis_port::tls(options)?;
     let token = options.token()?;
     let mut connections = Vec::new();
     for _ in 0..count {
-        let socket = timeout(options.timeout(), open(address, tls.clone())).await;
+        let socket = timeout(options.timeout(), redis_port::open(address, tls.as_ref())).await;
         let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             Failure(Exit::NOT_APPLIED, format!("cannot connect to {address}: {error}"))
         })?;
@@ -81,30 +73,6 @@ pub async fn connect(
         connections.push(connection);
     }
     Ok(connections)
-}
-
-type RedisTls = (TlsConnector, ServerName<'static>);
-
-fn tls(pem: &[u8], host: &str) -> Result<RedisTls> {
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem) {
-        roots.add(certificate.context("the TLS CA is not PEM")?)?;
-    }
-    #[expect(deprecated, reason = "ring is the provider that the gRPC side uses too")]
-    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok((Arc::new(config).into(), host.trim_matches(['[', ']']).to_owned().try_into()?))
-}
-
-async fn open(address: &str, tls: Option<RedisTls>) -> io::Result<Box<dyn RedisStream>> {
-    let socket = TcpStream::connect(address).await?;
-    socket.set_nodelay(true)?;
-    Ok(match tls {
-        Some((connector, name)) => Box::new(connector.connect(name, socket).await?),
-        None => Box::new(socket),
-    })
 }
 
 fn encode(commands: &mut Vec<u8>, words: &[&[u8]]) {

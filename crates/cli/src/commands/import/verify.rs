@@ -1,0 +1,92 @@
+//! The final checks: that nxkv has what was read, and that the source still has nothing else.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+
+use super::{
+    link::{Info, Link, failure},
+    read::{self, Head},
+    source::Source,
+    write::Ledger,
+};
+use crate::print::text::escaped;
+
+/// Reads every key back.
+pub async fn arrival(ledger: &Ledger, target: &mut Link, bar: &ProgressBar) -> Result<()> {
+    for group in ledger.groups() {
+        target.select(group[0].db).await?;
+        let heads = group.iter().map(|record| Head::of(&record.entry)).collect();
+        for (record, found) in group.iter().zip(read::entries(target, heads).await?) {
+            let fault = match found {
+                None if record.entry.may_have_expired() => continue,
+                None => "is missing",
+                Some(found) if !found.is_like(&record.entry) => "has another value",
+                Some(found) if found.ends_before(&record.entry) => "has a shorter TTL",
+                Some(_) => continue,
+            };
+            return Err(failure(format!(
+                "after the copy, '{}' of database {} {fault} in nxkv; is something else writing it?",
+                escaped(&record.entry.key),
+                record.db
+            )));
+        }
+        bar.inc(group.len() as u64);
+    }
+    Ok(())
+}
+
+/// Fails if the keys to copy have changed since `before`, other than by expiring.
+///
+/// Redis counts its writes since its last save, which also shows a lock that was taken and released.
+/// The count proves nothing if there was a save, or if the writes may have been to other keys. Then
+/// the keys are read again.
+pub async fn stillness(ledger: &Ledger, source: &Source, before: &Info) -> Result<()> {
+    let after = source.server.connect().await?.info().await?;
+    let is_same = |name| before.get(name) == after.get(name);
+    if !is_same("run_id") || !is_same("role") {
+        return Err(failure("the source restarted or failed over during the copy"));
+    }
+    let writes = "rdb_changes_since_last_save";
+    if after.get(writes).is_some() && is_same("rdb_last_save_time") && is_same("rdb_saves") {
+        if is_same(writes) {
+            return Ok(());
+        } else if source.is_all_keys() {
+            return Err(source_changed(None));
+        }
+    }
+
+    let mut unseen: HashMap<_, _> = ledger
+        .0
+        .iter()
+        .map(|record| ((record.db, record.entry.key.clone()), &record.entry))
+        .collect();
+    let walk = source.walk().await?;
+    walk.each(async |batch| {
+        for now in batch.entries {
+            let then = unseen.remove(&(batch.db, now.key.clone()));
+            let is_still = then.is_some_and(|then| {
+                now.is_like(then) && !now.ends_before(then) && !then.ends_before(&now)
+            });
+            if !is_still {
+                return Err(source_changed(Some((batch.db, &now.key))));
+            }
+        }
+        Ok(())
+    })
+    .await?;
+    match unseen.iter().find(|(_, entry)| !entry.may_have_expired()) {
+        Some(((db, key), _)) => Err(source_changed(Some((*db, key)))),
+        None => Ok(()),
+    }
+}
+
+pub fn source_changed(key: Option<(u32, &[u8])>) -> anyhow::Error {
+    let at = key.map(|(db, key)| format!(" (at '{}' of database {db})", escaped(key)));
+    failure(format!(
+        "the source changed during the copy{}, so nxkv could grant a claim a second time; use \
+         --freeze, or stop whatever writes to the source",
+        at.unwrap_or_default()
+    ))
+}
