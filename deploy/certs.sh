@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
   cat <<'END'
-Usage: deploy/certs.sh DIR HOST...
+Usage: deploy/certs.sh DIR HOST... [--balancer NAME]...
 
 A HOST is a DNS name or an IP address. This makes whichever of these are missing from DIR, and
 changes no file that is there, so a later run can add a host:
@@ -12,6 +12,9 @@ changes no file that is there, so a later run can add a host:
   ca.pem, ca.key              the authority, good for ten years
   HOST.pem, HOST.key          a node's certificate, as server and as client, good for two years
   client.token, admin.token   random tokens
+
+--balancer adds a name or an address to each HOST's certificate, for clients that reach the nodes
+through a load balancer.
 
 Whoever holds ca.key or a HOST.key can act as a node.
 END
@@ -34,6 +37,18 @@ alternative_name() {
   else
     return 1
   fi
+}
+
+checked_name() {
+  alternative_name "$1" ||
+    fail 2 "$(printf %q "$1") is not a DNS name or an IP address (give no port or brackets)"
+}
+
+# has_name FILE ENTRY
+has_name() {
+  local check=-checkhost
+  [[ $2 != IP:* ]] || check=-checkip
+  [[ $(openssl x509 -in "$1" -noout "$check" "${2#*:}" 2>&1) == *' does match '* ]]
 }
 
 # Runs openssl, whose chatter matters only if it fails.
@@ -78,12 +93,33 @@ case "$#:${1:-}" in
 esac
 dir=${1%/}
 shift
-for host in "$@"; do
-  alternative_name "$host" >/dev/null ||
-    fail 2 "$(printf %q "$host") is not a DNS name or an IP address (give no port or brackets)"
-  [[ $host != [Cc][Aa] ]] || fail 2 "a host cannot be called $host: that is the authority's name"
+hosts=() shared=
+while (($#)); do
+  case $1 in
+    --balancer=*) shared+=,$(checked_name "${1#*=}") ;;
+    --balancer)
+      shift
+      (($#)) || fail 2 "--balancer needs a name"
+      shared+=,$(checked_name "$1")
+      ;;
+    *)
+      checked_name "$1" >/dev/null
+      [[ $1 != [Cc][Aa] ]] || fail 2 "a host cannot be called $1: that is the authority's name"
+      hosts+=("$1")
+      ;;
+  esac
+  shift
 done
+((${#hosts[@]})) || fail 2 "give at least one HOST"
 command -v openssl >/dev/null || fail 2 "this script needs openssl"
+
+for host in "${hosts[@]}"; do
+  [[ -e $dir/$host.pem ]] || continue
+  for name in ${shared//,/ }; do
+    has_name "$dir/$host.pem" "$name" ||
+      fail 2 "$dir/$host.pem lacks ${name#*:}; move it and $host.key away, and run this again"
+  done
+done
 
 umask 077
 mkdir -p "$dir/"
@@ -96,7 +132,7 @@ has_pair ca || issue ca "nxkv trial authority $(openssl rand -hex 4)" 3650 \
   $'basicConstraints=critical,CA:TRUE,pathlen:0\nkeyUsage=critical,keyCertSign,cRLSign' \
   -signkey "$work/key"
 
-for host in "$@"; do
+for host in "${hosts[@]}"; do
   if has_pair "$host"; then
     echo "kept $dir/$host.pem"
     continue
@@ -105,7 +141,7 @@ for host in "$@"; do
 basicConstraints=critical,CA:FALSE
 keyUsage=critical,digitalSignature
 extendedKeyUsage=serverAuth,clientAuth
-subjectAltName=$(alternative_name "$host")" -CA ca.pem -CAkey ca.key
+subjectAltName=$(alternative_name "$host")$shared" -CA ca.pem -CAkey ca.key
 done
 
 for token in client.token admin.token; do

@@ -1,5 +1,6 @@
 //! Tests that need programs which `run.sh` installs: real Redis clients, and Redis itself.
 
+mod balancer;
 mod collections;
 mod differential;
 mod go;

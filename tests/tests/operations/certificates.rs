@@ -33,6 +33,31 @@ async fn a_later_run_adds_hosts_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_balancers_names_go_into_every_certificate() {
+    let dir = tempfile::tempdir().unwrap();
+    let args = ["10.0.0.1", "--balancer", "kv.example", "10.0.0.2", "--balancer=10.0.0.9"];
+    certs_sh(dir.path(), &args).await.success();
+    for (check, name) in [("-verify_hostname", "kv.example"), ("-verify_ip", "10.0.0.9")] {
+        let mut verify = command("openssl");
+        verify.current_dir(&dir).args(["verify", "-CAfile", "ca.pem", check, name]);
+        run(verify.args(["10.0.0.1.pem", "10.0.0.2.pem"])).await.success();
+    }
+    certs_sh(dir.path(), &args).await.success();
+
+    for (args, why) in [
+        (&["10.0.0.3", "10.0.0.1", "--balancer", "new.example"][..], "lacks new.example"),
+        (&["10.0.0.3", "--balancer", "kv.example:6379"], "is not a DNS name"),
+        (&["10.0.0.3", "--balancer"], "needs a name"),
+        (&["--balancer", "kv.example"], "at least one HOST"),
+    ] {
+        let finished = certs_sh(dir.path(), args).await;
+        assert_eq!(finished.code, Some(2));
+        assert_says(&finished.stderr, why);
+        assert!(!dir.path().join("10.0.0.3.pem").exists());
+    }
+}
+
+#[tokio::test]
 async fn a_mistyped_host_is_refused_before_anything_is_made() {
     let parent = tempfile::tempdir().unwrap();
     let dir = parent.path().join("certs");
