@@ -58,8 +58,11 @@ pub enum ErrorKind {
     Unauthenticated,
     /// The call needs the admin token.
     Forbidden,
-    /// The cluster is in no state for this change, or the endpoints lead to two unrelated clusters.
+    /// The cluster is in no state for this change, the endpoints lead to two unrelated clusters, or
+    /// `once` met a value that it did not write.
     Refused,
+    /// `once` did its work, but another caller had taken the key over meanwhile.
+    LockLost,
 }
 
 impl Error {

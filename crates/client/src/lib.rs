@@ -8,6 +8,7 @@
 //! - Keys: [`Client::set_nx`], [`Client::get`] and their neighbours.
 //! - Guarded transactions: [`Txn`].
 //! - Locks that renew themselves, with fencing tokens: [`Client::lock`].
+//! - Work that is done once for a key: [`Client::once`].
 //! - Leader election: [`Client::election`].
 //! - Changes as they happen: [`Client::watch`].
 //! - Running a cluster: [`Client::cluster`].
@@ -40,6 +41,7 @@ mod error;
 mod keys;
 mod limits;
 mod lock;
+mod once;
 mod pipeline;
 mod retry;
 mod router;
@@ -56,6 +58,7 @@ pub use limits::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 pub use lock::{Lock, LockGuard, Loss};
 /// The messages of the gRPC API, some of which the client returns as they are.
 pub use nxkv_proto::v1 as proto;
+pub use once::Once;
 pub use proto::{
     Event, HeldLock, Item, ValueType, event::Kind as EventKind, operation_result::Response as Reply,
 };

@@ -92,6 +92,11 @@ impl LockGuard {
         released
     }
 
+    /// Stops the renewals, and leaves the key as it is.
+    pub(crate) fn abandon(mut self) {
+        self.claim.runtime = None;
+    }
+
     fn stop(&self) {
         self.renewer.abort();
         self.validity.send_modify(|validity| {
