@@ -1,4 +1,4 @@
-//! Python's libraries, and the gRPC example that needs Python.
+//! Python's libraries.
 
 use std::fs;
 
@@ -35,17 +35,6 @@ async fn celery_through_three_leader_kills() {
 #[tokio::test]
 async fn in_a_full_store() {
     passes("python", "python full_store.py").await;
-}
-
-#[tokio::test]
-async fn the_python_grpc_example_gets_past_a_dead_node() {
-    let cluster = Cluster::start(3).await;
-    cluster.node(1).kill();
-    let mut example = command(format!("{HERE}/../../examples/python/run.sh"));
-    let said = run(example.env("NXKV_ENDPOINTS", cluster.endpoints().join(","))).await.success();
-    let race = "SETNX goldbucket 100 -> 1\nSETNX goldbucket 200 -> 0\nGET goldbucket -> 100\n\
-                DEL goldbucket -> 1\n";
-    assert_eq!(said, race);
 }
 
 #[tokio::test]

@@ -33,7 +33,9 @@ async fn the_rust_examples_print_what_they_promise() {
     let takeovers = "GETSET: 1 of 5 took over\nTTL: 1 of 5 took over\n\
                      the old holder released 0\nthe new holder released 1\n";
     assert_eq!(output("dead_holder").await, takeovers);
-    assert_eq!(output("idempotency_key").await, "charging the card\nthe retry got receipt 1\n");
+    assert_eq!(output("fenced_lock").await, "written\n");
+    let receipts = "charging the card\ngot receipt 1\ngot receipt 1\n";
+    assert_eq!(output("idempotency_key").await, receipts);
 
     let terms = output("leader_election").await;
     let lines: Vec<_> = terms.lines().collect();
@@ -103,7 +105,7 @@ async fn a_fenced_database_refuses_an_earlier_holder() {
 fn each_listing_of_the_recipes_page_is_the_file_that_it_links() {
     let page = fs::read_to_string(in_repository("docs/recipes.md")).unwrap();
     let parts: Vec<_> = page.split("```").collect();
-    assert_eq!(parts.len(), 9, "the page has four listings");
+    assert_eq!(parts.len(), 23, "the page has eleven listings");
     for [before, listing] in parts.as_chunks().0 {
         let (_, link) = before.rsplit_once("](../").unwrap();
         let path = link.strip_suffix("):\n\n").unwrap();
