@@ -42,6 +42,7 @@ install_java() {
 
 install_go() {
   go -C "$here/go" test -c -vet=off -o "$tools/go/go-clients"
+  go -C "$here/go" build -buildvcs=false -o "$tools/go/go-failover" ./failover
   PATH=$tools/go:$PATH
 }
 
@@ -71,6 +72,13 @@ install_node() {
     cp "$here/node/package-lock.json" "$tools/"
   fi
   export NODE_PATH=$tools/node/node_modules
+}
+
+install_failover() {
+  local language
+  for language in java go python node; do
+    "install_$language"
+  done
 }
 
 # IFEQ, DELEX and MSETEX came with 8.4.

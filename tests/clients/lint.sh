@@ -17,7 +17,7 @@ java -jar "$formatter" --dry-run --set-exit-if-changed "$here"/java/*.java
 echo "Go"
 cd "$here/go"
 diff /dev/null <(gofmt -d . 2>&1)
-go vet .
+go vet ./...
 
 echo "PHP"
 cd "$here/php"

@@ -3,6 +3,7 @@
 mod balancer;
 mod collections;
 mod differential;
+mod failover;
 mod go;
 mod import;
 mod java;
@@ -19,6 +20,7 @@ mod scenario;
 #[path = "../tests/operations/secrets.rs"]
 #[expect(dead_code, reason = "these tests need only a part of it")]
 mod secrets;
+#[expect(dead_code, reason = "these tests need only a part of it")]
 #[path = "../tests/redis/wire.rs"]
 mod wire;
 

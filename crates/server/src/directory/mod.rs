@@ -256,7 +256,7 @@ impl Directory {
         let contact = *self.node.contact().borrow();
         let state = match contact {
             _ if self.drained.is_cancelled() => State::Unfit,
-            Contact::Unknown | Contact::CutOff => State::Unfit,
+            Contact::Unknown | Contact::Overdue | Contact::CutOff => State::Unfit,
             _ if self.node.stopping().is_cancelled() => State::Draining,
             Contact::InTouch | Contact::Doubtful => State::Serving,
         };

@@ -56,8 +56,8 @@ pub struct ReadRounds {
     contact: watch::Sender<Contact>,
 }
 
-/// How this node stands with a quorum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// How this node stands with a quorum. From `InTouch` on, each is worse than the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Contact {
     /// It has only just started, or is in no cluster.
     #[default]
@@ -66,6 +66,8 @@ pub enum Contact {
     /// A round is taking long, as during an election.
     Doubtful,
     /// None has succeeded for longer than an election takes.
+    Overdue,
+    /// Nor for as long as a request waits.
     CutOff,
 }
 
@@ -129,19 +131,12 @@ impl ReadRounds {
     pub async fn keep_in_touch(self: Arc<Self>) -> Result<()> {
         self.consensus.await_member().await;
         let election_timeout = self.consensus.election_timeout();
-        let answers_within = async |wait| self.barrier(Instant::now() + wait).await.is_ok();
         loop {
-            // The long wait begins only now, so a node that was merely paused has all of it.
-            if !answers_within(CONTACT_INTERVAL_MAX).await {
-                if *self.contact.borrow() == Contact::InTouch {
-                    self.contact.send_replace(Contact::Doubtful);
+            if !self.reach_quorum(election_timeout * 3).await {
+                if self.contact.send_replace(Contact::CutOff) != Contact::CutOff {
+                    warn!("this node is cut off: {}", self.why_unserved().message);
                 }
-                if !answers_within(WAIT.max(election_timeout * 3)).await {
-                    if self.contact.send_replace(Contact::CutOff) != Contact::CutOff {
-                        warn!("this node is cut off: {}", self.why_unserved().message);
-                    }
-                    continue;
-                }
+                continue;
             }
             if *self.contact.borrow() != Contact::InTouch
                 && self.contact.send_replace(Contact::InTouch) == Contact::CutOff
@@ -150,6 +145,24 @@ impl ReadRounds {
             }
             sleep((election_timeout / 3).min(CONTACT_INTERVAL_MAX)).await;
         }
+    }
+
+    /// Each wait begins only when the last has failed, so a node that was merely paused has the rest.
+    async fn reach_quorum(&self, election: Duration) -> bool {
+        let answers_within = async |wait| self.barrier(Instant::now() + wait).await.is_ok();
+        if answers_within(CONTACT_INTERVAL_MAX).await {
+            return true;
+        }
+        if *self.contact.borrow() == Contact::InTouch {
+            self.contact.send_replace(Contact::Doubtful);
+        }
+        if answers_within(election).await {
+            return true;
+        }
+        if *self.contact.borrow() < Contact::Overdue {
+            self.contact.send_replace(Contact::Overdue);
+        }
+        answers_within(WAIT.saturating_sub(election)).await
     }
 
     pub async fn run(self: Arc<Self>) -> Result<()> {

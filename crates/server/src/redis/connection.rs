@@ -350,7 +350,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     fn fail(&mut self, slot: ReplySlot, error: &Error) {
         if error.reason == Reason::Unavailable {
             self.outage = Some(Error::unavailable("a request before it could not be served"));
-            if matches!(*self.node.contact().borrow(), Contact::Doubtful | Contact::CutOff) {
+            if *self.node.contact().borrow() > Contact::InTouch {
                 self.closing.cancel();
             }
         }

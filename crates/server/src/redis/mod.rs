@@ -49,9 +49,10 @@ pub async fn serve(
     connections: impl Stream<Item = listener::Accepted>,
 ) -> anyhow::Result<()> {
     let server = RedisServer::new(node.clone(), access, budget);
-    let serving = serve_each(&node, connections, node.stopping(), |stream, closing| {
-        server.clone().serve(stream, closing)
-    });
+    let serving =
+        serve_each(&node, connections, node.stopping(), Contact::CutOff, |stream, closing| {
+            server.clone().serve(stream, closing)
+        });
     let served = tokio::select! {
         served = serving => Some(served),
         () = server.quick.died() => None,
@@ -61,27 +62,28 @@ pub async fn serve(
 }
 
 /// Runs `serve` on each connection, until `stopping` is cancelled and all have ended. Each gets a token,
-/// which is cancelled then, and also when the node loses its quorum: its client must go elsewhere.
+/// which is cancelled then, and also when the node's contact falls to `lost`: its client must go elsewhere.
 async fn serve_each<F: Future<Output = ()> + Send + 'static>(
     node: &Node,
     connections: impl Stream<Item = listener::Accepted>,
     stopping: &CancellationToken,
+    lost: Contact,
     mut serve: impl FnMut(listener::Accepted, CancellationToken) -> F,
 ) -> anyhow::Result<()> {
     let mut connections = Box::pin(connections);
     let (mut open, mut closing) = (JoinSet::new(), stopping.child_token());
-    let (mut contact, mut was_cut_off) = (node.contact(), false);
+    let (mut contact, mut was_lost) = (node.contact(), false);
     loop {
         tokio::select! {
             () = stopping.cancelled() => break,
             Some(stream) = connections.next() => drop(open.spawn(serve(stream, closing.child_token()))),
             Some(ended) = open.join_next() => ended?,
             Ok(()) = contact.changed() => {
-                let is_cut_off = *contact.borrow_and_update() == Contact::CutOff;
-                if is_cut_off && !was_cut_off {
+                let is_lost = *contact.borrow_and_update() >= lost;
+                if is_lost && !was_lost {
                     std::mem::replace(&mut closing, stopping.child_token()).cancel();
                 }
-                was_cut_off = is_cut_off;
+                was_lost = is_lost;
             }
         }
     }

@@ -23,6 +23,9 @@ use crate::{
     node::{Contact, Node},
 };
 
+/// It comes before the Redis port sends its clients away, so that they do not then wait on this one.
+const LOST: Contact = Contact::Overdue;
+
 /// Serves until the node is stopping, the Redis port has `drained`, and clients know where to go next.
 pub async fn serve(
     node: Node,
@@ -40,9 +43,9 @@ pub async fn serve(
         stopping.cancel();
         Ok(())
     };
-    let serving = serve_each(&node, connections, &stopping, |stream, closing| {
+    let serving = serve_each(&node, connections, &stopping, LOST, |stream, closing| {
         last_id += 1;
-        let is_refused = *node.contact().borrow() == Contact::CutOff;
+        let is_refused = *node.contact().borrow() >= LOST;
         let connection = SentinelConnection {
             socket: Socket::new(stream, node.budget().permit(REDIS_BYTES_FREE)),
             parser: Parser::default(),
