@@ -70,19 +70,26 @@ impl Rules {
     }
 }
 
+#[derive(Default)]
+struct Counts {
+    connections: AtomicU64,
+    /// How often each caller has sent something.
+    sends: Mutex<HashMap<IpAddr, u64>>,
+}
+
 pub struct Proxy {
     address: SocketAddr,
     target: SocketAddr,
     rules: watch::Sender<Rules>,
-    connections: Arc<AtomicU64>,
+    counts: Arc<Counts>,
     listening: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Proxy {
     /// A proxy that is not yet listening.
     pub fn new(address: SocketAddr, target: SocketAddr) -> Self {
-        let (rules, connections, listening) = Default::default();
-        Self { address, target, rules, connections, listening }
+        let (rules, counts, listening) = Default::default();
+        Self { address, target, rules, counts, listening }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -101,7 +108,7 @@ impl Proxy {
                 listener,
                 self.target,
                 self.rules.subscribe(),
-                self.connections.clone(),
+                self.counts.clone(),
             ))
         });
     }
@@ -149,7 +156,12 @@ impl Proxy {
 
     /// How many connections it has passed on.
     pub fn connections(&self) -> u64 {
-        self.connections.load(Relaxed)
+        self.counts.connections.load(Relaxed)
+    }
+
+    /// How often a caller has sent something, on any connection.
+    pub fn sends(&self, caller: IpAddr) -> u64 {
+        self.counts.sends.lock().get(&caller).copied().unwrap_or(0)
     }
 
     /// Lets everything through again.
@@ -171,12 +183,12 @@ async fn accept(
     listener: TcpListener,
     target: SocketAddr,
     rules: watch::Receiver<Rules>,
-    made: Arc<AtomicU64>,
+    counts: Arc<Counts>,
 ) {
     let mut connections = JoinSet::new();
     loop {
         if let Ok((stream, caller)) = listener.accept().await {
-            connections.spawn(carry(stream, caller.ip(), target, rules.clone(), made.clone()));
+            connections.spawn(carry(stream, caller.ip(), target, rules.clone(), counts.clone()));
         }
         while connections.try_join_next().is_some() {}
     }
@@ -187,7 +199,7 @@ async fn carry(
     caller: IpAddr,
     target: SocketAddr,
     rules: watch::Receiver<Rules>,
-    made: Arc<AtomicU64>,
+    counts: Arc<Counts>,
 ) {
     let severed = rules.borrow().severed;
     let ended = until(&rules, |rules| rules.severed != severed || rules.link(caller).reset);
@@ -195,13 +207,14 @@ async fn carry(
         until(&rules, |rules| !rules.link(caller).requests.stalled).await;
         let target = rules.borrow().diverted_to.unwrap_or(target);
         let mut far = TcpStream::connect(target).await?;
-        made.fetch_add(1, Relaxed);
+        counts.connections.fetch_add(1, Relaxed);
         near.set_nodelay(true)?;
         far.set_nodelay(true)?;
         let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+        let count = || *counts.sends.lock().entry(caller).or_default() += 1;
         tokio::try_join!(
-            pump(from_near, to_far, &rules, |rules| rules.link(caller).requests),
-            pump(from_far, to_near, &rules, |rules| rules.link(caller).replies),
+            pump(from_near, to_far, &rules, |rules| rules.link(caller).requests, count),
+            pump(from_far, to_near, &rules, |rules| rules.link(caller).replies, || {}),
         )
     };
     let clean = tokio::select! {
@@ -220,6 +233,7 @@ async fn pump(
     mut to: WriteHalf<'_>,
     rules: &watch::Receiver<Rules>,
     flow: impl Fn(&Rules) -> Flow,
+    on_read: impl Fn(),
 ) -> io::Result<()> {
     let (sender, mut in_flight) = mpsc::channel(CHUNKS_IN_FLIGHT_MAX);
     let read = async {
@@ -227,6 +241,7 @@ async fn pump(
         loop {
             buffer.reserve(CHUNK_BYTES);
             let length = from.read_buf(&mut buffer).await.unwrap_or(0);
+            on_read();
             if sender.send((Instant::now(), buffer.split())).await.is_err() || length == 0 {
                 return Ok(());
             }

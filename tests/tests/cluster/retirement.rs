@@ -205,3 +205,18 @@ async fn an_old_copy_is_noticed_under_a_leader_that_it_has_never_followed() {
     assert_retires_at_its_start(&node, "old copy").await;
     assert_status_says_why(&cluster, id).await;
 }
+
+#[tokio::test]
+async fn members_ask_each_other_by_the_clock_and_not_for_each_write() {
+    let cluster = Cluster::start(3).await;
+    let leader = cluster.leader().await;
+    let (client, followers) = (leader.client(), cluster.others(&leader));
+    let sends = || followers[0].peer_proxy().sends(followers[1].ip().into());
+    let (before, began) = (sends(), std::time::Instant::now());
+    for _ in 0..300 {
+        client.incr("n", 1).await.unwrap();
+    }
+    // Two inquiries a second, and the pings and settings of their connection.
+    let (sent, seconds) = (sends() - before, began.elapsed().as_secs() + 1);
+    assert!(sent < 30 * seconds, "one follower sent the other {sent} messages in {seconds} s");
+}

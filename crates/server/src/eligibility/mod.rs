@@ -78,8 +78,9 @@ impl Eligibility {
     /// Goes on asking, until this node must stop.
     pub async fn await_stop_reason(&self, me: &Member) -> Result<StopReason> {
         let asking = async {
-            let mut changes = me.raft.server_metrics();
+            let mut metrics = me.raft.server_metrics();
             loop {
+                let members = metrics.borrow_watched().membership_config.clone();
                 if let Some(stop_reason) = self.inquire(me).await? {
                     return Ok(stop_reason);
                 }
@@ -87,7 +88,8 @@ impl Eligibility {
                     () = sleep(INQUIRY_INTERVAL) => {}
                     () = self.peers.wrong_node_answered() => {}
                     // So a new member learns its cluster's lineage as soon as it knows whom to ask.
-                    Ok(()) = changes.changed() => {}
+                    // The metrics as a whole change with every message from the leader.
+                    Ok(_) = metrics.wait_until(|now| now.membership_config != members) => {}
                 }
             }
         };
