@@ -154,6 +154,10 @@ pub const SNAPSHOT_TRIGGER_INTERVAL: Duration = Duration::from_secs(1);
 /// The most log that is kept for a follower, as a multiple of the log between two snapshots.
 pub const CATCH_UP_FACTOR: u64 = 4;
 pub const CATCH_UP_BYTES_MIN: u64 = 256 * MIB as u64;
+/// About how many bytes of a snapshot are written in the time that a byte of the log is replayed.
+pub const REPLAY_COST_FACTOR: u64 = 8;
+/// So little log is replayed in a moment, and is not worth a snapshot at a stop.
+pub const REPLAY_BYTES_FREE: u64 = MIB as u64;
 /// How long a node waits to apply a checkpoint whose digest it is asked for.
 pub const CHECKPOINT_WAIT: Duration = Duration::from_secs(9);
 

@@ -60,7 +60,7 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         };
         let listeners = listeners.await;
         if listeners.is_err() {
-            // It spares the next start a rebuild. If it fails too, the first failure is the one to tell.
+            // It spares the next start a replay. If it fails too, the first failure is the one to tell.
             node.close().await.ok();
         }
         anyhow::Ok((node, listeners?))

@@ -245,7 +245,7 @@ pub(crate) fn remove_all(path: &Path) -> Result<()> {
 }
 
 /// Drops something on a thread of its own or, if none can be started, here.
-pub(crate) fn drop_elsewhere(value: impl Send + 'static) {
+fn drop_elsewhere(value: impl Send + 'static) {
     thread::Builder::new().name("nxkv-drop".into()).spawn(move || drop(value)).ok();
 }
 

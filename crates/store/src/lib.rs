@@ -14,7 +14,7 @@
 //!
 //! Raft appends entry 121 to the [`Log`], which syncs it. Once it is committed, the [`StateMachine`]
 //! gives it to `nxkv_machine::apply`, puts the writes in the [`State`], and tells the [`StoreListener`],
-//! which is how the caller gets its reply. After a crash the node throws `state/` away, loads the
+//! which is how the caller gets its reply. At a start the node throws `state/` away, loads the
 //! snapshot, and applies the log again from 101.
 
 pub mod codec;
@@ -73,7 +73,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Verifies the snapshot and the log, and reuses or rebuilds the state. It blocks. Keep `dir`
+    /// Verifies the snapshot and the log, and rebuilds the state. It blocks. Keep `dir`
     /// for as long as the store: it holds the lock.
     pub fn open(dir: &DataDir, observer: Arc<dyn StoreListener>) -> Result<Self, Error> {
         let path = dir.path();
@@ -87,13 +87,7 @@ impl Store {
             return Err(Error::damaged(path, "it has a log, but its `identity` file is missing"));
         }
 
-        // A state that is ahead of the log will not do either: Raft would purge the log up to it
-        // before taking a snapshot, and a crash between the two would leave neither.
-        let fits = |position: &SnapshotMeta| match position.last_log_id {
-            Some(id) if Some(id) > snapshot_id => log.holds(id),
-            id => Ok(id == snapshot_id),
-        };
-        let state = State::open(&path.join(data_dir::STATE), dir.limits, snapshot, fits)?;
+        let state = State::open(&path.join(data_dir::STATE), dir.limits, snapshot)?;
         let format = data_dir::Format::of(dir)?;
         let replaying = Replaying::begin(state.read().applied_index(), log.committed_index());
         let machine = StateMachine {

@@ -16,14 +16,22 @@ pub(crate) struct Limits {
     pub tail_cache_bytes: usize,
     /// Entries in one replication message, which always has at least one.
     pub replication_bytes: u64,
-    /// The write buffer, overhead included. Past half it drains at once; past all, apply waits.
+    /// The write buffer is sealed at this size, overhead included. Apply does that, so it is small.
     pub buffer_bytes: usize,
-    /// How long a record stays in the write buffer after its last change, while there is room.
+    /// The buffer and the runs in memory together. Past this, apply waits.
+    pub buffered_bytes_max: usize,
+    /// How long a record may stay in those after its last change.
     pub buffer_age: Duration,
-    /// As sled counts it, which is well under what it allocates.
+    /// A run of this size is merged with no other.
+    pub large_run_bytes: usize,
+    /// What a merge copies before the others have their turn.
+    pub merge_step_bytes: usize,
+    /// The most records in one run of a snapshot that is loaded.
+    pub loaded_records: usize,
+    /// The pages that commands have read.
+    pub page_cache_bytes: usize,
+    /// As sled counts it. About 8,000 leaves that it has yet to count come on top.
     pub sled_cache_bytes: usize,
-    /// What sled may waste on disk without being rewritten, however little it holds.
-    pub sled_slack_bytes: u64,
 }
 
 impl Limits {
@@ -33,10 +41,14 @@ impl Limits {
         queue_bytes: 32 * MIB,
         tail_cache_bytes: 4 * MIB,
         replication_bytes: MIB as u64,
-        buffer_bytes: 96 * MIB,
+        buffer_bytes: 2 * MIB,
+        buffered_bytes_max: 64 * MIB,
         buffer_age: Duration::from_secs(15),
-        sled_cache_bytes: 48 * MIB,
-        sled_slack_bytes: 128 * MIB as u64,
+        large_run_bytes: 96 * MIB,
+        merge_step_bytes: MIB,
+        loaded_records: 1 << 21,
+        page_cache_bytes: 64 * MIB,
+        sled_cache_bytes: 8 * MIB,
     };
 }
 
@@ -45,6 +57,8 @@ const _: () = {
     let limits = Limits::DEFAULT;
     assert!(limits.replication_bytes as usize <= limits.tail_cache_bytes);
     assert!(limits.replication_bytes as usize <= limits.queue_bytes);
+    // Or apply could wait while the merger saw nothing to do.
+    assert!(limits.buffer_bytes <= limits.buffered_bytes_max / 2);
 };
 // A record's offset has 32 bits, and a segment's last frame may be a whole queue.
 const _: () = assert!(
@@ -70,24 +84,20 @@ pub(crate) const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 /// How often a node checks that its files are still in place.
 pub(crate) const FILE_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
-/// How many sweeps the buffer gets in the time that a record may stay in it.
-pub(crate) const SWEEPS_PER_AGE: u32 = 8;
-
-/// One step of the drainer ends after looking at this many buffered records, or taking this many,
-/// or this many bytes.
-pub(crate) const DRAIN_VISITS_MAX: usize = 2048;
-pub(crate) const DRAIN_RECORDS_MAX: usize = 256;
-pub(crate) const DRAIN_BYTES_MAX: usize = 1 << 20;
-
-/// How many times the size of its records sled may take up, besides `Limits::sled_slack_bytes`.
-pub(crate) const SLED_SIZE_FACTOR_MAX: u64 = 4;
-/// One step of copying sled to a new database. It is more than one step of the drainer, so that the
-/// copy gains on keys that are added at the end.
-pub(crate) const REWRITE_RECORDS_MAX: usize = 512;
-pub(crate) const REWRITE_BYTES_MAX: usize = 2 << 20;
-const _: () =
-    assert!(REWRITE_RECORDS_MAX > DRAIN_RECORDS_MAX && REWRITE_BYTES_MAX > DRAIN_BYTES_MAX);
-
-/// What a frozen range reads from sled at a time, while the drainer waits.
-pub(crate) const FROZEN_RECORDS_MAX: usize = 256;
-pub(crate) const FROZEN_BYTES_MAX: usize = 1 << 20;
+/// The largest record in sled. With pages twice as large, writing 200 MiB took a tenth less CPU, and
+/// reading them at random left sled holding 313 MiB and not 189.
+pub(crate) const PAGE_BYTES: usize = 2048;
+/// What a cached page costs beyond its bytes.
+pub(crate) const CACHE_OVERHEAD_BYTES: usize = 128;
+/// A look-up reads through one block.
+pub(crate) const BLOCK_RECORDS_MAX: usize = 48;
+/// A block's keys are at least this many times as long as a long bound in the index.
+pub(crate) const INDEX_SHARE: usize = 8;
+/// What a record in a run counts for, beyond its key and value.
+pub(crate) const RECORD_OVERHEAD_BYTES: usize = 8;
+/// For each record of a run. Its filter then lets about one absent key in a thousand through.
+pub(crate) const FILTER_BITS: usize = 16;
+/// How many runs of one tier are merged together.
+pub(crate) const MERGE_RUNS: usize = 8;
+/// How many tiers there are in sled below the large runs.
+pub(crate) const MERGED_TIERS: u32 = 4;

@@ -16,24 +16,10 @@ impl ProgressLog {
     }
 
     pub fn report(&mut self, done: u64, total: u64) {
-        if self.is_due() {
+        if self.logged.elapsed() >= PROGRESS_PERIOD {
+            self.logged = Instant::now();
             tracing::info!("{}: {}%", self.task, done * 100 / total.max(1));
         }
-    }
-
-    /// For work whose size is not known beforehand.
-    pub fn report_bytes(&mut self, done_bytes: u64) {
-        if self.is_due() {
-            tracing::info!("{}: {} MiB so far", self.task, done_bytes >> 20);
-        }
-    }
-
-    fn is_due(&mut self) -> bool {
-        let is_due = self.logged.elapsed() >= PROGRESS_PERIOD;
-        if is_due {
-            self.logged = Instant::now();
-        }
-        is_due
     }
 }
 

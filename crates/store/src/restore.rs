@@ -133,9 +133,8 @@ impl Restore<'_> {
         }
         let mut records = state.freeze(&[], None);
         let (old, level) = (records.position().clone(), records.level());
-        let written = self
-            .write_snapshot(old, level, || records.next().transpose().cannot("read", &scratch))?;
-        drop(state);
+        let written = self.write_snapshot(old, level, || Ok(records.next()))?;
+        drop((records, state));
         disk::remove_all(&scratch)?;
         report(total_bytes);
         Ok(written)

@@ -113,12 +113,12 @@ async fn a_directory_that_is_in_the_way_is_named() {
 async fn a_backup_and_a_check_outlast_their_timeout_only_while_they_make_progress() {
     let cluster = Cluster::start_shimmed(3, &[]).await;
     let (client, file) = (cluster.client(), cluster.dir().join("backup"));
-    // The state is read a MiB at a time, so each of these is a step of progress.
+    // Each of these is a step of progress.
     for key in 0..20 {
         client.set([key; SLOW_KEY_BYTES], vec![0; 1 << 20]).await.unwrap();
     }
     cluster.assert_replicas_agree().await;
-    // Keys are copied when they are read from sled, and a stop puts them there.
+    // Keys are copied when they are read from sled, and a restart puts them there.
     let slow = cluster.follower().await;
     slow.stop().await;
     slow.start().await;
@@ -129,7 +129,7 @@ async fn a_backup_and_a_check_outlast_their_timeout_only_while_they_make_progres
         (slow.clone(), ["backup", file.to_str().unwrap()]),
     ] {
         let attempt = async || run(node.cli_command().args(command).arg("--timeout=3s")).await;
-        slow.shim().delay_keys(50);
+        slow.shim().delay_keys(100);
         let started = Instant::now();
         attempt().await.success();
         assert!(started.elapsed() > Duration::from_secs(3), "the node was not slowed");

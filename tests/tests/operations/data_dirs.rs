@@ -6,9 +6,10 @@ use std::{
     net::{TcpListener, TcpStream},
 };
 
-use nix::{sys::stat::Mode, unistd::mkfifo};
-use nxkv_tests::{Cluster, eventually_some, run};
-use tokio::{net::unix::pipe, process::Command};
+use nxkv_tests::{Cluster, harness::shim::SLOW_KEY_BYTES, run};
+use tokio::process::Command;
+
+use crate::await_log;
 
 async fn assert_will_not_start(command: &mut Command, words: &[&str]) {
     let finished = run(command).await;
@@ -109,20 +110,22 @@ async fn a_damaged_log() {
 
 #[tokio::test]
 async fn a_node_that_is_loading_its_state_takes_no_connection_and_can_be_stopped() {
-    let cluster = stopped_with_a_key().await;
-    let node = cluster.node(1);
-    // The node reads this file first, and a pipe keeps it there.
-    let marker = node.data_dir().join("state/clean");
-    fs::remove_file(&marker).unwrap();
-    mkfifo(&marker, Mode::S_IRWXU).unwrap();
+    let cluster = Cluster::start_shimmed(1, &[]).await;
+    let (node, client) = (cluster.node(1), cluster.client());
+    client.set("gold", "100").await.unwrap();
+    // Enough for the stop to take a snapshot, and keys at which the shim can hold up its load.
+    for key in 0..2 {
+        client.set([key; SLOW_KEY_BYTES], vec![0; 1 << 20]).await.unwrap();
+    }
+    node.stop().await;
+    node.shim().delay_keys(i64::MAX);
     node.spawn();
-    let open = async || pipe::OpenOptions::new().open_sender(&marker).ok();
-    let _writer = eventually_some("the node to begin loading", open).await;
+    await_log(&node, "rebuilding the state").await;
 
     for address in [node.grpc_address(), node.redis_address(), node.http_address()] {
         assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     }
     node.stop().await;
-    fs::remove_file(&marker).unwrap();
+    node.shim().delay_keys(0);
     assert_key_is_kept(&cluster).await;
 }

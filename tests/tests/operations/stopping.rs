@@ -6,8 +6,6 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{assert_says, await_log, wire};
 
-const REUSED: &str = "reusing the state of a clean shutdown";
-
 #[tokio::test]
 async fn a_leader_has_handed_over_by_the_time_that_it_exits() {
     let cluster = Cluster::start_with(3, &["--election-timeout", "3s"]).await;
@@ -24,27 +22,24 @@ async fn a_leader_has_handed_over_by_the_time_that_it_exits() {
 }
 
 #[tokio::test]
-async fn the_state_is_reused_after_a_stop_and_not_after_a_kill() {
+async fn a_stop_takes_a_snapshot_if_that_spares_the_next_start_much_replay() {
     let cluster = Cluster::solo().await;
     let node = cluster.node(1);
-    let reuses = || node.log().matches(REUSED).count();
-    let started = async |times| {
-        let is_logged = async || node.log().matches("is listening").count() == times;
-        eventually("the start to be logged", is_logged).await;
-    };
-    for (stops, signal) in [(1, Signal::SIGTERM), (2, Signal::SIGINT)] {
-        node.client().incr("n", 1).await.unwrap();
+    let snapshot = node.data_dir().join("snapshots/current.snap");
+    for (count, signal, large_values) in [(1, Signal::SIGINT, 0), (2, Signal::SIGTERM, 2)] {
+        for _ in 0..large_values {
+            node.client().set("large", vec![0; 1 << 20]).await.unwrap();
+        }
+        assert_eq!(node.client().incr("n", 1).await.unwrap(), count);
         node.signal(signal);
         assert!(node.exited().await.success());
+        assert_eq!(snapshot.exists(), large_values > 0);
         node.start().await;
-        started(stops + 1).await;
-        assert_eq!(reuses(), stops);
     }
-    node.kill();
-    node.start().await;
-    started(4).await;
-    assert_eq!(reuses(), 2);
     assert_eq!(node.client().incr("n", 1).await.unwrap(), 3);
+    let is_logged = async || node.log().matches("is listening").count() == 3;
+    eventually("the start to be logged", is_logged).await;
+    assert_eq!(node.log().matches("replaying the log").count(), 1, "{}", node.log());
 }
 
 #[tokio::test]
@@ -75,7 +70,7 @@ async fn a_node_stops_cleanly_with_no_quorum_and_with_no_cluster() {
     cluster.others(&leader).iter().for_each(|node| node.kill());
     leader.stop().await;
     leader.start().await;
-    await_log(&leader, REUSED).await;
+    await_log(&leader, "replayed the log").await;
 
     let empty = cluster.new_node();
     empty.start().await;

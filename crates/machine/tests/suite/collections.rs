@@ -236,6 +236,29 @@ fn writers_of_large_members_do_not_outrun_the_clearing_up() {
     assert!(stored_records(&replica) <= 4, "{}", stored_records(&replica));
 }
 
+#[test]
+fn a_transaction_pays_for_the_digits_of_its_floats() {
+    let increments = |by: &str| {
+        let by = Element { member: bytes("f"), value: bytes(by), ..Element::default() };
+        let op = on("a", ValueType::Hash, Action::IncrementFloat(by));
+        Replica::new().txn(op::txn(vec![op; 200])).kind()
+    };
+    assert_eq!((increments("1"), increments("1e4000")), (Kind::Done, Kind::Refused));
+}
+
+#[test]
+fn a_large_collection_that_is_overdue_does_not_tear_a_script_when_it_is_swept() {
+    let mut replica = Replica::new();
+    replica.op(add("a", ValueType::Set, 0..100));
+    replica.run("expire a ttl=10");
+    replica.now_ms += 11;
+    let mut speculation = Speculation::new(&replica.state, replica.clock());
+    speculation.run(&replica.state, &everything("a", ValueType::Set));
+    replica.apply(None);
+    assert_eq!(summary(&replica.state).data_bytes, 0);
+    assert!(!speculation.is_torn(&replica.state));
+}
+
 proptest! {
     #[test]
     fn nothing_is_left_of_collections_that_are_gone(history in vec((0..20u64, any_op()), 1..20)) {

@@ -93,3 +93,14 @@ fn a_reply_past_the_limit_is_refused_whole_and_names_the_way_round() {
         assert_eq!(send(&mut rig, size), "18");
     }
 }
+
+#[test]
+fn a_script_whose_pops_together_pass_the_limit_takes_nothing() {
+    let mut rig = Rig::new();
+    for _ in 0..18 {
+        rig.send(&["RPUSH", "k", &"x".repeat(1_000_000)]);
+    }
+    let error = rig.send(&["EVAL", "while redis.call('lpop', KEYS[1]) do end", "1", "k"]);
+    assert!(error.starts_with("(ERR ") && error.contains("MiB"), "{error:.300}");
+    assert_eq!(send(&mut rig, "LLEN k"), "18");
+}

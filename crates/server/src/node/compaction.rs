@@ -13,15 +13,17 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use nxkv_store::{Log, SnapshotFile, Snapshots};
+use nxkv_store::{Frozen, Log, SnapshotFile, Snapshots};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::sleep;
+use tracing::{info, warn};
 
 use super::{Consensus, replica::Replica};
 use crate::{
     error::Error,
     limits::{
-        CATCH_UP_BYTES_MIN, CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, SNAPSHOT_TRIGGER_INTERVAL,
+        CATCH_UP_BYTES_MIN, CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, REPLAY_BYTES_FREE,
+        REPLAY_COST_FACTOR, SNAPSHOT_TRIGGER_INTERVAL,
     },
     metrics::Metrics,
 };
@@ -54,10 +56,7 @@ impl Compaction {
         metrics: Arc<Metrics>,
     ) -> Result<()> {
         let raft = &self.consensus.await_member().await.raft;
-        let period_bytes = || {
-            let snapshot_bytes = self.snapshots.current().map_or(0, |file| file.size_bytes());
-            period_bytes_min.max(snapshot_bytes)
-        };
+        let period_bytes = || period_bytes_min.max(self.snapshot_bytes());
         let snapshot = async {
             let mut covered_bytes = 0;
             loop {
@@ -95,6 +94,24 @@ impl Compaction {
             failed = snapshot => failed,
             failed = purge => failed,
         }
+    }
+
+    /// Takes a last snapshot, of the `state` in which Raft stopped, if that is quicker than to replay.
+    /// It blocks. Nothing is lost if it fails.
+    pub(super) fn snapshot_at_stop(&self, state: Frozen) {
+        self.snapshots.await_build();
+        let applied = state.position().last_log_id.map_or(0, |id| id.index);
+        let replay_bytes = self.log.entry_bytes(self.snapshot_index() + 1..applied + 1);
+        if replay_bytes > (self.snapshot_bytes() / REPLAY_COST_FACTOR).max(REPLAY_BYTES_FREE) {
+            info!("taking a snapshot, so that the next start need not replay the log");
+            if let Err(error) = self.snapshots.build(state) {
+                warn!("the next start will replay the log after all: {error}");
+            }
+        }
+    }
+
+    fn snapshot_bytes(&self) -> u64 {
+        self.snapshots.current().map_or(0, |file| file.size_bytes())
     }
 
     pub fn snapshot_index(&self) -> u64 {

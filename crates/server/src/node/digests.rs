@@ -39,8 +39,10 @@ impl Digests {
         let records_read = self.records_read.clone();
         spawn_blocking(move || {
             let mut hash = Xxh3::new();
-            for record in records {
-                let (key, value) = record.ok().filter(|_| !finished.is_closed())?;
+            for (key, value) in records {
+                if finished.is_closed() {
+                    return None;
+                }
                 records_read.fetch_add(1, Relaxed);
                 for part in [key, value] {
                     hash.update(&(part.len() as u64).to_be_bytes());

@@ -57,9 +57,7 @@ impl Listings {
         };
         let read = spawn_blocking(move || {
             let (mut items, mut bytes) = (Vec::new(), 0);
-            for record in records {
-                let (stored, record) =
-                    record.map_err(|error| Error::unavailable(error.to_string()))?;
+            for (stored, record) in records {
                 let Some(item) = listing.item(&stored, record, with_values) else { continue };
                 bytes += size_of::<Item>() + item.key.len() + item.value.len();
                 if bytes > LISTING_BYTES_MAX {

@@ -94,13 +94,14 @@ impl Node {
         Ok(Self(Arc::new(Parts::start(config, env, dir, peers, tasks).await?)))
     }
 
-    /// Stops Raft, and closes `state/` so that the next start can reuse it.
+    /// Stops Raft, and spares the next start a long replay.
     pub async fn close(&self) -> Result<()> {
         if let Ok(member) = self.0.control.consensus.member() {
             member.raft.shutdown().await?;
         }
-        let state = self.0.state.clone();
-        Ok(spawn_blocking(move || state.close()).await??)
+        let (compaction, state) =
+            (self.0.control.compaction.clone(), self.0.state.freeze(&[], None));
+        Ok(spawn_blocking(move || compaction.snapshot_at_stop(state)).await?)
     }
 
     /// The deadline of a request that this node makes for itself.

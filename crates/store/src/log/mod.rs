@@ -135,12 +135,6 @@ impl Log {
         })
     }
 
-    /// Whether this very entry is in the log. It may read the disk.
-    pub(crate) fn holds(&self, id: LogId) -> Result<bool> {
-        let plan = self.0.shared.index.lock().plan(id.index..id.index + 1, 0);
-        Ok(plan.read()?.first().is_some_and(|entry| entry.log_id == id))
-    }
-
     async fn read(&self, range: Range<u64>, bytes_max: u64) -> io::Result<Vec<Entry>> {
         let plan = self.0.shared.index.lock().plan(range, bytes_max);
         if plan.needs_disk() { blocking(|| Ok(plan.read()?)).await } else { Ok(plan.read()?) }

@@ -42,6 +42,8 @@ struct Directory {
     current: Mutex<Option<SnapshotFile>>,
     /// Held across the syncs of a replacement, which readers of `current` need not wait for.
     replacing: Mutex<()>,
+    /// Held for the whole of a build.
+    building: Mutex<()>,
     staged_count: AtomicU64,
     records_written: AtomicU64,
 }
@@ -60,6 +62,7 @@ impl Snapshots {
             path: dir.to_owned(),
             current: Mutex::new(current),
             replacing: Mutex::new(()),
+            building: Mutex::new(()),
             staged_count: AtomicU64::new(0),
             records_written: AtomicU64::new(0),
         })))
@@ -79,12 +82,17 @@ impl Snapshots {
         Ok(Incoming(self.stage()?))
     }
 
-    /// Writes a snapshot of the whole state, and returns once it is durable.
-    pub(crate) fn build(&self, state: Frozen) -> io::Result<SnapshotFile> {
+    /// Blocks until the build that is under way, if any, has ended.
+    pub fn await_build(&self) {
+        drop(self.0.building.lock());
+    }
+
+    /// Writes a snapshot of the whole state, and returns once it is durable. It blocks.
+    pub fn build(&self, state: Frozen) -> io::Result<SnapshotFile> {
+        let _building = self.0.building.lock();
         let meta = state.position().clone();
         let mut writer = SnapshotWriter::new(self.stage()?, &meta, state.level())?;
-        for record in state {
-            let (key, value) = record?;
+        for (key, value) in state {
             writer.push(&key, &value)?;
             self.0.records_written.fetch_add(1, Ordering::Relaxed);
         }

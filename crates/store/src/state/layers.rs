@@ -1,150 +1,167 @@
-//! The three places a record can be, and the one map that they make together.
+//! The places a record can be, and the one map that they make together.
 
-use std::{collections::BTreeMap, ops::Bound, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    mem,
+    ops::Bound,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use bytes::Bytes;
 use nxkv_machine::{Direction, Key, Records, View, Writes, is_resident};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{buffer::WriteBuffer, filter::KeyFilter, frozen::SledTier, tree::Tree};
-use crate::{
-    SnapshotMeta, error::Result, limits::Limits, progress::ProgressLog,
-    snapshot::format::SnapshotReader,
+use super::{
+    buffer::WriteBuffer,
+    lookup::{self, Found, Seen},
+    pages::Pages,
+    run::{Run, records_of},
+    sorted::{Home, Reading, SortedWriter},
 };
+use crate::{SnapshotMeta, error::Result, limits::Limits, snapshot::format::SnapshotReader};
 
 /// Every place that a record can be in, and the entry that they reflect together.
+#[derive(Default)]
 pub(super) struct Layers {
     pub position: SnapshotMeta,
     /// The machine's small, busy tables, which sort before all else and never go to sled.
     pub resident: BTreeMap<Key, Bytes>,
     pub buffer: WriteBuffer,
-    pub sled_tier: Arc<SledTier>,
-    /// The keys in sled, and a sum of the hashes of its records. Both lag behind a write to sled
-    /// for as long as the buffer hides it.
-    pub filter: KeyFilter,
-    pub digest: u64,
-    /// The size of sled's records, and of those that it has lost since a rewrite last began.
-    pub live_bytes: u64,
-    pub dead_bytes: u64,
+    /// In the order of their ids.
+    pub runs: Vec<Run>,
+}
+
+/// For layers that are in use, take it with them locked, so that ids follow the order of their changes.
+pub(super) fn next_run_id() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Layers {
-    pub fn over(tree: Tree) -> Self {
-        Self {
-            position: SnapshotMeta::default(),
-            resident: BTreeMap::new(),
-            buffer: WriteBuffer::default(),
-            sled_tier: Arc::new(SledTier::new(tree)),
-            filter: KeyFilter::new(),
-            digest: 0,
-            live_bytes: 0,
-            dead_bytes: 0,
-        }
-    }
-
-    /// Builds a state from a snapshot, with a new sled database in `dir`.
-    pub fn build(
-        dir: &Path,
+    /// The state of a snapshot. Its records are in key order already, and so go straight into runs.
+    pub fn load(
+        pages: &Arc<Pages>,
         limits: &Limits,
-        snapshot: Option<SnapshotReader>,
-        progress: impl FnMut(&SnapshotReader),
+        mut snapshot: SnapshotReader,
+        mut progress: impl FnMut(&SnapshotReader),
     ) -> Result<Self> {
-        let mut layers = Self::over(Tree::open(dir, limits)?);
-        if let Some(snapshot) = snapshot {
-            layers.load(snapshot, progress)?;
+        let mut layers = Self { position: snapshot.meta.clone(), ..Self::default() };
+        let mut next = snapshot.next()?;
+        while let Some((key, value)) = next.take_if(|(key, _)| is_resident(key)) {
+            layers.resident.insert(Key::from_slice(&key), Bytes::copy_from_slice(&value));
+            next = snapshot.next()?;
+        }
+        while next.is_some() {
+            let id = next_run_id();
+            let mut writer = SortedWriter::new(Home::Sled(pages.extent(id)), limits.loaded_records);
+            while (writer.count() as usize) < limits.loaded_records
+                && writer.bytes() < 2 * limits.large_run_bytes
+                && let Some((key, value)) = &next
+            {
+                writer.push(key, value);
+                progress(&snapshot);
+                next = snapshot.next()?;
+            }
+            layers.runs.extend(writer.finish().map(|sorted| Run::new(id, sorted)));
         }
         Ok(layers)
     }
 
-    /// Takes the position and the records of a snapshot. None of its keys may be here already.
-    pub fn load(
-        &mut self,
-        mut snapshot: SnapshotReader,
-        mut progress: impl FnMut(&SnapshotReader),
-    ) -> Result<()> {
-        while let Some((key, value)) = snapshot.next()? {
-            if is_resident(&key) {
-                self.resident.insert(Key::from_slice(&key), Bytes::copy_from_slice(&value));
-            } else {
-                self.sled_tier.tree.write(&key, Some(&value));
-                self.account(&key, None, Some(&value));
-            }
-            progress(&snapshot);
-        }
-        self.position = snapshot.meta;
-        Ok(())
-    }
-
-    pub fn write(&mut self, writes: Writes) {
+    /// `replaced` are the records that the keys have in runs.
+    pub fn write(&mut self, writes: Writes, replaced: Vec<Found>) {
+        replaced.into_iter().for_each(|found| found.kill(&mut self.runs));
         for (key, value) in writes {
             match (is_resident(&key), value) {
                 (true, Some(value)) => drop(self.resident.insert(key, value)),
                 (true, None) => drop(self.resident.remove(&key)),
-                (false, value) => self.buffer.write(key, value, &self.filter),
+                (false, value) => self.buffer.write(key, value),
             }
         }
     }
 
-    /// Brings the filter, the digest and the sizes up to date with a change to sled.
-    pub fn account(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
-        match (old, new) {
-            (None, Some(_)) => self.filter.insert(key),
-            (Some(_), None) => self.filter.remove(key),
-            _ => {}
-        }
-        let seed = xxh3_64(key);
-        let hash = |value: Option<&[u8]>| value.map_or(0, |value| xxh3_64_with_seed(value, seed));
-        self.digest = self.digest.wrapping_add(hash(new)).wrapping_sub(hash(old));
-        let size = |value: Option<&[u8]>| value.map_or(0, |value| key.len() + value.len()) as u64;
-        self.live_bytes = self.live_bytes + size(new) - size(old);
-        self.dead_bytes += size(old);
+    /// Packs the write buffer into a run in memory.
+    pub fn seal(&mut self) {
+        let buffer = mem::take(&mut self.buffer);
+        let mut writer = SortedWriter::new(Home::Memory(Vec::new()), buffer.records.len());
+        buffer.records.iter().for_each(|(key, value)| writer.push(key, value));
+        self.runs.extend(writer.finish().map(|sorted| Run::new(next_run_id(), sorted)));
     }
 
-    pub fn resident_range<'a>(
-        &'a self,
-        from: &[u8],
-        to: Bound<&[u8]>,
-    ) -> impl DoubleEndedIterator<Item = (Bytes, Bytes)> + use<'a> {
-        let records = self.resident.range::<[u8], _>((Bound::Included(from), to));
-        records.map(|(key, value)| (Bytes::copy_from_slice(key), value.clone()))
+    /// The size of what is on its way to sled.
+    pub fn buffered_bytes(&self) -> usize {
+        let in_memory = self.runs.iter().filter(|run| run.sorted.is_in_memory());
+        self.buffer.bytes + in_memory.map(|run| run.sorted.bytes).sum::<usize>()
     }
+
+    /// A record that is in no run.
+    fn get_unsealed(&self, key: &[u8]) -> Option<Bytes> {
+        if is_resident(key) { &self.resident } else { &self.buffer.records }.get(key).cloned()
+    }
+
+    pub fn run(&self, id: u64) -> Option<&Run> {
+        self.runs.iter().find(|run| run.id == id)
+    }
+}
+
+/// [`Layers`] as one entry reads them.
+pub(super) struct ApplyView<'a> {
+    layers: &'a Layers,
+    seen: Seen,
+}
+
+impl<'a> ApplyView<'a> {
+    pub fn new(layers: &'a Layers) -> Self {
+        Self { layers, seen: Seen::default() }
+    }
+
+    /// The records in runs that these writes replace.
+    pub fn replaced_by(self, writes: &Writes) -> Vec<Found> {
+        let Layers { runs, buffer, .. } = self.layers;
+        let may_be_in_runs = |key: &&Key| !runs.is_empty() && !buffer.records.contains_key(*key);
+        writes.keys().filter(may_be_in_runs).filter_map(|key| self.seen.take(runs, key)).collect()
+    }
+}
+
+impl View for ApplyView<'_> {
+    fn get(&self, key: &[u8]) -> Option<Bytes> {
+        let runs = &self.layers.runs;
+        self.layers.get_unsealed(key).or_else(|| Some(self.seen.find(runs, key)?.value(runs)))
+    }
+
+    fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
+        self.layers.range_going(direction, from, to)
+    }
+}
+
+/// The records of a map from `from` up to `to` (or the end).
+pub(super) fn between<'a>(
+    map: &'a BTreeMap<Key, Bytes>,
+    from: &[u8],
+    to: Option<&[u8]>,
+) -> impl DoubleEndedIterator<Item = (Bytes, Bytes)> + use<'a> {
+    let bounds = (Bound::Included(from), to.map_or(Bound::Unbounded, Bound::Excluded));
+    map.range::<[u8], _>(bounds).map(|(key, value)| (Bytes::copy_from_slice(key), value.clone()))
 }
 
 impl View for Layers {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
-        if is_resident(key) {
-            return self.resident.get(key).cloned();
-        }
-        match self.buffer.get(key) {
-            Some(value) => value,
-            None if self.filter.may_hold(key) => self.sled_tier.tree.get(key),
-            None => None,
-        }
+        self.get_unsealed(key).or_else(|| Some(lookup::find(&self.runs, key)?.value(&self.runs)))
     }
 
     fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
-        let resident = direction.through(self.resident_range(from, Bound::Excluded(to)));
+        let resident = direction.through(between(&self.resident, from, Some(to)));
         if is_resident(to) {
             return Box::new(resident);
         }
-        let buffered = direction.through(self.buffer.range(from, Bound::Excluded(to)));
-        let in_sled = (!self.filter.is_empty())
-            .then(|| direction.through(self.sled_tier.tree.range(from, Some(to))));
-        let others = direction.merge(in_sled.into_iter().flatten(), buffered.map(as_change));
+        let buffered = direction.through(between(&self.buffer.records, from, Some(to)));
+        let in_runs = records_of(&self.runs, Reading::ForCommand, direction, from, Some(to));
+        let in_runs = in_runs.map(|record| record.whole(&self.runs));
+        let others = direction.merge(in_runs, buffered.map(|(key, value)| (key, Some(value))));
         match direction {
             Direction::Up => Box::new(resident.chain(others)),
             Direction::Down => Box::new(others.chain(resident)),
         }
     }
-}
-
-/// In the form that `merge` takes.
-pub(super) fn as_change((key, value): (Key, Option<Bytes>)) -> (Bytes, Option<Bytes>) {
-    (key.into_vec().into(), value)
-}
-
-/// Logs how far a long load has come, every few seconds.
-pub(super) fn log_progress(task: &'static str) -> impl FnMut(&SnapshotReader) {
-    let mut progress = ProgressLog::new(task);
-    move |snapshot| progress.report(snapshot.read_bytes, snapshot.size_bytes)
 }

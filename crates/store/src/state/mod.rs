@@ -1,38 +1,44 @@
-//! The applied state: sled behind a write buffer.
+//! The applied state: sorted runs in sled, behind a write buffer.
 //!
-//! None of it is durable. It is a cache of the snapshot and the log, rebuilt from them after any
-//! stop but a clean one. One lock covers all its [`layers`], so a reader sees whole entries.
+//! None of it is durable. It is a cache of the snapshot and the log, rebuilt from them at every start.
+//! One lock covers all its [`layers`], so a reader sees whole entries.
 //!
 //! ```text
 //! apply --+--> resident records    counters, sessions, wait queues: always in memory
-//!         +--> write buffer        keys that changed lately, and deletions
-//!                   | thread `nxkv-drain`, once a record is old or the buffer is half full
+//!         +--> write buffer        the keys that were written last
+//!                   | sealed when it is full, or old
 //!                   v
-//!                 sled             all other keys; a filter tells which it cannot have
+//!              runs in memory      packed into blocks, in key order
+//!                   | thread `nxkv-merge`
+//!                   v
+//!              runs in sled        merged into larger ones; only their indexes are in memory
 //! ```
 //!
-//! A read takes the first layer that knows the key. `SET lock` followed a second later by `DEL lock`
-//! changes only the buffer, so sled never hears of it. A key that stays is moved to sled, and leaves
-//! the buffer only once it is there, so no read can miss it.
+//! A key is live in one of these at most. Say `SET job ann` has reached a [`run`] in sled, as its record
+//! number 7. `SET job bob` finds it there, strikes 7 from the run's live set, and puts the new record in
+//! the buffer. `DEL job` then takes that out again, and sled hears of neither. The next [`merge`] of the
+//! run leaves record 7 behind.
 
+mod block;
 mod buffer;
-mod drainer;
-mod filter;
 mod frozen;
 mod layers;
-mod rewrite;
-mod shutdown;
-mod tree;
+mod lookup;
+mod merge;
+mod merger;
+mod pages;
+mod run;
+mod sorted;
 
 use std::{
     hash::{BuildHasher, RandomState},
     io, mem,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread::{self, JoinHandle, Thread},
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -40,17 +46,21 @@ use bytes::Bytes;
 use nxkv_machine::{Direction, Records, Report, View, Writes};
 use nxkv_proto::command;
 use openraft::EntryPayload;
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockUpgradableReadGuard};
 use prost::Message;
 use tokio::sync::Notify;
 
 pub use self::frozen::Frozen;
-use self::layers::{Layers, log_progress};
+use self::{
+    layers::{ApplyView, Layers},
+    pages::Pages,
+};
 use crate::{
     Entry, SnapshotFile, SnapshotMeta, StoredMembership,
     disk::{self, Disk},
     error::{Context, Result},
     limits::Limits,
+    progress::ProgressLog,
     snapshot::format::SnapshotReader,
 };
 
@@ -58,47 +68,25 @@ use crate::{
 #[derive(Clone)]
 pub struct State(Arc<OpenState>);
 
-/// What the handles share. Dropping it stops the drainer's thread.
+/// What the handles share. Dropping it stops the merger's thread.
 struct OpenState {
-    shared: Arc<DrainerShared>,
-    drainer: Thread,
-    /// Taken by whoever stops the drainer.
-    running: Mutex<Option<JoinHandle<()>>>,
+    shared: Arc<Shared>,
+    merger: Option<JoinHandle<()>>,
 }
 
-/// What the drainer shares with the state's handles.
-struct DrainerShared {
-    /// `state/`. Each sled database has a directory of its own in it.
-    dir: PathBuf,
+/// What the merger shares with the state's handles.
+struct Shared {
     limits: Limits,
+    pages: Arc<Pages>,
     layers: RwLock<Layers>,
+    /// Told when runs have left memory.
     drained: Notify,
-    /// Set under the write lock. No entry is applied afterwards.
     closing: AtomicBool,
 }
 
-impl DrainerShared {
-    fn is_pressed(&self, layers: &Layers) -> bool {
-        layers.buffer.bytes > self.limits.buffer_bytes / 2
-    }
-}
-
 impl State {
-    /// Reuses what a clean shutdown left, if `fits` its position, or else rebuilds from `snapshot`.
-    pub(crate) fn open(
-        dir: &Path,
-        limits: Limits,
-        snapshot: Option<SnapshotFile>,
-        fits: impl FnOnce(&SnapshotMeta) -> Result<bool>,
-    ) -> Result<Self> {
-        match shutdown::reuse(dir, &limits, fits) {
-            Ok(Some(layers)) => {
-                tracing::info!("reusing the state of a clean shutdown");
-                return Self::start(dir, limits, layers);
-            }
-            Ok(None) => {}
-            Err(error) => tracing::warn!("discarding the stored state: {error}"),
-        }
+    /// Empties `dir`, and builds in it the state of `snapshot`.
+    pub(crate) fn open(dir: &Path, limits: Limits, snapshot: Option<SnapshotFile>) -> Result<Self> {
         if let Some(snapshot) = &snapshot {
             tracing::info!(bytes = snapshot.size_bytes(), "rebuilding the state from the snapshot");
         }
@@ -106,7 +94,7 @@ impl State {
         Self::build(dir, limits, records, log_progress("rebuilding the state"))
     }
 
-    /// Empties `dir` and builds a state in it.
+    /// The same, with its progress told to the caller.
     pub(crate) fn build(
         dir: &Path,
         limits: Limits,
@@ -119,23 +107,21 @@ impl State {
             disk::remove_all(dir)?;
             Disk::os().create_dir(dir)?;
         }
-        Self::start(dir, limits, Layers::build(&unused_dir(dir), &limits, snapshot, progress)?)
-    }
-
-    fn start(dir: &Path, limits: Limits, layers: Layers) -> Result<Self> {
-        let shared = Arc::new(DrainerShared {
-            dir: dir.to_owned(),
+        // A name is never used twice, as the threads of this process's last database may linger.
+        let name = format!("sled-{:016x}", RandomState::new().hash_one(()));
+        let pages = Pages::create(&dir.join(name), &limits)?;
+        let layers = snapshot.map(|snapshot| Layers::load(&pages, &limits, snapshot, progress));
+        let shared = Arc::new(Shared {
             limits,
-            layers: RwLock::new(layers),
+            pages,
+            layers: RwLock::new(layers.transpose()?.unwrap_or_default()),
             drained: Notify::new(),
             closing: AtomicBool::new(false),
         });
-        let drained = shared.clone();
-        let thread = thread::Builder::new().name("nxkv-drain".into());
-        let running =
-            thread.spawn(move || drainer::run(&drained)).cannot("start a thread for", dir)?;
-        let drainer = running.thread().clone();
-        Ok(Self(Arc::new(OpenState { shared, drainer, running: Mutex::new(Some(running)) })))
+        let (thread, merged) = (thread::Builder::new().name("nxkv-merge".into()), shared.clone());
+        let merger =
+            thread.spawn(move || merger::run(&merged)).cannot("start a thread for", dir)?;
+        Ok(Self(Arc::new(OpenState { shared, merger: Some(merger) })))
     }
 
     /// A view of the state between two entries. Apply waits for it, so hold it briefly: never across
@@ -149,35 +135,21 @@ impl State {
         self.read().freeze(from, to)
     }
 
-    /// The size of the write buffer, overhead included.
+    /// The size of the records that are on their way to sled, overhead included.
     pub fn buffered_bytes(&self) -> u64 {
-        self.read().0.buffer.bytes as u64
-    }
-
-    /// Stores everything and records a clean shutdown, so that the next start need not rebuild.
-    ///
-    /// It blocks. Call it last: afterwards apply and [`Frozen`] fail, and a read of anything but
-    /// the resident records can end the process.
-    pub fn close(&self) -> Result<()> {
-        if !self.0.stop_drainer() {
-            return Ok(());
-        }
-        let shared = &self.0.shared;
-        drainer::sweep(shared, u64::MAX, |_| {});
-        let layers = shared.layers.write();
-        shutdown::save(&shared.dir, &layers)
+        self.read().0.buffered_bytes() as u64
     }
 
     pub(crate) fn position(&self) -> SnapshotMeta {
         self.read().0.position.clone()
     }
 
-    /// Waits until the write buffer is within its bound.
+    /// Waits until what is buffered is within its bound.
     pub(crate) async fn wait_for_capacity(&self) {
         let shared = &self.0.shared;
         loop {
             let drained = shared.drained.notified();
-            if self.buffered_bytes() < shared.limits.buffer_bytes as u64 {
+            if self.buffered_bytes() < shared.limits.buffered_bytes_max as u64 {
                 return;
             }
             drained.await;
@@ -186,7 +158,7 @@ impl State {
 
     /// The same for a thread outside the runtime.
     pub(crate) fn wait_for_capacity_blocking(&self) {
-        while self.buffered_bytes() >= self.0.shared.limits.buffer_bytes as u64 {
+        while self.buffered_bytes() >= self.0.shared.limits.buffered_bytes_max as u64 {
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -196,23 +168,21 @@ impl State {
         let unusable = |why: &dyn std::fmt::Display| {
             io::Error::other(format!("cannot apply log entry {}: {why}", entry.log_id.index))
         };
-        let (mut writes, mut report, mut membership) = (Writes::new(), None, None);
-        match entry.payload {
-            EntryPayload::Blank => {}
+        let (command, membership) = match entry.payload {
+            EntryPayload::Blank => (None, None),
             EntryPayload::Membership(members) => {
-                membership = Some(StoredMembership::new(Some(entry.log_id), members));
+                (None, Some(StoredMembership::new(Some(entry.log_id), members)))
             }
             EntryPayload::Normal(encoded) => {
-                let command = command::Entry::decode(encoded.0).map_err(|why| unusable(&why))?;
-                let layers = self.0.shared.layers.read();
-                self.check_open()?;
-                let applied =
-                    nxkv_machine::apply(&*layers, &command).map_err(|why| unusable(&why))?;
-                (writes, report) = (applied.writes, Some(applied.report));
+                (Some(command::Entry::decode(encoded.0).map_err(|why| unusable(&why))?), None)
             }
-        }
-        // The drainer may have moved records since they were read, but has changed none.
-        self.commit(writes, |position| {
+        };
+        let decide = |view: &dyn View| {
+            let Some(command) = &command else { return Ok((Writes::new(), None)) };
+            let applied = nxkv_machine::apply(view, command).map_err(|why| unusable(&why))?;
+            Ok((applied.writes, Some(applied.report)))
+        };
+        self.change(decide, |position| {
             assert!(
                 position.last_log_id.is_none_or(|last| last.index < entry.log_id.index),
                 "entry {} is applied again, after {:?}",
@@ -223,66 +193,56 @@ impl State {
             if let Some(membership) = membership {
                 position.last_membership = membership;
             }
-        })?;
-        Ok(report)
+        })
     }
 
-    /// Makes writes and a new position visible together.
-    pub(crate) fn commit(
+    /// Makes the writes that `decide` gives and a new position visible together.
+    pub(crate) fn change<T>(
         &self,
-        writes: Writes,
+        decide: impl FnOnce(&dyn View) -> io::Result<(Writes, T)>,
         advance: impl FnOnce(&mut SnapshotMeta),
-    ) -> io::Result<()> {
+    ) -> io::Result<T> {
         let shared = &self.0.shared;
-        let mut layers = shared.layers.write();
-        self.check_open()?;
-        layers.write(writes);
+        // Others may read while sled is read, but the merger must leave the runs as they are.
+        let layers = shared.layers.upgradable_read();
+        let view = ApplyView::new(&layers);
+        let (writes, result) = decide(&view)?;
+        let replaced = view.replaced_by(&writes);
+        let mut layers = RwLockUpgradableReadGuard::upgrade(layers);
+        layers.write(writes, replaced);
         advance(&mut layers.position);
-        if shared.is_pressed(&layers) {
-            self.0.drainer.unpark();
+        if layers.buffer.bytes >= shared.limits.buffer_bytes {
+            layers.seal();
+            self.0.wake_merger();
         }
-        Ok(())
+        Ok(result)
     }
 
     /// Replaces the state with a snapshot's. It blocks, while readers go on with the old one.
     pub(crate) fn install(&self, snapshot: &SnapshotFile) -> io::Result<()> {
-        let shared = &self.0.shared;
+        let Shared { limits, pages, layers, .. } = &*self.0.shared;
         let (records, progress) = (snapshot.records()?, log_progress("installing a snapshot"));
-        let mut other =
-            Layers::build(&unused_dir(&shared.dir), &shared.limits, Some(records), progress)?;
-        let mut layers = shared.layers.write();
-        self.check_open()?;
-        // The drainer dates slots by version, so that must not start again.
-        other.buffer.version = layers.buffer.version;
-        mem::swap(&mut *layers, &mut other);
-        // Before the old layers, which take a while to free.
-        drop(layers);
+        let mut other = Layers::load(pages, limits, records, progress)?;
+        mem::swap(&mut *layers.write(), &mut other);
+        // With the lock free, as the old layers take a while to drop.
+        drop(other);
+        self.0.wake_merger();
         Ok(())
-    }
-
-    fn check_open(&self) -> io::Result<()> {
-        if self.0.shared.closing.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
     }
 }
 
 impl OpenState {
-    /// False if it was stopped already.
-    fn stop_drainer(&self) -> bool {
-        let Some(running) = self.running.lock().take() else { return false };
-        let layers = self.shared.layers.write();
-        self.shared.closing.store(true, Ordering::Relaxed);
-        drop(layers);
-        self.drainer.unpark();
-        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        true
+    fn wake_merger(&self) {
+        self.merger.iter().for_each(|merger| merger.thread().unpark());
     }
 }
 
 impl Drop for OpenState {
-    /// Leaves no thread at work in the directory. With no marker, the next start clears it.
     fn drop(&mut self) {
-        if self.stop_drainer() {
-            self.shared.layers.write().sled_tier.close();
+        self.shared.closing.store(true, Ordering::Relaxed);
+        self.wake_merger();
+        if let Some(Err(panic)) = self.merger.take().map(JoinHandle::join) {
+            std::panic::resume_unwind(panic);
         }
     }
 }
@@ -313,11 +273,13 @@ impl View for StateGuard<'_> {
     }
 }
 
-/// A name is never used twice, as the last database of that name may still be being removed.
-fn unused_dir(dir: &Path) -> PathBuf {
-    dir.join(format!("sled-{:016x}", RandomState::new().hash_one(())))
-}
-
-fn closed() -> io::Error {
-    io::Error::other("the state is closed")
+/// Logs how far a long load has come, every few seconds.
+fn log_progress(task: &'static str) -> impl FnMut(&SnapshotReader) {
+    let (mut progress, mut reported) = (ProgressLog::new(task), 0);
+    move |snapshot| {
+        // It is called for each record, and the clock is read only for each block.
+        if mem::replace(&mut reported, snapshot.read_bytes) != snapshot.read_bytes {
+            progress.report(snapshot.read_bytes, snapshot.size_bytes);
+        }
+    }
 }

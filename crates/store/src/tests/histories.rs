@@ -72,13 +72,9 @@ async fn restarts_snapshots_and_installs_change_no_record() {
         let end = history.len().min(done + rng.random_range(1..12));
         node.commit(&history[done..end]).await;
         done = end;
-        match rng.random_range(0..4) {
+        match rng.random_range(0..3) {
             0 => drop(node.snapshot().await.unwrap()),
             1 => node = restart(node, &history[..done]).await,
-            2 => {
-                node.store.state.close().unwrap();
-                node = restart(node, &history[..done]).await;
-            }
             _ => {
                 let snapshot = bytes_of(&node.snapshot().await.unwrap());
                 node = Node::join(&dirs.path().join(done.to_string())).await;

@@ -29,15 +29,21 @@ use crate::{
     limits::Limits,
 };
 
-/// A segment holds a few entries, and almost every read of the log goes to the disk.
+/// A segment holds a few entries, and almost every read of the log goes to the disk. Runs are so small that
+/// every tier has some, and a merge takes many steps.
 pub const TINY: Limits = Limits {
     segment_bytes_min: 256,
     segment_bytes_max: 512,
     queue_bytes: 1024,
     tail_cache_bytes: 256,
     replication_bytes: 300,
-    buffer_bytes: 32 << 10,
+    buffer_bytes: 4 << 10,
+    buffered_bytes_max: 32 << 10,
     buffer_age: Duration::from_millis(8),
+    large_run_bytes: 16 << 10,
+    merge_step_bytes: 256,
+    loaded_records: 100,
+    page_cache_bytes: 256 << 10,
     ..Limits::DEFAULT
 };
 
@@ -113,7 +119,7 @@ impl Node {
     }
 
     pub fn records(&self) -> Memory {
-        Memory(self.store.state.freeze(&[], None).map(Result::unwrap).collect())
+        Memory(self.store.state.freeze(&[], None).collect())
     }
 
     pub fn applied_index(&self) -> u64 {

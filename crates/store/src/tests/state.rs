@@ -1,7 +1,6 @@
-//! The state: its buffer, drainer and frozen views against a plain map, and its reuse or rebuild.
+//! The state: its buffer, runs, merges and frozen views against a plain map, and its rebuild.
 
 use std::{
-    collections::BTreeSet,
     fs,
     ops::Bound,
     path::Path,
@@ -18,59 +17,82 @@ use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::node::{
-    Node, TINY, assert_refused, edit, files, id, replayed, set, sets, snapshot_of, wait_until,
+    Node, TINY, assert_refused, edit, files, id, replayed, sets, snapshot_of, wait_until,
 };
-use crate::{Command, DataDir, Entry, Frozen, State, Store, StoreListener, disk, limits::Limits};
+use crate::{
+    Command, DataDir, Entry, Frozen, Snapshots, State, Store, StoreListener,
+    disk::{self, Disk},
+    limits::{Limits, PAGE_BYTES},
+};
 
 type Record = (Bytes, Bytes);
 
+/// Many are prefixes of each other, and a few differ only after a long way.
 fn key(rng: &mut StdRng) -> Bytes {
-    let table = [0x02, 0x20, 0x20, 0x20, 0x21][rng.random_range(0..5)];
-    let [high, low] = rng.random_range(0..1000_u16).to_be_bytes();
-    vec![table, high, low].into()
+    let mut key = vec![[0x02, 0x20, 0x20, 0x20, 0x21][rng.random_range(0..5)]];
+    if rng.random_ratio(1, 20) {
+        key.extend([1; 400]);
+    }
+    key.extend((0..rng.random_range(1..6)).map(|_| [0, 1, 2, 0xff][rng.random_range(0..4)]));
+    key.into()
 }
 
-fn value(rng: &mut StdRng) -> Option<Bytes> {
-    let length = match rng.random_range(0..40) {
-        0..14 => return None,
-        14 => rng.random_range(4090..4100),
+fn value(rng: &mut StdRng, delete_share: f64) -> Option<Bytes> {
+    let length = match rng.random_range(0..100) {
+        0 => rng.random_range(1..4) * PAGE_BYTES + 2 - rng.random_range(0..12),
         _ => rng.random_range(0..40),
     };
-    Some(vec![rng.random(); length].into())
+    (!rng.random_bool(delete_share)).then(|| vec![rng.random(); length].into())
 }
 
 fn open(dir: &Path, limits: Limits) -> State {
-    State::open(dir, limits, None, |_| Ok(true)).unwrap()
+    State::open(dir, limits, None).unwrap()
 }
 
-/// With no slack, so that sled is rewritten again and again.
-const THRIFTY: Limits = Limits { sled_slack_bytes: 0, ..TINY };
+/// As an entry would, it reads some of the keys first, and some of those twice.
+fn write(state: &State, writes: Writes) {
+    state.wait_for_capacity_blocking();
+    let decide = |view: &dyn View| {
+        writes.keys().step_by(2).for_each(|key| assert_eq!(view.get(key), view.get(key)));
+        Ok((writes, ()))
+    };
+    state.change(decide, |_| {}).unwrap();
+}
+
+fn assert_reads_match(state: &State, model: &Memory, from: &[u8], to: &[u8]) {
+    let view = state.read();
+    assert_eq!((view.get(from), view.get(to)), (model.get(from), model.get(to)));
+    for direction in [Direction::Up, Direction::Down] {
+        let some = |view: &dyn View| -> Vec<_> {
+            view.range_going(direction, from, to).take(20).collect()
+        };
+        assert_eq!(some(&view), some(model));
+    }
+}
 
 #[test]
-fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewritten() {
-    let seed = rand::random();
-    println!("seed {seed}");
+fn reads_and_frozen_views_match_a_map_through_merges_installs_and_restarts() {
+    let seed =
+        std::env::var("NXKV_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+    println!("NXKV_SEED={seed}");
     let mut rng = StdRng::seed_from_u64(seed);
-    let dir = tempfile::tempdir().unwrap();
-    let (mut state, mut model) = (open(dir.path(), THRIFTY), Memory::default());
-    let mut databases = BTreeSet::new();
+    let (dir, snapshot_dir) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let snapshots = Snapshots::open(&Disk::os(), snapshot_dir.path()).unwrap();
+    let (mut state, mut model) = (open(dir.path(), TINY), Memory::default());
     let mut views: Vec<(Frozen, std::vec::IntoIter<Record>)> = Vec::new();
 
-    for step in 1..=4000 {
-        let writes: Writes = (0..8).map(|_| (key(&mut rng)[..].into(), value(&mut rng))).collect();
-        state.wait_for_capacity_blocking();
-        state.commit(writes.clone(), |_| {}).unwrap();
+    for step in 1..=5000 {
+        // The map fills and empties in turn, so that runs grow large, and die.
+        let delete_share = if step % 1000 < 700 { 0.2 } else { 0.95 };
+        let any_write = |_| (key(&mut rng)[..].into(), value(&mut rng, delete_share));
+        let writes: Writes = (0..8).map(any_write).collect();
+        write(&state, writes.clone());
         model.write(writes);
-        assert!(state.buffered_bytes() < TINY.buffer_bytes as u64 + 8 * 4400);
+        assert!(state.buffered_bytes() < (TINY.buffered_bytes_max + 8 * 4 * PAGE_BYTES) as u64);
 
-        let (from, other) = (key(&mut rng), key(&mut rng));
-        assert_eq!(state.read().get(&other), model.get(&other));
-        let to = other.max(from.clone());
-        assert!(state.read().range(&from, &to).take(20).eq(model.range(&from, &to).take(20)));
-        let last = |view: &dyn View| -> Vec<_> {
-            view.range_going(Direction::Down, &from, &to).take(20).collect()
-        };
-        assert_eq!(last(&state.read()), last(&model));
+        let (one, other) = (key(&mut rng), key(&mut rng));
+        let (from, to) = (one.clone().min(other.clone()), one.max(other));
+        assert_reads_match(&state, &model, &from, &to);
 
         if views.len() < 3 && rng.random_bool(0.05) {
             let to = rng.random_bool(0.5).then_some(to);
@@ -81,56 +103,47 @@ fn reads_and_frozen_views_match_a_map_while_the_buffer_drains_and_sled_is_rewrit
         }
         views.retain_mut(|(view, expected)| {
             (0..rng.random_range(0..10)).all(|_| {
-                let record = view.next().transpose().unwrap();
+                let record = view.next();
                 assert_eq!(record, expected.next());
                 record.is_some()
             })
         });
 
-        // Reuse needs the running digest to match a scan, and there is no snapshot to fall back on.
-        if step % 2000 == 0 {
-            views.clear();
-            state.close().unwrap();
-            state = open(dir.path(), THRIFTY);
-            assert_eq!(Memory(state.freeze(&[], None).map(Result::unwrap).collect()), model);
+        if rng.random_ratio(1, 500) {
+            let snapshot = snapshots.build(state.freeze(&[], None)).unwrap();
+            if rng.random() {
+                // Until the install, merges are under way with records that it must bring back.
+                write(
+                    &state,
+                    model.0.keys().step_by(3).map(|key| (key[..].into(), None)).collect(),
+                );
+                state.install(&snapshot).unwrap();
+            } else {
+                views.clear();
+                drop(state);
+                state = State::open(dir.path(), TINY, Some(snapshot)).unwrap();
+            }
+            assert_eq!(Memory(state.freeze(&[], None).collect()), model);
         }
-        databases.extend(disk::list(dir.path()).unwrap());
-    }
-    // More than the first, and a copy that each close may have cut short.
-    assert!(databases.len() > 3, "{databases:?}");
-}
-
-/// Fills sled with 8 MB, and deletes all but ten keys.
-fn leave_waste(state: &State) {
-    for (numbers, value) in [(0..4_000, Some(Bytes::from(vec![7; 2_000]))), (10..4_000, None)] {
-        for [high, low] in numbers.map(u16::to_be_bytes) {
-            state.wait_for_capacity_blocking();
-            let writes = Writes::from([([0x20, high, low][..].into(), value.clone())]);
-            state.commit(writes, |_| {}).unwrap();
-        }
-        wait_until(|| state.buffered_bytes() == 0);
     }
 }
 
 #[test]
-fn the_space_of_deleted_keys_comes_back_also_after_a_restart() {
-    let limits = Limits { sled_slack_bytes: 2 << 20, ..TINY };
-    for restarts in [false, true] {
-        let dir = tempfile::tempdir().unwrap();
-        let mut state = open(dir.path(), if restarts { TINY } else { limits });
-        leave_waste(&state);
-        if restarts {
-            state.close().unwrap();
-            state = open(dir.path(), limits);
-        }
-        let is_small =
-            |sled: &Path| fs::metadata(sled.join("db")).is_ok_and(|it| it.len() < 3 << 20);
-        wait_until(|| matches!(&disk::list(dir.path()).unwrap()[..], [only] if is_small(only)));
-
-        let kept: Vec<_> = state.freeze(&[], None).map(Result::unwrap).collect();
-        let expected = (0..10).map(|low| (vec![0x20, 0, low].into(), vec![7; 2_000].into()));
-        assert_eq!(kept, expected.collect::<Vec<Record>>());
+fn keys_that_come_and_go_do_not_fill_the_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let limits = Limits { merge_step_bytes: 16 << 10, large_run_bytes: 512 << 10, ..TINY };
+    let state = open(dir.path(), limits);
+    let key = |number: u32| [&[0x20], &number.to_be_bytes()[..]].concat()[..].into();
+    // 40 MB in all, of which 400 kB are live at a time. One key in a thousand stays.
+    for number in 200..20_000 {
+        let mut writes = Writes::from([(key(number), Some(vec![7; 2_000].into()))]);
+        writes.extend((number % 1000 != 0).then(|| (key(number - 200), None)));
+        write(&state, writes);
     }
+    let file = disk::list(dir.path()).unwrap().remove(0).join("db");
+    let file_bytes = fs::metadata(file).unwrap().len();
+    assert!(file_bytes < 30 << 20, "{file_bytes}");
+    assert_eq!(state.freeze(&[], None).count(), 200 + 19);
 }
 
 /// A set's member is part of a key, and may be as long as a value.
@@ -141,9 +154,9 @@ fn the_longest_keys_go_through_sled() {
     let keys: Vec<Bytes> =
         (0..24).map(|n| [vec![0x23; 1 << 20], vec![n]].concat().into()).collect();
     for key in &keys {
-        state.wait_for_capacity_blocking();
-        state.commit(Writes::from([(key[..].into(), Some(Bytes::new()))]), |_| {}).unwrap();
+        write(&state, Writes::from([(key[..].into(), Some(Bytes::new()))]));
     }
+    wait_until(|| state.buffered_bytes() == 0);
     let view = state.read();
     let found = view.range_going(Direction::Down, &[0x23], &[0x24]).map(|(key, _)| key);
     assert!(found.eq(keys.into_iter().rev()));
@@ -153,8 +166,7 @@ fn the_longest_keys_go_through_sled() {
 fn a_key_that_comes_and_goes_leaves_nothing_to_drain() {
     let dir = tempfile::tempdir().unwrap();
     let state = open(dir.path(), Limits { buffer_age: Duration::from_secs(3600), ..TINY });
-    let write =
-        |value| state.commit(Writes::from([(b"\x20lock"[..].into(), value)]), |_| {}).unwrap();
+    let write = |value| write(&state, Writes::from([(b"\x20lock"[..].into(), value)]));
     write(Some("owner".into()));
     assert!(state.buffered_bytes() > 0);
     write(None);
@@ -171,20 +183,14 @@ async fn records_leave_the_buffer_with_age() {
 }
 
 #[tokio::test]
-async fn a_frozen_view_outlives_an_install_but_not_a_close() {
+async fn a_frozen_view_outlives_an_install() {
     let dir = tempfile::tempdir().unwrap();
     let mut node = Node::join(dir.path()).await;
     node.apply(&sets(1, 0..600)).await;
     let before = node.store.state.freeze(&[], None);
     node.install(&snapshot_of(&sets(2, 0..700)).await).await.unwrap();
     assert_eq!(node.records(), replayed(&sets(2, 0..700)));
-    assert_eq!(Memory(before.map(Result::unwrap).collect()), replayed(&sets(1, 0..600)));
-    wait_until(|| fs::read_dir(dir.path().join("state")).unwrap().count() == 1);
-
-    let mut open = node.store.state.freeze(&[], None);
-    node.store.state.close().unwrap();
-    assert_refused(open.try_for_each(|record| record.map(drop)), "the state is closed");
-    assert_refused(node.store.state.apply(set(id(2, 700), "late")), "the state is closed");
+    assert_eq!(Memory(before.collect()), replayed(&sets(1, 0..600)));
 }
 
 #[derive(Default)]
@@ -216,7 +222,7 @@ async fn the_observer_sees_the_state_after_each_entry() {
     assert_eq!(seen.len(), 4);
     for (count, (index, reported, frozen)) in (1..).zip(seen) {
         assert_eq!((index, reported), (count as u64 - 1, index != 2));
-        assert_eq!(Memory(frozen.map(Result::unwrap).collect()), replayed(&entries[..count]));
+        assert_eq!(Memory(frozen.collect()), replayed(&entries[..count]));
     }
 }
 
@@ -231,73 +237,40 @@ async fn an_entry_of_an_unknown_level_stops_apply() {
     assert_eq!(node.applied_index(), 0);
 }
 
-fn history() -> Vec<Entry> {
-    let mut entries = sets(1, 0..40);
-    entries[10] = set(id(1, 10), vec![1; 300_000]);
-    entries[30] = set(id(1, 30), vec![2; 300_000]);
-    entries
-}
-
-/// Leaves a snapshot at entry 19, and a cleanly closed state at entry 39.
-async fn shut_down(path: &Path) {
-    let mut node = Node::join(path).await;
-    node.commit(&history()[..20]).await;
-    node.snapshot().await.unwrap();
-    node.commit(&history()[20..]).await;
-    node.store.state.close().unwrap();
-}
-
-#[track_caller]
-fn assert_opens_at(path: &Path, index: usize) {
-    let node = Node::reopen(path).unwrap();
-    assert_eq!(node.applied_index(), index as u64);
-    assert_eq!(node.records(), replayed(&history()[..=index]));
-}
-
 #[tokio::test]
-async fn the_state_is_reused_once_after_a_clean_shutdown() {
-    let dir = tempfile::tempdir().unwrap();
-    shut_down(dir.path()).await;
-    assert_opens_at(dir.path(), 39);
-    assert_opens_at(dir.path(), 19);
-}
-
-#[tokio::test]
-async fn a_deleted_or_damaged_state_is_rebuilt() {
-    let dir = tempfile::tempdir().unwrap();
-    shut_down(dir.path()).await;
-    let damages: [fn(&Path); 4] = [
-        |path| edit(path, |bytes| bytes[8] ^= 1),
-        |path| edit(path, |bytes| *bytes.last_mut().unwrap() ^= 1),
-        |path| edit(path, |bytes| bytes.truncate(bytes.len() / 2)),
-        |path| fs::remove_file(path).unwrap(),
-    ];
-    for name in files(&dir.path().join("state")).keys() {
-        for damage in damages {
-            let copy = super::node::copy(dir.path());
-            damage(&copy.path().join("state").join(name));
-            assert_opens_at(copy.path(), 19);
-        }
-    }
-    fs::remove_dir_all(dir.path().join("state")).unwrap();
-    assert_opens_at(dir.path(), 19);
-}
-
-#[tokio::test]
-async fn a_state_behind_the_snapshot_or_ahead_of_the_log_is_rebuilt() {
-    let dir = tempfile::tempdir().unwrap();
+async fn whatever_is_in_the_state_directory_a_start_rebuilds_it_from_the_snapshot() {
+    let (dir, history) = (tempfile::tempdir().unwrap(), sets(1, 0..40));
     let mut node = Node::join(dir.path()).await;
-    node.commit(&history()[..10]).await;
-    node.store.state.close().unwrap();
+    node.commit(&history[..20]).await;
+    node.snapshot().await.unwrap();
+    node.commit(&history[20..]).await;
     drop(node);
-    fs::write(dir.path().join("snapshots/current.snap"), snapshot_of(&history()[..20]).await)
-        .unwrap();
 
-    let mut node = Node::reopen(dir.path()).unwrap();
-    assert_eq!(node.applied_index(), 19);
-    node.append(&history()[20..25]).await;
-    node.apply(&history()[20..30]).await;
-    node.store.state.close().unwrap();
+    let damages: [fn(&Path); 4] = [
+        |_| {},
+        |state| files(state).keys().for_each(|name| edit(&state.join(name), |it| it.reverse())),
+        |state| fs::remove_dir_all(state).unwrap(),
+        |state| fs::remove_dir_all(state).and_then(|()| fs::write(state, "a file")).unwrap(),
+    ];
+    for damage in damages {
+        let copy = super::node::copy(dir.path());
+        damage(&copy.path().join("state"));
+        let node = Node::reopen(copy.path()).unwrap();
+        assert_eq!((node.applied_index(), node.records()), (19, replayed(&history[..20])));
+        assert_eq!(disk::list(&copy.path().join("state")).unwrap().len(), 1);
+    }
+}
+
+/// A stop takes a snapshot of what is applied, which a follower may not have synced yet.
+#[tokio::test]
+async fn a_snapshot_ahead_of_the_log_opens() {
+    let (dir, history) = (tempfile::tempdir().unwrap(), sets(1, 0..30));
+    let mut node = Node::join(dir.path()).await;
+    node.append(&history[..25]).await;
+    node.apply(&history).await;
+    node.store.snapshots.build(node.store.state.freeze(&[], None)).unwrap();
     drop(node);
-    assert_opens_at(dir.path(), 19);
+
+    let node = Node::reopen(dir.path()).unwrap();
+    assert_eq!((node.applied_index(), node.records()), (29, replayed(&history)));
 }

@@ -1,0 +1,117 @@
+//! The thread that moves runs from memory to sled, keeps them few, and gets back the space of the dead.
+//!
+//! Runs in sled fall into tiers by the size of what is live in them, each eight times the last. Eight
+//! runs of one tier are merged into one, so under load a record that stays is written to sled about
+//! three times. Large runs are left as they are, which bounds the time and the disk that one merge
+//! takes. Any run that is half dead is copied by itself.
+//!
+//! Each tier has one merge at a time, and they take turns, so a long one holds up no other.
+
+use std::{collections::BTreeMap, sync::atomic::Ordering, thread, time::Instant};
+
+use super::{Shared, merge::Merge, run::Run};
+use crate::limits::{Limits, MERGE_RUNS, MERGED_TIERS, PAGE_BYTES};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
+    Memory,
+    /// How many times its size could be multiplied by [`MERGE_RUNS`] and still not be large, up to a bound.
+    Growing(u32),
+    Large,
+}
+
+impl Tier {
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::Memory, Self::Large].into_iter().chain((0..MERGED_TIERS).map(Self::Growing))
+    }
+
+    fn of(run: &Run, limits: &Limits) -> Self {
+        if run.sorted.is_in_memory() {
+            return Self::Memory;
+        }
+        let times = (limits.large_run_bytes / (run.live_bytes + 1)).checked_ilog(MERGE_RUNS);
+        times.map_or(Self::Large, |times| Self::Growing(times.min(MERGED_TIERS - 1)))
+    }
+}
+
+struct Merger<'a> {
+    shared: &'a Shared,
+    under_way: BTreeMap<Tier, Merge>,
+    /// The runs in memory up to this id have waited long enough.
+    aged_id: Option<u64>,
+}
+
+pub(super) fn run(shared: &Shared) {
+    let Shared { limits, pages, .. } = shared;
+    let mut merger = Merger { shared, under_way: BTreeMap::new(), aged_id: None };
+    // A record waits for up to one period in the buffer, and for one more in its run.
+    let period = limits.buffer_age / 2;
+    let mut period_ends = Instant::now() + period;
+    while !shared.closing.load(Ordering::Relaxed) {
+        if Instant::now() >= period_ends {
+            merger.age();
+            period_ends = Instant::now() + period;
+        }
+        merger.begin_merges();
+        let is_merging = !merger.under_way.is_empty();
+        merger.step();
+        // More than all the merges write in a turn, so that dead pages cannot pile up.
+        let pages_max = 2 * Tier::all().count() * limits.merge_step_bytes.div_ceil(PAGE_BYTES);
+        let is_removing = pages.remove_unused(pages_max);
+        if !is_merging && !is_removing {
+            thread::park_timeout(period_ends.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
+impl Merger<'_> {
+    fn age(&mut self) {
+        let mut layers = self.shared.layers.write();
+        self.aged_id = layers.runs.last().map(|run| run.id);
+        layers.seal();
+    }
+
+    fn begin_merges(&mut self) {
+        let layers = self.shared.layers.read();
+        for tier in Tier::all() {
+            if self.under_way.contains_key(&tier) {
+                continue;
+            }
+            let is_idle = |run: &&Run| !self.under_way.values().any(|it| it.has_source(run.id));
+            let is_in_tier = |run: &&Run| Tier::of(run, &self.shared.limits) == tier;
+            let runs: Vec<_> = layers.runs.iter().filter(is_in_tier).filter(is_idle).collect();
+            let chosen: Vec<_> = self.choose(tier, runs).into_iter().cloned().collect();
+            if !chosen.is_empty() {
+                self.under_way.insert(tier, Merge::begin(chosen, &self.shared.pages));
+            }
+        }
+    }
+
+    /// Which of a tier's runs to merge now, if any.
+    fn choose<'r>(&self, tier: Tier, mut runs: Vec<&'r Run>) -> Vec<&'r Run> {
+        let are_many = runs.len() >= MERGE_RUNS;
+        match tier {
+            Tier::Memory => {
+                let bytes: usize = runs.iter().map(|run| run.sorted.bytes).sum();
+                let are_large = bytes >= self.shared.limits.buffered_bytes_max / 4;
+                runs.retain(|run| are_many || are_large || Some(run.id) <= self.aged_id);
+            }
+            Tier::Growing(_) if are_many => runs.truncate(MERGE_RUNS),
+            _ => {
+                runs.retain(|run| run.live_bytes <= run.sorted.bytes / 2);
+                runs.truncate(1);
+            }
+        }
+        runs
+    }
+
+    fn step(&mut self) {
+        let Shared { limits, layers, drained, .. } = self.shared;
+        let is_done = |_: &Tier, merge: &mut Merge| merge.step(limits.merge_step_bytes);
+        for (_, merge) in self.under_way.extract_if(.., is_done) {
+            let mut merged = merge.finish();
+            merged.replace_sources(&mut layers.write());
+            drained.notify_waiters();
+        }
+    }
+}
