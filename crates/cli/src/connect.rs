@@ -72,7 +72,11 @@ impl Options {
     pub async fn patient_admin_client(&self) -> Result<Client> {
         let client = self.admin_client()?;
         client.cluster().describe().await?;
-        Ok(client.with_timeout(self.timeout.unwrap_or(ADMIN_TIMEOUT)))
+        Ok(client.with_timeout(self.admin_timeout()))
+    }
+
+    pub fn admin_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(ADMIN_TIMEOUT)
     }
 
     pub fn printer(&self) -> Printer {

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 /// For a change of membership, or for a backup or check to show progress.
 pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// The pause between two looks at the nodes by `cluster init --if-needed`.
+pub const FOUNDING_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The largest file of tokens or certificates.
 pub const FILE_BYTES_MAX: usize = 4 << 20;
 

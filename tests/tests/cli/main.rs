@@ -5,6 +5,7 @@ mod bench;
 mod client;
 mod examples;
 mod guard;
+mod jobs;
 mod keys;
 mod lock;
 mod running;

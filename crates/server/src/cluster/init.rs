@@ -37,7 +37,9 @@ pub async fn found_alone(node: &Node) -> anyhow::Result<()> {
 pub async fn init(node: &Node) -> Result<InitResponse, Error> {
     let consensus = &node.control().consensus;
     if !consensus.is_empty() {
-        return Err(Error::refused("this node is already in a cluster"));
+        return Err(Error::refused(
+            "this node is already in a cluster; `cluster init --if-needed` accepts that",
+        ));
     }
     let join = &node.control().config.join;
     let greetings = try_join_all(join.iter().map(|address| greet(node, address))).await?;

@@ -1,5 +1,7 @@
 //! `nxkv cluster`
 
+mod init;
+
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use nxkv_client::Cluster;
@@ -22,8 +24,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Found a cluster of the nodes in the --join list, once
-    Init,
+    /// Found a cluster of the nodes in the --join list
+    Init(init::Args),
     /// Show every member's role, health and size; exits 1 if the cluster cannot serve
     Status,
     /// Add an empty node, and wait until it has caught up and votes
@@ -61,16 +63,12 @@ enum Action {
 pub async fn run(Args { action, options }: Args) -> Result<Exit> {
     let printer = options.printer();
     let cluster = match action {
+        Action::Init(args) => return init::run(args, &options).await,
         Action::Status => options.admin_client()?.cluster(),
         _ => options.patient_admin_client().await?.cluster(),
     };
     match action {
-        Action::Init => {
-            let founded = cluster.init().await?;
-            let (id, nodes) = (format!("{:016x}", founded.cluster_id), founded.nodes);
-            let text = format!("Founded cluster {id}, of size {nodes}");
-            printer.result(text, json!({"cluster_id": id, "nodes": nodes}))?;
-        }
+        Action::Init(_) => unreachable!("it has returned above"),
         Action::Status => {
             let members = cluster.status().await?.members;
             printer.status(&members)?;

@@ -3,10 +3,14 @@
 //! A file gets its name only once it is whole and on disk, so a backup that exists is complete. A
 //! pipe gets the bytes as they come: there the exit code tells, and `restore` refuses a part.
 
+mod series;
+
 use std::{
     io::{self, IsTerminal},
+    num::NonZeroUsize,
     os::{fd::AsFd, unix::fs::FileTypeExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::{Result, bail, ensure};
@@ -26,17 +30,39 @@ use crate::{
 pub struct Args {
     /// The file to make, which must not exist; or a named pipe, or - for standard output
     file: PathBuf,
+    /// FILE is a directory: add a backup that is named by the time, then delete all but the newest N
+    #[arg(long, env = "NXKV_BACKUP_KEEP", value_name = "N")]
+    keep: Option<NonZeroUsize>,
     #[command(flatten)]
     options: Options,
 }
 
-pub async fn run(Args { file, options }: Args) -> Result<Exit> {
+pub async fn run(Args { file, keep, options }: Args) -> Result<Exit> {
+    let saving = async {
+        match keep {
+            Some(keep) => add_to_series(&file, keep, &options).await,
+            None => save(&file, &options).await,
+        }
+    };
     // Returning, rather than dying, is what removes a partial file.
     tokio::select! {
         biased;
         signal = signals::interruption()? => Ok(Exit::signalled(signal as i32)),
-        saved = save(&file, &options) => saved.map(|()| Exit::DONE),
+        saved = saving => saved.map(|()| Exit::DONE),
     }
+}
+
+/// Nothing is deleted until the new backup is whole and on disk.
+async fn add_to_series(dir: &Path, keep: NonZeroUsize, options: &Options) -> Result<()> {
+    ensure!(dir.is_dir(), "with --keep, {} must be a directory", dir.display());
+    let latest = dir.join(series::name_at(SystemTime::now()));
+    save(&latest, options).await?;
+    let pruned = series::surplus(dir, &latest, keep)
+        .and_then(|surplus| surplus.iter().try_for_each(std::fs::remove_file));
+    pruned.map_err(|error| {
+        let message = format!("the backup is saved, but older ones cannot be deleted: {error}");
+        Failure(Exit::UNKNOWN, message).into()
+    })
 }
 
 async fn save(file: &Path, options: &Options) -> Result<()> {
