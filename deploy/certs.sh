@@ -14,7 +14,7 @@ changes no file that is there, so a later run can add a host:
   client.token, admin.token   random tokens
 
 --balancer adds a name or an address to each HOST's certificate, for clients that reach the nodes
-through a load balancer.
+through a load balancer. A NAME such as '*.example.com' stands for every host in that domain.
 
 Whoever holds ca.key or a HOST.key can act as a node.
 END
@@ -42,6 +42,14 @@ alternative_name() {
 checked_name() {
   alternative_name "$1" ||
     fail 2 "$(printf %q "$1") is not a DNS name or an IP address (give no port or brackets)"
+}
+
+shared_name() {
+  if [[ $1 == \*.* && $(alternative_name "${1#\*.}") == DNS:* ]]; then
+    echo "DNS:$1"
+  else
+    checked_name "$1"
+  fi
 }
 
 # has_name FILE ENTRY
@@ -96,11 +104,11 @@ shift
 hosts=() shared=
 while (($#)); do
   case $1 in
-    --balancer=*) shared+=,$(checked_name "${1#*=}") ;;
+    --balancer=*) shared+=,$(shared_name "${1#*=}") ;;
     --balancer)
       shift
       (($#)) || fail 2 "--balancer needs a name"
-      shared+=,$(checked_name "$1")
+      shared+=,$(shared_name "$1")
       ;;
     *)
       checked_name "$1" >/dev/null

@@ -36,8 +36,13 @@ async fn a_later_run_adds_hosts_and_changes_nothing() {
 async fn a_balancers_names_go_into_every_certificate() {
     let dir = tempfile::tempdir().unwrap();
     let args = ["10.0.0.1", "--balancer", "kv.example", "10.0.0.2", "--balancer=10.0.0.9"];
+    let args = [&args[..], &["--balancer", "*.pods.example"]].concat();
     certs_sh(dir.path(), &args).await.success();
-    for (check, name) in [("-verify_hostname", "kv.example"), ("-verify_ip", "10.0.0.9")] {
+    for (check, name) in [
+        ("-verify_hostname", "kv.example"),
+        ("-verify_hostname", "a.pods.example"),
+        ("-verify_ip", "10.0.0.9"),
+    ] {
         let mut verify = command("openssl");
         verify.current_dir(&dir).args(["verify", "-CAfile", "ca.pem", check, name]);
         run(verify.args(["10.0.0.1.pem", "10.0.0.2.pem"])).await.success();
@@ -47,6 +52,7 @@ async fn a_balancers_names_go_into_every_certificate() {
     for (args, why) in [
         (&["10.0.0.3", "10.0.0.1", "--balancer", "new.example"][..], "lacks new.example"),
         (&["10.0.0.3", "--balancer", "kv.example:6379"], "is not a DNS name"),
+        (&["10.0.0.3", "--balancer", "*.10.0.0.1"], "is not a DNS name"),
         (&["10.0.0.3", "--balancer"], "needs a name"),
         (&["--balancer", "kv.example"], "at least one HOST"),
     ] {
