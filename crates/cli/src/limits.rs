@@ -22,8 +22,12 @@ pub const IMPORT_TRANSACTION_WORDS: usize = 8_000;
 /// A collection with more members is read in pages.
 pub const IMPORT_WHOLE_MEMBERS_MAX: u64 = 256;
 pub const IMPORT_PAGE_MEMBERS_MAX: u64 = 2_048;
-/// What a member is taken to weigh until it has been read.
+/// The least that a member is taken to weigh until it has been read.
 pub const IMPORT_MEMBER_BYTES_GUESS: u64 = 128;
+/// The small collections that are read at once from a source that will not tell their sizes.
+pub const IMPORT_UNWEIGHED_KEYS: u64 = 16;
+/// How long a killed import keeps the next one out.
+pub const IMPORT_LEASE_TTL: Duration = Duration::from_secs(15);
 /// How long an unfinished collection outlives its last piece.
 pub const IMPORT_PARTIAL_TTL: Duration = Duration::from_secs(600);
 /// Added to each TTL, for the rounding of three clocks.

@@ -41,9 +41,11 @@ async fn every_type_in_every_database_arrives_and_a_second_run_changes_nothing()
         assert_eq!(report["bytes"], status.data_bytes);
     }
 
+    let revision = async || cluster.client().get("db").await.unwrap().unwrap().revision;
+    let before = revision().await;
     let again = import(&cluster, &redis, "").await;
     assert_ends(&again, 0, &["verified 0 keys", "27 there already"]);
-    assert_eq!(cluster.node(1).status().await.revision, status.revision);
+    assert_eq!(revision().await, before);
 }
 
 #[tokio::test]
@@ -90,10 +92,22 @@ async fn the_recipe_for_the_way_back_copies_every_type_to_an_empty_redis() {
     let (mut ours, mut theirs) = (Console::of(&cluster).await, redis.console().await);
     ours.run("SET lock ann EX 999; HSET h a 1; SELECT 2; SADD s a b; ZADD z -inf a 0.1 b").await;
     ours.send(pipe().rpush(b"\xff", (0..1_200).collect::<Vec<_>>()).expire(b"\xff", 999)).await;
+    // Together they pass the limit of one reply.
+    for n in 0..20u8 {
+        ours.send(pipe().rpush("heavy", vec![n; MIB]).hset("wide", n, vec![n; MIB])).await;
+    }
     let mut copy_back = command("python");
-    copy_back.arg(checkout("examples/recipes/copy_back.py")).env("TO_URL", redis.url());
-    copy_back.env("FROM_URL", format!("redis://{}", cluster.node(1).redis_address()));
-    assert_ends(&run(&mut copy_back).await, 0, &["copied 5 keys"]);
+    copy_back.arg(checkout("examples/recipes/copy_back.py"));
+    copy_back.env("TO_URL", format!("{}/3", redis.url()));
+    copy_back.env("FROM_URL", format!("redis://{}/0", cluster.node(1).redis_address()));
+    assert_ends(&run(&mut copy_back).await, 1, &["must name no database"]);
+    copy_back.env("TO_URL", format!("{}/0", redis.url()));
+    assert_ends(&run(&mut copy_back).await, 0, &["copied 7 keys"]);
+    theirs.run("SELECT 2").await;
+    assert_eq!(theirs.get::<u64>("LLEN heavy").await, 20);
+    assert_eq!(theirs.get::<u64>("HLEN wide").await, 20);
+    ours.run("DEL heavy wide").await;
+    theirs.run("DEL heavy wide; SELECT 0").await;
     assert_same_keys(&cluster, &redis).await;
     assert!(theirs.get::<i64>("TTL lock").await > 0);
     assert_ends(&run(&mut copy_back).await, 1, &["not empty"]);

@@ -9,7 +9,7 @@ use super::{
 };
 
 /// When an import of this is held, database 0 has arrived, and so has half of a list in database 1.
-async fn source_with_a_long_list(settings: &str) -> (Cluster, Redis) {
+pub async fn source_with_a_long_list(settings: &str) -> (Cluster, Redis) {
     let (cluster, redis) = pair(settings).await;
     let mut source = redis.console().await;
     source.run("SET lock:a ann EX 999; SET lock:b bob; HSET job a 1; SELECT 1").await;
@@ -29,13 +29,22 @@ async fn a_signal_unfreezes_the_source_and_takes_the_keys_back() {
         // As its `timeout` setting does to connections that are idle.
         redis.console().await.run("CLIENT KILL TYPE normal").await;
         held.signal(signal);
-        eventually("the source to take writes", async || !redis.is_frozen().await).await;
         assert_ends(&held.release().await, code, &["no longer frozen", "deleted again"]);
         assert_empty(&cluster).await;
         let mut source = redis.console().await;
         assert_eq!(source.setting("min-replicas-to-write").await, 2);
         assert_eq!(source.setting("min-replicas-max-lag").await, 0);
     }
+}
+
+#[tokio::test]
+async fn a_key_that_is_on_its_way_at_the_signal_is_taken_back_too() {
+    let (cluster, redis) = pair("").await;
+    redis.console().await.run(&format!("SET lock {MARK}; SADD set a; SET timed 1 EX 999")).await;
+    let held = HeldImport::start(&cluster, &redis, "--freeze").await;
+    held.signal(SIGINT);
+    assert_ends(&held.release().await, 130, &["deleted again"]);
+    assert_empty(&cluster).await;
 }
 
 #[tokio::test]
@@ -47,21 +56,17 @@ async fn after_a_kill_no_half_list_shows_and_the_next_run_finishes() {
     held.signal(SIGKILL);
     assert!(held.ended().await.stderr.contains("CONFIG SET min-replicas-to-write 1\n"));
     let mut target = Console::of(&cluster).await;
-    target.run("SELECT 1").await;
+    assert!(target.get::<i64>("TTL nxkv-import:lease").await != -1);
+    target.run("DEL nxkv-import:lease; SELECT 1").await;
     let left: Vec<String> = target.get("KEYS *").await;
     assert!(matches!(&left[..], [only] if only.starts_with("nxkv-import:partial:")), "{left:?}");
     assert!(target.get::<i64>(&format!("TTL {}", left[0])).await > 0);
 
     // A run that fails does not undo a freeze that is not its own.
     let held = HeldImport::start(&cluster, &redis, "--freeze").await;
-    target.run("SET long mine").await;
-    assert_ends(
-        &held.release().await,
-        3,
-        &["something else wrote 'long'", "an earlier run froze it"],
-    );
+    held.signal(SIGINT);
+    assert_ends(&held.release().await, 130, &["an earlier run froze it"]);
     assert!(redis.is_frozen().await);
-    assert_eq!(target.get::<String>("GETDEL long").await, "mine");
 
     let finished = import(&cluster, &redis, "--freeze").await;
     assert_ends(&finished, 0, &["verified 1 key ", "3 there already"]);
@@ -112,23 +117,6 @@ async fn keys_that_expire_meanwhile_are_no_change() {
 }
 
 #[tokio::test]
-async fn the_final_check_finds_what_is_not_as_it_was_written() {
-    let (cluster, redis) = source_with_a_long_list("").await;
-    let mut target = Console::of(&cluster).await;
-    for (change, fault, kept) in [
-        ("DEL lock:b", "'lock:b' of database 0 is missing", 0),
-        ("EXPIRE lock:a 500", "'lock:a' of database 0 has a shorter TTL", 0),
-        ("HSET job a 2", "'job' of database 0 has another value", 1),
-    ] {
-        let held = HeldImport::start(&cluster, &redis, "--freeze").await;
-        target.run(change).await;
-        assert_ends(&held.release().await, 3, &[fault]);
-        assert!(!redis.is_frozen().await);
-        assert_eq!(target.dump().await.len(), kept);
-    }
-}
-
-#[tokio::test]
 async fn a_lost_freeze_a_full_store_and_a_dead_node_each_fail_it() {
     let (cluster, redis) = source_with_a_long_list("").await;
     let held = HeldImport::start(&cluster, &redis, "--freeze").await;
@@ -142,16 +130,12 @@ async fn a_lost_freeze_a_full_store_and_a_dead_node_each_fail_it() {
     assert_empty(&cluster).await;
 
     cluster.client().cluster().set_limit(1 << 30).await.unwrap();
-    let held = HeldImport::start(&cluster, &redis, "--freeze").await;
+    let held = HeldImport::start(&cluster, &redis, "--freeze --timeout 5s").await;
     cluster.node(1).kill();
-    eventually("the source to take writes", async || !redis.is_frozen().await).await;
+    assert_ends(&held.release().await, 4, &["may still have keys"]);
+    assert!(!redis.is_frozen().await);
     cluster.node(1).start().await;
-    // Whether the keys can be taken back depends on how soon the node serves again.
-    let finished = held.release().await;
-    match finished.code {
-        Some(3) => assert_empty(&cluster).await,
-        _ => assert_ends(&finished, 4, &["may still have keys"]),
-    }
+    Console::of(&cluster).await.run("DEL nxkv-import:lease").await;
     import(&cluster, &redis, "--freeze").await.success();
     assert_same_keys(&cluster, &redis).await;
 }

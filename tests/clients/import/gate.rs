@@ -35,6 +35,10 @@ pub struct HeldImport {
 
 impl HeldImport {
     pub async fn start(cluster: &Cluster, redis: &Redis, flags: &str) -> Self {
+        Self::start_from(cluster, &redis.url(), flags).await
+    }
+
+    pub async fn start_from(cluster: &Cluster, url: &str, flags: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let flags = format!("{flags} --redis {}", listener.local_addr().unwrap());
         let (target, state) = (cluster.node(1).redis_address(), watch::Sender::new(State::Waiting));
@@ -46,7 +50,7 @@ impl HeldImport {
             }
         });
 
-        let mut import = import_command(cluster, &redis.url(), &flags);
+        let mut import = import_command(cluster, url, &flags);
         let process = import.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut changes = state.subscribe();
         within("the mark", changes.wait_for(|state| *state == State::Holding)).await.unwrap();

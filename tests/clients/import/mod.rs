@@ -4,7 +4,9 @@ mod copies;
 mod failures;
 mod gate;
 mod moving;
+mod others;
 mod refusals;
+mod sources;
 
 use std::{
     collections::BTreeMap,

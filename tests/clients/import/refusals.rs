@@ -60,10 +60,11 @@ async fn keys_that_differ_are_named_and_overwritten_only_on_request() {
 async fn too_little_room_is_known_beforehand() {
     let (cluster, redis) = pair("").await;
     redis.console().await.send(pipe().set("k", vec![0u8; 935])).await;
-    cluster.client().cluster().set_limit(999).await.unwrap();
+    // The key takes 1,000 bytes, and the import's lease 98.
+    cluster.client().cluster().set_limit(1097).await.unwrap();
     assert_ends(&import(&cluster, &redis, "--freeze").await, 1, &["nxkv cluster limit"]);
     assert!(!redis.is_frozen().await);
-    cluster.client().cluster().set_limit(1000).await.unwrap();
+    cluster.client().cluster().set_limit(1098).await.unwrap();
     import(&cluster, &redis, "").await.success();
 }
 

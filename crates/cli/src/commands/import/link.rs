@@ -32,6 +32,8 @@ pub struct Server {
     pub timeout: Duration,
 }
 
+/// A clone shares the connection.
+#[derive(Clone)]
 pub struct Link {
     pub server: Server,
     connection: MultiplexedConnection,
@@ -187,7 +189,7 @@ pub fn error_code(reply: &Value) -> Option<&str> {
     }
 }
 
-/// An import that fails takes back what it wrote, so it has not been applied.
+/// An import that fails takes back what it wrote, and has another exit code if it cannot.
 pub fn failure(message: impl Into<String>) -> anyhow::Error {
     Failure(Exit::NOT_APPLIED, message.into()).into()
 }

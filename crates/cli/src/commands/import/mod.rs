@@ -8,11 +8,16 @@
 //! ```
 //!
 //! If a step fails or a signal comes, the source is unfrozen first and the keys are taken back second.
-//! Only a kill leaves both as they are, and the next run then goes on from there.
+//! Neither happens if something else has written those keys in nxkv: an application that has switched
+//! early holds locks there, which Redis would grant again. A kill leaves both as they are too, and the
+//! next run then goes on from there.
 
+mod args;
 mod entry;
 mod findings;
 mod freeze;
+mod lease;
+mod ledger;
 mod link;
 mod read;
 mod source;
@@ -22,75 +27,30 @@ mod verify;
 mod write;
 
 use std::{
-    env,
-    ffi::OsString,
-    path::PathBuf,
+    pin::pin,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use serde_json::json;
 
+pub use self::args::Args;
 use self::{
     entry::Kind,
     findings::Findings,
     freeze::Freeze,
-    link::Server,
+    lease::{Lease, OtherWriter},
+    ledger::{Fate, Ledger},
     source::Source,
     target::{Standing, Target},
-    write::{Fate, Ledger, Writer},
+    write::Writer,
 };
 use crate::{
-    connect::Options,
     exit::{self, Exit, Failure},
-    input::Word,
-    print, redis_port, signals,
+    print, signals,
 };
-
-const PASSWORD_VARIABLE: &str = "NXKV_IMPORT_PASSWORD";
-
-/// Copy the keys of a live Redis or Valkey
-#[derive(clap::Args)]
-pub struct Args {
-    /// redis[s]://[USER:PASSWORD@]HOST:PORT[/DB]; the password may be in NXKV_IMPORT_PASSWORD instead
-    // A list, since clap would quote a second one in its error.
-    #[arg(value_name = "URL", required = true)]
-    source: Vec<OsString>,
-    /// Make the source and its replicas refuse writes first, and leave them so after success
-    #[arg(long, env = "NXKV_IMPORT_FREEZE")]
-    freeze: bool,
-    /// With --freeze: leave the replicas alone, since nothing can promote one
-    #[arg(long, env = "NXKV_IMPORT_MASTER_ONLY", requires = "freeze")]
-    master_only: bool,
-    /// Copy only the keys that match this pattern, as in SCAN
-    #[arg(long = "match", env = "NXKV_IMPORT_MATCH", value_name = "PATTERN")]
-    pattern: Option<Word>,
-    /// Only report what would be copied, and what is in the way
-    #[arg(long, env = "NXKV_IMPORT_DRY_RUN")]
-    dry_run: bool,
-    /// Leave behind the keys that nxkv cannot hold, such as streams
-    #[arg(long, env = "NXKV_IMPORT_SKIP_UNSUPPORTED")]
-    skip_unsupported: bool,
-    /// Replace the keys that nxkv has with another value
-    #[arg(long, env = "NXKV_IMPORT_OVERWRITE")]
-    overwrite: bool,
-    /// For rediss://: trust the authority in this PEM file [default: the system's]
-    #[arg(long, env = "NXKV_IMPORT_SOURCE_CA", value_name = "FILE")]
-    source_ca: Option<PathBuf>,
-    /// For rediss://: the client certificate to show, in PEM form
-    #[arg(long, env = "NXKV_IMPORT_SOURCE_CERT", value_name = "FILE", requires = "source_key")]
-    source_cert: Option<PathBuf>,
-    /// Its private key
-    #[arg(long, env = "NXKV_IMPORT_SOURCE_KEY", value_name = "FILE", requires = "source_cert")]
-    source_key: Option<PathBuf>,
-    /// A Redis port of nxkv [default: the leader's, on the host of its endpoint]
-    #[arg(long, env = "NXKV_IMPORT_REDIS", value_name = "HOST:PORT")]
-    redis: Option<String>,
-    #[command(flatten)]
-    options: Options,
-}
 
 /// One run, with all that has to be undone if it does not finish.
 struct Import<'a> {
@@ -110,94 +70,72 @@ struct Survey {
     /// Of the keys that nxkv lacks.
     bytes: u64,
     has_collections: bool,
+    /// How many keys nxkv held, unless some were not the source's: then it has users of its own.
+    held: Option<u64>,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
     let source = args.source()?;
     let mut import = Import::prepare(&args, source).await?;
-    let survey = import.survey().await?;
     if args.dry_run {
+        let survey = import.survey(0).await?;
         return import.print_survey(&survey).map(|()| Exit::DONE);
     }
-
-    let exit = tokio::select! {
-        biased;
-        signal = signals::interruption()? => Exit::signalled(signal as i32),
-        moved = import.copy_and_verify(survey.keys) => match moved {
-            Ok(time) => return import.print_result(time).map(|()| Exit::DONE),
-            Err(error) => exit::report(&error),
-        },
-    };
-    Ok(if import.undo().await { exit } else { Exit::UNKNOWN })
-}
-
-impl Args {
-    fn source(&self) -> Result<Source> {
-        ensure!(self.options.db == 0, "import keeps each key's database, so it takes no --db");
-        let [url] = &self.source[..] else { bail!("import takes one URL; quote any pattern") };
-        let password = env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty());
-        let url = url.to_str().context("the source's URL is not UTF-8 text")?;
-        let url = url::parse(url, password.map(OsString::into_encoded_bytes))?;
-
-        let identity = self.source_cert.as_deref().zip(self.source_key.as_deref());
-        let has_tls_files = self.source_ca.is_some() || identity.is_some();
-        ensure!(url.is_tls || !has_tls_files, "the source's TLS files need a rediss:// URL");
-        let tls =
-            url.is_tls.then(|| redis_port::tls_from_files(self.source_ca.as_deref(), identity));
-        let server = Server {
-            title: "the source",
-            address: url.address,
-            tls: tls.transpose()?,
-            authorities: "--source-ca",
-            login: url.login,
-            login_advice: "see the URL and NXKV_IMPORT_PASSWORD",
-            timeout: self.options.timeout(),
-        };
-        let pattern = self.pattern.as_ref().map(|pattern| pattern.as_ref().to_vec());
-        Ok(Source { server, pattern, only_db: url.db })
-    }
-
-    async fn target(&self) -> Result<Target> {
-        Target::connect(&self.options, self.redis.as_deref().map(str::trim)).await
-    }
-
-    /// What to say of the keys in the way that no flag lets pass.
-    fn judge(&self, findings: &Findings) -> Vec<String> {
-        let mut obstacles = Vec::new();
-        if findings.unfit > 0 && !self.skip_unsupported {
-            obstacles.push(format!(
-                "nxkv cannot hold {}: delete them, or leave them behind with --skip-unsupported or \
-                 --match",
-                keys(findings.unfit as u64)
-            ));
-        }
-        if findings.differing > 0 && !self.overwrite {
-            obstacles.push(format!(
-                "nxkv has {} with other values: delete them there, or add --overwrite",
-                keys(findings.differing as u64)
-            ));
-        }
-        obstacles
-    }
+    let lease = Lease::take(&args.options, &mut import.target.link).await?;
+    let exit = import.run(&lease).await;
+    lease.release().await;
+    exit
 }
 
 impl<'a> Import<'a> {
     async fn prepare(args: &'a Args, source: Source) -> Result<Self> {
         source.inspect().await?;
-        if args.freeze {
-            Freeze::plan(&source.server, !args.master_only).await?;
-        }
-        let mut target = args.target().await?;
-        if !args.dry_run {
-            // They would count against the room.
-            target.clear_partials().await?;
-        }
+        let freeze = match args.freeze {
+            true => Freeze::plan(&source.server, !args.master_only).await?,
+            false => Freeze::default(),
+        };
+        let target = args.target().await?;
         let findings = Findings::new(args.options.printer());
-        let (freeze, ledger) = Default::default();
-        Ok(Self { args, source, target, findings, freeze, ledger })
+        Ok(Self { args, source, target, findings, freeze, ledger: Ledger::default() })
     }
 
-    async fn survey(&mut self) -> Result<Survey> {
+    async fn run(&mut self, lease: &Lease) -> Result<Exit> {
+        let mut interruption = pin!(signals::interruption()?);
+        let survey = tokio::select! {
+            biased;
+            signal = &mut interruption => return Ok(Exit::signalled(signal as i32)),
+            survey = self.get_ready() => survey?,
+        };
+        let moved = tokio::select! {
+            biased;
+            signal = &mut interruption => {
+                return Ok(self.undo(lease, &survey, Exit::signalled(signal as i32)).await);
+            }
+            _ = lease.lock.lost() => Err(link::failure("this run could not renew its lease in nxkv")),
+            moved = self.copy_and_verify(lease, survey.keys) => moved,
+        };
+        match moved {
+            Ok(time) => self.print_result(time).map(|()| Exit::DONE),
+            Err(error) if error.is::<OtherWriter>() => Ok(self.stand_still(&error)),
+            Err(error) => Ok(self.undo(lease, &survey, exit::report(&error)).await),
+        }
+    }
+
+    /// All that comes before the freeze.
+    async fn get_ready(&mut self) -> Result<Survey> {
+        // They would count against the room.
+        self.target.clear_partials().await?;
+        let survey = self.survey(1).await?;
+        if self.args.freeze {
+            // Planned again, as a long survey gives replicas time to come and go.
+            self.freeze
+                .replace(Freeze::plan(&self.source.server, !self.args.master_only).await?)?;
+        }
+        Ok(survey)
+    }
+
+    /// `leases` is how many of nxkv's keys are this run's own.
+    async fn survey(&mut self, leases: u64) -> Result<Survey> {
         let mut listed = 0;
         for (db, counts) in self.source.inspect().await?.numbered("db") {
             let count = counts.number("keys").unwrap_or(0);
@@ -225,7 +163,8 @@ impl<'a> Import<'a> {
         drop(bar);
 
         let (held, room) = self.target.keys_and_room().await?;
-        let others = held.saturating_sub(survey.present + self.findings.differing as u64);
+        let others = held.saturating_sub(leases + survey.present + self.findings.differing as u64);
+        survey.held = (others == 0).then_some(held);
         if others > 0 {
             print::note(format_args!("nxkv also holds {}, which will stay", keys(others)));
         }
@@ -250,31 +189,33 @@ impl<'a> Import<'a> {
     }
 
     /// Returns the time from the freeze to the end.
-    async fn copy_and_verify(&mut self, expected_keys: u64) -> Result<Duration> {
-        if self.args.freeze {
-            // Planned again, as a long survey gives replicas time to come and go.
-            self.freeze = Freeze::plan(&self.source.server, !self.args.master_only).await?;
-        }
+    async fn copy_and_verify(&mut self, lease: &Lease, expected_keys: u64) -> Result<Duration> {
         let start = Instant::now();
         if self.args.freeze {
             self.freeze.apply().await?;
         }
         let before = self.source.inspect().await?;
-        self.copy(progress("copy", expected_keys)?).await?;
-        let bar = progress("verify", self.ledger.0.len() as u64)?;
+        self.copy(lease, progress("copy", expected_keys)?).await?;
+        let bar = progress("verify", self.ledger.records.len() as u64)?;
         verify::arrival(&self.ledger, &mut self.target.link, &bar).await?;
-        self.freeze.confirm().await?;
         verify::stillness(&self.ledger, &self.source, &before).await?;
+        self.freeze.confirm().await?;
+        lease.confirm().await?;
         Ok(start.elapsed())
     }
 
-    async fn copy(&mut self, bar: ProgressBar) -> Result<()> {
+    async fn copy(&mut self, lease: &Lease, bar: ProgressBar) -> Result<()> {
         (self.findings.unfit, self.findings.differing) = (0, 0);
         // The walk reads ahead, so large collections come over a connection of their own.
         let mut pages = self.source.server.connect().await?;
         let walk = self.source.walk().await?;
         walk.each(async |batch| {
             let standings = self.target.standings(batch.db, &batch.entries).await?;
+            let found = batch.entries.iter().zip(&standings);
+            let found = found.filter(|(_, standing)| **standing != Standing::Absent);
+            lease
+                .ensure_older(batch.db, &found.map(|(entry, _)| entry).collect::<Vec<_>>())
+                .await?;
             self.findings.add(&batch, &standings, &bar)?;
             if let Some(obstacle) = self.args.judge(&self.findings).pop() {
                 return Err(link::failure(format!("since the check, {obstacle}")));
@@ -290,14 +231,16 @@ impl<'a> Import<'a> {
         .await
     }
 
-    /// Tells whether both sides are as they were.
-    async fn undo(&mut self) -> bool {
+    /// Returns `exit` if both sides are as they were.
+    async fn undo(&mut self, lease: &Lease, survey: &Survey, exit: Exit) -> Exit {
+        let alone = match unless_interrupted(self.ensure_alone(lease, survey)).await {
+            Err(error) if error.is::<OtherWriter>() => return self.stand_still(&error),
+            alone => alone,
+        };
         let is_unfrozen = self.freeze.undo().await;
-        let taken_back = tokio::select! {
-            taken_back = self.take_back() => taken_back,
-            Ok(_) = async { Ok::<_, std::io::Error>(signals::interruption()?.await) } => {
-                Err(link::failure("this was interrupted"))
-            }
+        let taken_back = match alone {
+            Ok(()) => unless_interrupted(self.take_back(lease)).await,
+            failed => failed,
         };
         let overwritten = self.ledger.count(Fate::Overwritten) as u64;
         match &taken_back {
@@ -305,22 +248,54 @@ impl<'a> Import<'a> {
             Ok(()) => print::note("the keys that this run added to nxkv are deleted again"),
             Err(error) => print::note(format_args!(
                 "nxkv may still have keys from this run, as {error}; they will go out of date, so \
-                 delete them before the next"
+                 see that no application uses them, and delete them before the next"
             )),
         }
         if overwritten > 0 {
             print::note(format_args!("up to {} stay overwritten", keys(overwritten)));
         }
-        is_unfrozen && taken_back.is_ok() && overwritten == 0
+        if is_unfrozen && taken_back.is_ok() && overwritten == 0 { exit } else { Exit::UNKNOWN }
     }
 
-    async fn take_back(&mut self) -> Result<()> {
-        // On the same connection nothing overtakes a write that is still on its way.
-        if self.target.link.select(0).await.is_err() {
-            self.target = self.args.target().await?;
+    /// Looks for signs of an [`OtherWriter`].
+    async fn ensure_alone(&mut self, lease: &Lease, survey: &Survey) -> Result<()> {
+        match self.ledger.settle().await {
+            Err(error) if error.is::<OtherWriter>() => return Err(error),
+            // The ledger has noted what any other error means.
+            _ => lease.confirm().await?,
         }
-        self.ledger.take_back(&mut self.target.link).await?;
-        self.target.clear_partials().await
+        self.ledger.ensure_untouched(lease).await?;
+        // The failure may have been that of the node or the connection.
+        self.target = self.args.target().await?;
+        if let Some(held) = survey.held {
+            let partials: usize = self.target.partials().await?.iter().map(Vec::len).sum();
+            let own = self.ledger.count(Fate::Created) + partials;
+            // An unanswered write may make a partial collection at any moment.
+            let most = held + own as u64 + u64::from(self.ledger.is_in_doubt);
+            ensure!(
+                self.target.keys_and_room().await?.0 <= most,
+                OtherWriter("something else has added keys to nxkv during the import".to_owned())
+            );
+        }
+        Ok(())
+    }
+
+    async fn take_back(&mut self, lease: &Lease) -> Result<()> {
+        self.ledger.take_back(lease).await?;
+        self.target.clear_partials().await?;
+        ensure!(!self.ledger.is_in_doubt, "a write went unanswered, and may yet arrive");
+        Ok(())
+    }
+
+    fn stand_still(&self, evidence: &anyhow::Error) -> Exit {
+        print::note(evidence);
+        print::note(
+            "an application may have switched early, so nothing is undone, and the copy may be \
+             incomplete; stop whatever uses nxkv before the source takes writes, or both may grant \
+             the same lock",
+        );
+        self.freeze.tell_how_to_undo("the freeze stays; once nothing uses nxkv, undo that with");
+        Exit::UNKNOWN
     }
 
     fn print_survey(&self, survey: &Survey) -> Result<()> {
@@ -339,15 +314,12 @@ impl<'a> Import<'a> {
         let [created, overwritten, present] =
             [Fate::Created, Fate::Overwritten, Fate::Present].map(|fate| self.ledger.count(fate));
         let is_copied = |fate| matches!(fate, Fate::Created | Fate::Overwritten);
-        let records = self.ledger.0.iter().filter(|record| is_copied(record.fate));
+        let records = self.ledger.records.iter().filter(|record| is_copied(record.fate));
         let bytes: u64 = records.map(|record| record.entry.stored_bytes()).sum();
         let (copied, skipped) = ((created + overwritten) as u64, self.findings.unfit);
         let seconds = time.as_secs_f64();
-        if self.args.freeze {
-            let heading =
-                "the source stays frozen; if no application has used nxkv, undo that with";
-            self.freeze.tell_how_to_undo(heading);
-        }
+        let heading = "the source stays frozen; if no application has used nxkv, undo that with";
+        self.freeze.tell_how_to_undo(heading);
         let text =
             format!("Copied and verified {} ({}) in {seconds:.1} s", keys(copied), ByteSize(bytes));
         let json = json!({
@@ -355,6 +327,13 @@ impl<'a> Import<'a> {
             "skipped": skipped, "seconds": seconds, "unfreeze": self.freeze.undo_commands(),
         });
         self.args.options.printer().result(text + &remarks(present, overwritten, skipped), json)
+    }
+}
+
+async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::select! {
+        done = work => done,
+        _ = signals::interruption()? => Err(link::failure("this was interrupted")),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reading keys, from the source or from nxkv alike.
 //!
-//! Types and lengths come first, so that values can be asked for in groups of a bounded size. A key
+//! Types and sizes come first, so that values can be asked for in groups of a bounded size. A key
 //! that goes or changes its type in between is left out, like one that had gone before.
 
 use anyhow::Result;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::limits::{
     IMPORT_BATCH_BYTES, IMPORT_BATCH_KEYS, IMPORT_MEMBER_BYTES_GUESS, IMPORT_PAGE_MEMBERS_MAX,
-    IMPORT_WHOLE_MEMBERS_MAX,
+    IMPORT_UNWEIGHED_KEYS, IMPORT_WHOLE_MEMBERS_MAX,
 };
 
 /// A key whose value has yet to be read.
@@ -75,6 +75,24 @@ pub async fn heads(link: &mut Link, keys: Vec<Vec<u8>>) -> Result<(Vec<Head>, Ve
         };
     }
     Ok((heads, unfit))
+}
+
+/// Has Redis weigh the collections that would be read whole, since a few members may be large ones.
+pub async fn weigh(source: &mut Link, heads: &mut [Head]) -> Result<()> {
+    let is_small = |head: &&mut Head| head.kind != Kind::String && !head.is_large();
+    let small: Vec<_> = heads.iter_mut().filter(is_small).collect();
+    let mut usages = Pipeline::new();
+    for head in &small {
+        usages.cmd("MEMORY").arg("USAGE").arg(&head.key).arg("SAMPLES").arg(0);
+    }
+    for (head, reply) in small.into_iter().zip(source.ask_all(&usages).await?) {
+        head.bytes = head.bytes.max(match reply {
+            Value::Int(bytes) => bytes as u64,
+            // The command may be forbidden.
+            _ => IMPORT_BATCH_BYTES / IMPORT_UNWEIGHED_KEYS,
+        });
+    }
+    Ok(())
 }
 
 /// How many of the first keys, whose values have these sizes, to read at once.

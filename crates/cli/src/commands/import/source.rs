@@ -136,8 +136,9 @@ impl Walk<'_> {
         self.cursor = (cursor != 0).then_some(cursor);
         keys.retain(|key| self.seen.insert(xxh3_128(key)));
 
-        let heads;
+        let mut heads;
         (heads, batch.unfit) = read::heads(&mut self.link, keys).await?;
+        read::weigh(&mut self.link, &mut heads).await?;
         for head in heads {
             let why = if batch.db >= DATABASES {
                 "nxkv has only databases 0 to 15"

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use redis::cmd;
 
 use super::{
-    entry::Entry,
+    entry::{Content, Entry, Kind},
     link::{Link, Server, failure},
-    read,
+    read::{self, Head},
 };
 use crate::{connect::Options, limits::IMPORT_BATCH_KEYS, redis_port};
 
@@ -71,31 +71,50 @@ impl Target {
         }
         self.link.select(db).await?;
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.clone()).collect();
-        let mut found = HashMap::new();
-        if self.link.call::<u64>(cmd("EXISTS").arg(&keys)).await? > 0 {
-            let (mut heads, _) = read::heads(&mut self.link, keys).await?;
-            while !heads.is_empty() {
-                let length = read::group_length(heads.iter().map(|head| head.bytes));
-                let group = read::entries(&mut self.link, heads.drain(..length).collect()).await?;
-                for entry in group.into_iter().flatten() {
-                    found.insert(entry.key.clone(), Entry { words: None, ..entry });
-                }
+        if self.link.call::<u64>(cmd("EXISTS").arg(&keys)).await? == 0 {
+            return Ok(vec![Standing::Absent; entries.len()]);
+        }
+        let (heads, _) = read::heads(&mut self.link, keys).await?;
+        let heads: HashMap<_, _> = heads.iter().map(|head| (&head.key, head)).collect();
+        let (mut standings, mut alike) = (Vec::new(), Vec::new());
+        for (place, entry) in entries.iter().enumerate() {
+            let Content { kind, members, bytes, .. } = entry.content;
+            let head = heads.get(&entry.key).filter(|head| head.members > 0);
+            standings.push(if head.is_some() { Standing::Other } else { Standing::Absent });
+            let same_shape = head.filter(|head| (head.kind, head.members) == (kind, members));
+            if same_shape.is_some_and(|head| kind != Kind::String || head.bytes == bytes) {
+                alike.push(place);
             }
         }
-        let standing = |entry: &Entry| match found.get(&entry.key) {
-            None => Standing::Absent,
-            Some(there) if there.is_like(entry) => Standing::Same,
-            Some(_) => Standing::Other,
-        };
-        Ok(entries.iter().map(standing).collect())
+        // Only these are read, and are taken to weigh what they do in the source.
+        while !alike.is_empty() {
+            let length = read::group_length(alike.iter().map(|&at| entries[at].content.bytes));
+            let heads = alike[..length].iter().map(|&at| Head::of(&entries[at])).collect();
+            let group = read::entries(&mut self.link, heads).await?;
+            for (place, found) in alike.drain(..length).zip(group) {
+                standings[place] = match found {
+                    None => Standing::Absent,
+                    Some(found) if found.is_like(&entries[place]) => Standing::Same,
+                    Some(_) => Standing::Other,
+                };
+            }
+        }
+        Ok(standings)
     }
 
-    /// Deletes the collections that a run did not finish.
-    pub async fn clear_partials(&mut self) -> Result<()> {
-        let pattern = format!("{PARTIAL_PREFIX}*");
+    /// The collections that a run did not finish, by database.
+    pub async fn partials(&mut self) -> Result<Vec<Vec<Vec<u8>>>> {
+        let (pattern, mut partials) = (format!("{PARTIAL_PREFIX}*"), Vec::new());
         for db in 0..DATABASES {
             self.link.select(db).await?;
-            let keys: Vec<Vec<u8>> = self.link.call(cmd("KEYS").arg(&pattern)).await?;
+            partials.push(self.link.call(cmd("KEYS").arg(&pattern)).await?);
+        }
+        Ok(partials)
+    }
+
+    pub async fn clear_partials(&mut self) -> Result<()> {
+        for (db, keys) in (0..).zip(self.partials().await?) {
+            self.link.select(db).await?;
             for keys in keys.chunks(IMPORT_BATCH_KEYS) {
                 self.link.call::<u64>(cmd("DEL").arg(keys)).await?;
             }

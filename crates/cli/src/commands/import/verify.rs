@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use indicatif::ProgressBar;
 
 use super::{
+    lease::OtherWriter,
+    ledger::Ledger,
     link::{Info, Link, failure},
     read::{self, Head},
     source::Source,
-    write::Ledger,
 };
 use crate::print::text::escaped;
 
@@ -26,8 +27,8 @@ pub async fn arrival(ledger: &Ledger, target: &mut Link, bar: &ProgressBar) -> R
                 Some(found) if found.ends_before(&record.entry) => "has a shorter TTL",
                 Some(_) => continue,
             };
-            return Err(failure(format!(
-                "after the copy, '{}' of database {} {fault} in nxkv; is something else writing it?",
+            bail!(OtherWriter(format!(
+                "after the copy, '{}' of database {} {fault} in nxkv",
                 escaped(&record.entry.key),
                 record.db
             )));
@@ -44,21 +45,39 @@ pub async fn arrival(ledger: &Ledger, target: &mut Link, bar: &ProgressBar) -> R
 /// the keys are read again.
 pub async fn stillness(ledger: &Ledger, source: &Source, before: &Info) -> Result<()> {
     let after = source.server.connect().await?.info().await?;
-    let is_same = |name| before.get(name) == after.get(name);
-    if !is_same("run_id") || !is_same("role") {
-        return Err(failure("the source restarted or failed over during the copy"));
+    if !is_proven_still(source, before, &after)? {
+        read_again(ledger, source).await?;
+        // That takes time, and goes on over a new connection if the source restarts.
+        is_proven_still(source, &after, &source.server.connect().await?.info().await?)?;
     }
-    let writes = "rdb_changes_since_last_save";
-    if after.get(writes).is_some() && is_same("rdb_last_save_time") && is_same("rdb_saves") {
-        if is_same(writes) {
-            return Ok(());
-        } else if source.is_all_keys() {
-            return Err(source_changed(None));
-        }
-    }
+    Ok(())
+}
 
+/// Fails if the two accounts show a change, and tells whether they show that there was none.
+fn is_proven_still(source: &Source, before: &Info, after: &Info) -> Result<bool> {
+    let is_same = |name| before.get(name) == after.get(name);
+    ensure!(
+        is_same("run_id") && is_same("role"),
+        failure("the source restarted or failed over during the copy")
+    );
+    // An eviction is not counted as a write, and a freeze does not stop it.
+    ensure!(
+        is_same("evicted_keys"),
+        failure("the source evicted keys during the copy; raise its maxmemory")
+    );
+    let writes = "rdb_changes_since_last_save";
+    if after.get(writes).is_none() || !is_same("rdb_last_save_time") || !is_same("rdb_saves") {
+        return Ok(false);
+    }
+    if source.is_all_keys() && !is_same(writes) {
+        return Err(source_changed(None));
+    }
+    Ok(is_same(writes))
+}
+
+async fn read_again(ledger: &Ledger, source: &Source) -> Result<()> {
     let mut unseen: HashMap<_, _> = ledger
-        .0
+        .records
         .iter()
         .map(|record| ((record.db, record.entry.key.clone()), &record.entry))
         .collect();

@@ -1,16 +1,17 @@
-//! Writing keys to nxkv, and taking them back.
+//! Writing keys to nxkv.
 //!
 //! A key appears whole and with its TTL, or not at all, and takes the place of another only if asked
 //! to. SET NX does that for a string. A collection is built under another name, in as many transactions
 //! as it needs, and gets its own by RENAMENX.
 
 use anyhow::Result;
-use redis::{Pipeline, Value, cmd};
+use redis::{Pipeline, cmd};
 
 use super::{
     entry::{Entry, Kind},
+    ledger::{Creation, Fate, Ledger, Record},
     link::{Link, failure},
-    read::{self, Head, Pages},
+    read::Pages,
     target::{PARTIAL_PREFIX, Standing},
     verify,
 };
@@ -18,27 +19,6 @@ use crate::{
     limits::{IMPORT_BATCH_BYTES, IMPORT_PARTIAL_TTL, IMPORT_TRANSACTION_WORDS},
     print::text::escaped,
 };
-
-/// Every key that the copy has met, in order. A key is entered before it is sent.
-#[derive(Default)]
-pub struct Ledger(pub Vec<Record>);
-
-pub struct Record {
-    pub db: u32,
-    /// As it was in the source, without its words.
-    pub entry: Entry,
-    pub fate: Fate,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    Created,
-    Overwritten,
-    /// nxkv had it already.
-    Present,
-    /// Its time ran out between reading and writing.
-    Expired,
-}
 
 /// Writes keys of the database that both links have selected.
 pub struct Writer<'a> {
@@ -54,8 +34,7 @@ struct Transaction {
     commands: Pipeline,
     words: usize,
     bytes: u64,
-    /// The commands that do nothing if their key exists, each with its place in the ledger.
-    guarded: Vec<(usize, usize)>,
+    creations: Vec<Creation>,
 }
 
 impl<'a> Writer<'a> {
@@ -91,7 +70,7 @@ impl<'a> Writer<'a> {
             fate = Fate::Expired;
         }
         let (key, ttl_ms) = (&entry.key, ttl_ms.map(|ms| ms.max(1)));
-        let Transaction { commands, guarded, .. } = &mut self.transaction;
+        let Transaction { commands, creations, .. } = &mut self.transaction;
         match (fate, kind, ttl_ms) {
             (Fate::Expired, ..) | (Fate::Present, _, None) => {}
             // The source's may have been renewed since an earlier run.
@@ -114,9 +93,10 @@ impl<'a> Writer<'a> {
             }
         }
         if fate == Fate::Created {
-            guarded.push((commands.len() - 1, self.ledger.0.len()));
+            creations
+                .push(Creation { command: commands.len() - 1, record: self.ledger.records.len() });
         }
-        self.ledger.0.push(Record { db: self.db, entry, fate });
+        self.ledger.records.push(Record { db: self.db, entry, fate, created_by: None });
         Ok(())
     }
 
@@ -145,7 +125,7 @@ impl<'a> Writer<'a> {
         if members != entry.content.members {
             let key = escaped(&entry.key);
             return Err(failure(format!(
-                "part of '{key}' was deleted; is another import running?"
+                "part of '{key}' was deleted from nxkv before it was whole"
             )));
         }
         Ok(true)
@@ -166,36 +146,9 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        let Transaction { commands, guarded, .. } = std::mem::take(&mut self.transaction);
-        let replies = execute(self.target, commands).await?;
-        let mut taken = None;
-        for (command, place) in guarded {
-            if matches!(replies.get(command), Some(Value::Nil | Value::Int(0))) {
-                let record = &mut self.ledger.0[place];
-                record.fate = Fate::Present;
-                taken = Some(escaped(&record.entry.key));
-            }
-        }
-        taken.map_or(Ok(()), |key| {
-            Err(failure(format!("something else wrote '{key}' to nxkv during the import")))
-        })
+        let Transaction { commands, creations, .. } = std::mem::take(&mut self.transaction);
+        self.ledger.commit(self.target, commands, creations).await
     }
-}
-
-async fn execute(target: &mut Link, commands: Pipeline) -> Result<Vec<Value>> {
-    if commands.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut whole = Pipeline::with_capacity(commands.len() + 2);
-    whole.cmd("MULTI");
-    for command in commands.cmd_iter() {
-        whole.add_command(command.clone());
-    }
-    let mut replies = target.send(whole.cmd("EXEC")).await?;
-    let executed = replies.pop().unwrap_or_default();
-    // A command that was not queued says more than the EXECABORT after it.
-    replies.into_iter().try_for_each(|queued| target.parse::<()>(queued))?;
-    target.parse(executed)
 }
 
 fn add_members(commands: &mut Pipeline, key: &str, kind: Kind, words: &[Vec<u8>]) {
@@ -223,44 +176,4 @@ fn pieces(mut words: &[Vec<u8>], kind: Kind) -> impl Iterator<Item = &[Vec<u8>]>
         }
         words.split_off(..length).filter(|piece| !piece.is_empty())
     })
-}
-
-impl Ledger {
-    pub fn count(&self, fate: Fate) -> usize {
-        self.0.iter().filter(|record| record.fate == fate).count()
-    }
-
-    /// Runs of records that can be read back at once.
-    pub fn groups(&self) -> impl Iterator<Item = &[Record]> {
-        let mut rest = &self.0[..];
-        std::iter::from_fn(move || {
-            let db = rest.first()?.db;
-            let same_db = rest.iter().take_while(|record| record.db == db);
-            rest.split_off(..read::group_length(same_db.map(|record| record.entry.content.bytes)))
-        })
-    }
-
-    /// Deletes the keys that this run created, unless they have changed since. Left there, they would be
-    /// out of date by the next run: a lock that was released, or a job that was done.
-    pub async fn take_back(&self, target: &mut Link) -> Result<()> {
-        for group in self.groups() {
-            let created = || group.iter().filter(|record| record.fate == Fate::Created);
-            target.select(group[0].db).await?;
-            let heads = created().map(|record| Head::of(&record.entry)).collect();
-            let mut deletes = Pipeline::new();
-            for (record, found) in created().zip(read::entries(target, heads).await?) {
-                let Some(found) = found.filter(|found| found.is_like(&record.entry)) else {
-                    continue;
-                };
-                match (found.content.kind, &found.words) {
-                    (Kind::String, Some(value)) => {
-                        deletes.cmd("DELIFEQ").arg(&found.key).arg(value)
-                    }
-                    _ => deletes.cmd("DEL").arg(&found.key),
-                };
-            }
-            execute(target, deletes).await?;
-        }
-        Ok(())
-    }
 }
