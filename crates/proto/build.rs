@@ -4,9 +4,15 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const PUBLIC: [&str; 4] =
-    ["nxkv/v1/kv.proto", "nxkv/v1/lock.proto", "nxkv/v1/watch.proto", "nxkv/v1/cluster.proto"];
-const INTERNAL: [&str; 5] = [
+const PUBLIC: [&str; 5] = [
+    "nxkv/v1/kv.proto",
+    "nxkv/v1/lock.proto",
+    "nxkv/v1/watch.proto",
+    "nxkv/v1/cluster.proto",
+    "nxkv/v1/users.proto",
+];
+const INTERNAL: [&str; 6] = [
+    "nxkv/internal/user.proto",
     "nxkv/internal/collection.proto",
     "nxkv/internal/command.proto",
     "nxkv/internal/state.proto",
@@ -28,6 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".nxkv.command.Reply.page")
         .boxed(".nxkv.command.Reply.elements")
         .boxed(".nxkv.command.Op.kind.collection")
+        .boxed(".nxkv.command.Op.kind.change_user")
         .boxed(".nxkv.state.Record.value.collection")
         .compile_fds(protox::compile(PUBLIC.iter().chain(&INTERNAL), ["proto"])?)?;
     Ok(())

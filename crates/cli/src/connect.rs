@@ -44,7 +44,7 @@ pub struct Options {
     /// Read the token from this file instead of NXKV_TOKEN
     #[arg(long, env = "NXKV_TOKEN_FILE", global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// For cluster and backup: read the admin token from this file instead of NXKV_ADMIN_TOKEN
+    /// For cluster, user and backup: read the admin token from this file instead of NXKV_ADMIN_TOKEN
     #[arg(long, env = "NXKV_ADMIN_TOKEN_FILE", global = true, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }
@@ -61,7 +61,7 @@ impl Options {
 
     /// A client with the admin token, if one is given.
     pub fn admin_client(&self) -> Result<Client> {
-        let token = match secret(self.admin_token_file.as_deref(), ADMIN_TOKEN_VARIABLE)? {
+        let token = match first_token(self.admin_token_file.as_deref(), ADMIN_TOKEN_VARIABLE)? {
             None => self.token()?,
             token => token,
         };
@@ -88,7 +88,7 @@ impl Options {
     }
 
     pub fn token(&self) -> Result<Option<String>> {
-        secret(self.token_file.as_deref(), TOKEN_VARIABLE)
+        first_token(self.token_file.as_deref(), TOKEN_VARIABLE)
     }
 
     pub fn tls_ca(&self) -> Result<Option<Vec<u8>>> {
@@ -105,6 +105,12 @@ impl Options {
         }
         Ok(builder.build()?)
     }
+}
+
+/// A node's file may hold two while they are rotated.
+fn first_token(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
+    let first = |text: String| text.lines().next().unwrap_or_default().trim().to_owned();
+    Ok(secret(file, variable)?.map(first))
 }
 
 pub fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {

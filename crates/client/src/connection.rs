@@ -11,7 +11,7 @@ use crate::{
     pipeline::{self, Pipeline},
     proto::{
         DescribeRequest, NodeStatus, cluster_client::ClusterClient, kv_client::KvClient,
-        lock_client::LockClient, watch_client::WatchClient,
+        lock_client::LockClient, users_client::UsersClient, watch_client::WatchClient,
     },
     target::Target,
 };
@@ -82,6 +82,10 @@ impl Connection {
 
     pub fn cluster(&self) -> ClusterClient<Channel> {
         ClusterClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn users(&self) -> UsersClient<Channel> {
+        UsersClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
 
     /// The connection's one pipeline. If it cannot be opened, the connection is of no further use.

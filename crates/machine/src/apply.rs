@@ -13,7 +13,7 @@ use crate::{
     level::{self, LEVEL_MAX},
     limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, SWEEP_RECORDS, TICK_GARBAGE_RECORDS},
     read::summary_of,
-    storage::layout::META,
+    storage::layout::{META, USERS},
     tables::{
         reservations::{Globs, Reservations},
         sessions::Seen,
@@ -80,10 +80,15 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
     }
     sweep::pass_time(&mut executor.keys());
     reservations(executor).drop_ended();
+    executor.users().drop_ended_tokens();
     executor.pending.report.answer = entry.batch.as_ref().map(|batch| answer(executor, batch));
     executor.sessions().evict_excess();
     let garbage = if entry.batch.is_some() { SWEEP_RECORDS } else { TICK_GARBAGE_RECORDS };
     sweep::collect_members(&mut executor.keys(), garbage);
+    let first_written = executor.pending.changes.writes.range(Key::from_slice(&[USERS])..).next();
+    if first_written.is_some_and(|(stored, _)| stored[0] == USERS) {
+        executor.pending.report.users = Some(executor.users().all());
+    }
 
     let Pending { meta, changes, mut report, .. } = pending;
     assert_eq!(
@@ -101,6 +106,7 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
 fn is_known(txn: &Txn) -> bool {
     let is_known = |op: &Op| match &op.kind {
         Some(op::Kind::Collection(collection)) => collection.action.is_some(),
+        Some(op::Kind::ChangeUser(change)) => change.action.is_some(),
         other => other.is_some(),
     };
     txn.ops.iter().chain(&txn.otherwise).all(is_known)
@@ -112,7 +118,7 @@ fn answer(executor: &mut Executor, batch: &Batch) -> Answer {
     let id = batch.id.unwrap_or_default();
     let outcomes = match id.session {
         0 => Ok(run_all(executor, &batch.txns)),
-        _ => deduplicate(executor, id, |executor| run_all(executor, &batch.txns)),
+        _ => deduplicate(executor, id, 0, |executor| run_all(executor, &batch.txns)),
     };
     Answer { origin: batch.origin, sequence: id.sequence, outcomes }
 }
@@ -121,9 +127,10 @@ fn answer(executor: &mut Executor, batch: &Batch) -> Answer {
 fn deduplicate(
     executor: &mut Executor,
     id: RequestId,
+    user: u64,
     request: impl FnOnce(&mut Executor) -> Vec<Outcome>,
 ) -> Result<Vec<Outcome>, Refusal> {
-    match executor.sessions().look_up(id)? {
+    match executor.sessions().look_up(id, user)? {
         Seen::Before(first) => Ok(first.outcomes),
         Seen::Never(session) => {
             let outcomes = Outcomes { outcomes: request(executor) };
@@ -156,7 +163,7 @@ fn run_all(executor: &mut Executor, txns: &[Txn]) -> Vec<Outcome> {
 fn run(executor: &mut Executor, txn: &Txn) -> Outcome {
     let outcome = match txn.id {
         None => executor.transact(txn),
-        Some(id) => match deduplicate(executor, id, |executor| vec![executor.transact(txn)]) {
+        Some(id) => match deduplicate(executor, id, txn.user, |it| vec![it.transact(txn)]) {
             Ok(mut first) => first.pop().unwrap_or_default(),
             Err(refusal) => refused(refusal),
         },

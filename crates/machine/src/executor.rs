@@ -10,17 +10,19 @@ use prost::Message;
 use crate::{
     Report, View,
     command::{
-        Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, ValueType, guard,
-        op::Kind, outcome,
+        Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, UserChange, ValueType,
+        guard, op::Kind, outcome, user_change::Action,
     },
     keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
     limits::REPLY_BYTES_MAX,
     operations::{bits, collections, done, keys, locks, number, random, scan, strings, token},
+    rights::scripts_of,
     storage::{Counts, overlay::Changes, stored_meta},
     tables::{
         cache::{Cache, Cursors},
         sessions::SessionTable,
+        users::UserTable,
     },
 };
 
@@ -35,6 +37,8 @@ pub struct Pending {
     pub counts: Counts,
     /// The process whose batch this is.
     pub origin: u64,
+    /// The user whose transaction is running, or 0.
+    pub user: u64,
 }
 
 impl Pending {
@@ -83,6 +87,11 @@ impl Executor<'_> {
     }
 
     fn try_transact(&mut self, txn: &Txn) -> Result<Outcome, Refused> {
+        // The node that took it may have been behind, or cut off, when the user was removed.
+        if txn.user != 0 && !self.users().has(txn.user) {
+            return Err(Refusal::UserRemoved.into());
+        }
+        self.pending.user = txn.user;
         let (mut kind, mut ops) = (outcome::Kind::Done, &txn.ops);
         for guard in &txn.guards {
             self.pending.budget.check()?;
@@ -180,7 +189,7 @@ impl Executor<'_> {
     }
 
     fn dispatch(&mut self, op: &Op) -> Result<Reply, Refusal> {
-        let origin = self.pending.origin;
+        let Pending { origin, user, .. } = *self.pending;
         Ok(match op.kind.as_ref().expect("apply has checked that it is known") {
             Kind::Get(get) => strings::get(&mut self.keys(), op, get)?,
             Kind::Set(set) => strings::set(&mut self.keys(), op, set)?,
@@ -199,7 +208,7 @@ impl Executor<'_> {
                 self.atomically(|it| keys::rename(&mut it.keys(), op, rename))?
             }
             Kind::Copy(to) => keys::copy(&mut self.keys(), op, to)?,
-            Kind::RandomKey(seed) => random::key(&mut self.keys(), op.db, *seed)?,
+            Kind::RandomKey(seed) => random::key(&mut self.keys(), op, *seed)?,
             Kind::MoveTo(db) => self.atomically(|it| keys::move_to(&mut it.keys(), op, *db))?,
             Kind::Count(_) => keys::count(&mut self.keys(), op.db),
             Kind::Flush(_) => {
@@ -239,7 +248,7 @@ impl Executor<'_> {
                 done(is_new)
             }
             Kind::FlushScripts(_) => {
-                self.scripts().clear();
+                self.scripts().clear(&op.key);
                 done(true)
             }
             Kind::SaveCursor(_) => {
@@ -247,7 +256,7 @@ impl Executor<'_> {
                 done(true)
             }
 
-            Kind::OpenSession(nonce) => token(self.sessions().open(*nonce)),
+            Kind::OpenSession(nonce) => token(self.sessions().open(*nonce, user)),
             Kind::SetLimit(bytes) => {
                 self.keys().set_data_limit(*bytes);
                 done(true)
@@ -264,14 +273,30 @@ impl Executor<'_> {
                 self.pending.report.checkpoints.push(*name);
                 done(true)
             }
+            Kind::ChangeUser(change) => self.change_user(change)?,
         })
+    }
+
+    fn change_user(&mut self, change: &UserChange) -> Result<Reply, Refusal> {
+        let action = change.action.as_ref().expect("apply has checked that it is known");
+        let id = self.users().change(action)?;
+        if let Action::Remove(_) = action {
+            self.scripts().clear(&scripts_of(id));
+        }
+        Ok(done(true))
     }
 
     fn scan(&mut self, op: &Op, scan: &Scan) -> Result<Page, Refusal> {
         let after = match scan.cursor {
             None => scan.after.clone(),
             Some(0) => None,
-            Some(cursor) => Some(self.cursors().place(cursor).ok_or(Refusal::UnknownCursor)?),
+            Some(cursor) => {
+                // A cursor is a hash of a key. To take another user's would confirm a guess at that key.
+                let is_own = |place: &Bytes| scan::ranges(op, scan).any(|it| place.starts_with(it));
+                let is_anyones = self.pending.user == 0;
+                let place = self.cursors().place(cursor).filter(|it| is_anyones || is_own(it));
+                Some(place.ok_or(Refusal::UnknownCursor)?)
+            }
         };
         let mut page = scan::page(&mut self.keys(), op, scan, after);
         if let (Some(_), Some(after)) = (scan.cursor, &page.next_after) {
@@ -302,6 +327,10 @@ impl Executor<'_> {
 
     pub fn sessions(&mut self) -> SessionTable<'_> {
         SessionTable::new(self.pending.changes.over(self.view), &mut self.pending.meta)
+    }
+
+    pub fn users(&mut self) -> UserTable<'_> {
+        UserTable::new(self.pending.changes.over(self.view), &mut self.pending.meta)
     }
 
     fn scripts(&mut self) -> Cache<'_> {

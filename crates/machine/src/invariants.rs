@@ -12,7 +12,7 @@ use crate::{
     level::LEVEL_2,
     limits::DATABASES,
     storage::{decode, layout, stored_meta},
-    tables::sessions,
+    tables::{sessions, users::users},
 };
 
 /// Panics if the counters or indexes of a state disagree with its records.
@@ -22,6 +22,10 @@ pub fn check_invariants(view: &dyn View) {
     check_collections(view, &meta);
     check_deadlines(view, &meta);
     check_queues(view, &meta);
+
+    let users = users(view);
+    let next_end = users.iter().flat_map(|user| &user.old_tokens).map(|old| old.until_ms).min();
+    assert_eq!((users.len(), next_end), (meta.users as usize, meta.old_token_until_ms));
 
     assert_eq!(table(view, layout::SESSIONS).count(), meta.sessions as usize);
     let reply_bytes: u64 = table(view, layout::REPLIES).map(|(_, it)| sessions::size(&it)).sum();

@@ -19,8 +19,9 @@
 //! apply, read, speculation    the three ways to run: in the log, past it, and as a script's trial
 //! executor                    transactions: guards, atomicity, limits
 //! operations                  what each operation does
-//! keyspace, tables            keys, with members, deadlines and waiters; sessions, caches, reservations
+//! keyspace, tables            keys, with members, deadlines and waiters; sessions, caches, reservations, users
 //! storage                     the map of bytes, its layout, and the writes pending over it
+//! rights                      who a caller is, and which operations it may send
 //! form                        the command form: building it, describing it, checking it
 //! ```
 //!
@@ -40,6 +41,7 @@ mod operations;
 mod read;
 mod report;
 mod restore;
+mod rights;
 mod speculation;
 mod storage;
 mod tables;
@@ -50,6 +52,7 @@ pub use form::{
     check::{CheckedTxn, Invalid, check_op, explain},
     describe::{Access, Keys, OpInfo, describe},
     float::LongDouble,
+    flushes::DatabaseSet,
     glob::Glob,
 };
 pub use invariants::check_invariants;
@@ -59,9 +62,10 @@ pub use operations::integer;
 pub use read::{ListingRange, Reader, key_counts, summary};
 pub use report::{Answer, Change, Event, Message, Report, Summary, Wake, type_name};
 pub use restore::restored;
+pub use rights::{Denied, PermittedTxn, Prefixes, Principal, Rights, TokenHash};
 pub use speculation::{Conclusion, Speculation};
 pub use storage::{
     layout::is_resident,
     view::{Direction, Key, Memory, Records, View, Writes, merge},
 };
-pub use tables::reservations::held_back_ms;
+pub use tables::{reservations::held_back_ms, users::users};

@@ -76,6 +76,15 @@ pub const SESSIONS_MAX: u32 = 16_384;
 /// The replies that all sessions keep.
 pub const SESSION_BYTES_MAX: u64 = 256 << 20;
 
+pub const USERS_MAX: u32 = 1_024;
+pub const USER_NAME_BYTES_MAX: usize = 64;
+/// The prefixes of one user, for keys and channels together, and the length of each.
+pub const USER_PREFIXES_MAX: usize = 64;
+pub const USER_PREFIX_BYTES_MAX: usize = 256;
+/// The replaced tokens of one user that still work, and how long one may: 30 days.
+pub const OLD_TOKENS_MAX: usize = 4;
+pub const OLD_TOKEN_MS_MAX: u64 = 30 * 24 * 3600 * 1000;
+
 pub const OWNER_BYTES_MAX: usize = KIB;
 pub const WAITERS_MAX: u32 = 50_000;
 pub const WAITERS_PER_LOCK_MAX: u32 = 10_000;
@@ -112,6 +121,8 @@ const _: () = {
     assert!(PAGE_READ_BYTES < TXN_RECORD_BYTES_MAX);
     // The layout gives a database one byte, and a key's length and a delete's bucket two.
     assert!(DATABASES <= 128 && KEY_BYTES_MAX < 1 << 16 && DELETE_BUCKETS <= 1 << 16);
+    // RANDOMKEY draws one key under each of a user's prefixes.
+    assert!(USER_PREFIXES_MAX * RANDOM_KEY_COST <= TXN_OPS_MAX);
     assert!(WAITERS_PER_LOCK_MAX <= WAITERS_MAX);
     assert!(RESERVE_WIDE_MS_MAX <= RESERVE_MS_MAX);
 };

@@ -99,6 +99,7 @@ pub(crate) fn summary_of(meta: &Meta) -> Summary {
     let leases = meta.leases.iter().map(|lease| lease.until_ms + 1);
     let garbage = (!meta.discarded.is_empty() || meta.garbage_first < meta.garbage_end)
         .then_some(meta.now_ms);
+    let old_token = meta.old_token_until_ms.map(|until_ms| until_ms + 1);
     Summary {
         level: level::of(meta),
         is_new: meta.term == 0,
@@ -110,7 +111,8 @@ pub(crate) fn summary_of(meta: &Meta) -> Summary {
         garbage_collections: meta.garbage_end - meta.garbage_first,
         waiters: meta.waiters,
         sessions: meta.sessions,
+        users: meta.users,
         reservations: meta.reservations.iter().map(|it| it.until_ms).sum(),
-        due_ms: leases.chain(deadlines::next_due_ms(meta)).chain(garbage).min(),
+        due_ms: leases.chain(deadlines::next_due_ms(meta)).chain(garbage).chain(old_token).min(),
     }
 }

@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 use nxkv_proto::state::{Record, record::Value};
 
 use crate::{
-    command::{Outcome, Refusal, ValueType},
+    command::{Outcome, Refusal, User, ValueType},
     storage::decode,
 };
 
@@ -20,6 +20,8 @@ pub struct Report {
     pub messages: Vec<Message>,
     /// The names of the digests that were asked for.
     pub checkpoints: Vec<u64>,
+    /// All of them, if any has changed.
+    pub users: Option<Vec<User>>,
     pub summary: Summary,
 }
 
@@ -29,7 +31,7 @@ pub(crate) struct ReportMark([usize; 4]);
 impl Report {
     pub(crate) fn mark(&self) -> ReportMark {
         // Every field is named, so that a new list cannot be left out.
-        let Self { events, wakes, messages, checkpoints, answer: _, summary: _ } = self;
+        let Self { events, wakes, messages, checkpoints, answer: _, users: _, summary: _ } = self;
         ReportMark([events.len(), wakes.len(), messages.len(), checkpoints.len()])
     }
 
@@ -139,6 +141,7 @@ pub struct Summary {
     pub garbage_collections: u64,
     pub waiters: u32,
     pub sessions: u32,
+    pub users: u32,
     /// Changes when a reservation begins, ends or is renewed.
     pub reservations: u64,
     /// No tick has work to do before this time. `None` if nothing waits on the clock.

@@ -4,9 +4,12 @@ use bytes::Bytes;
 use nxkv_proto::state::Meta;
 use prost::Message;
 
-use crate::storage::{
-    decode,
-    layout::{AWAITED, META, POSITIONS, QUEUES, REPLIES, SESSIONS, WAITERS},
+use crate::{
+    command::User,
+    storage::{
+        decode,
+        layout::{AWAITED, META, POSITIONS, QUEUES, REPLIES, SESSIONS, USERS, WAITERS},
+    },
 };
 
 /// A record of a backup as the restored cluster holds it; `None` if it is dropped.
@@ -14,9 +17,12 @@ use crate::storage::{
 /// Sessions and waiters belong to the old cluster. Revisions go on from the wall clock's microseconds:
 /// no cluster makes a change every microsecond, so that is past every token that the old one, or an
 /// earlier restore, has handed out. It stays below 2^53 until the year 2255.
+///
+/// Users stay, but not their replaced tokens, whose time may have run out long ago.
 pub fn restored(key: &[u8], value: Bytes, unix_us: u64) -> Option<Bytes> {
     match *key.first()? {
         SESSIONS | REPLIES | QUEUES | WAITERS | POSITIONS | AWAITED => None,
+        USERS => Some(User { old_tokens: Vec::new(), ..decode(value) }.encode_to_vec().into()),
         META => {
             let old: Meta = decode(value);
             let new = Meta {
@@ -27,6 +33,7 @@ pub fn restored(key: &[u8], value: Bytes, unix_us: u64) -> Option<Bytes> {
                 leases: Vec::new(),
                 reservations: Vec::new(),
                 last_node_id: 0,
+                old_token_until_ms: None,
                 ..old
             };
             Some(new.encode_to_vec().into())

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use nxkv_machine::{
-    Access, CheckedTxn, Glob, Invalid, Keys,
+    Access, CheckedTxn, Keys, PermittedTxn, Principal,
     command::{Op, Txn},
     describe, op,
 };
 
 use crate::{
-    commands::{InScript, LockRequest, Operations, ParsedCommand, PopWait, ReplyBuilder},
+    commands::{
+        InScript, KeyListing, LockRequest, Operations, ParsedCommand, PopWait, ReplyBuilder,
+        no_permission,
+    },
     limits::FOLDED_OPS_MAX,
     protocol::Value,
     scripts::ScriptJob,
@@ -25,8 +29,11 @@ pub enum Dispatch {
     Txn(PlannedTxn),
     /// Give it to a [`crate::ScriptEngine`].
     Script(ScriptJob),
-    /// Reply with all the keys of the database that match.
-    Keys { db: u32, glob: Arc<Glob> },
+    /// Go through all of the caller's keys in a database.
+    Keys(KeyListing),
+    /// One of these words may be an access token. If it may be too new for the host to know, have the host
+    /// catch up. Then settle with OK or an error, after which the session may have another principal.
+    LogIn(Vec<Bytes>),
     /// Wait for a lock, and reply with its fencing token or null.
     Lock(LockRequest),
     /// Wait for an element, and pop it. If the time runs out, the reply is a null array.
@@ -40,7 +47,7 @@ pub enum Dispatch {
 /// A transaction, and the way from its outcome to the reply.
 #[derive(Debug)]
 pub struct PlannedTxn {
-    pub txn: CheckedTxn,
+    pub txn: PermittedTxn,
     pub reply: ReplyBuilder,
     /// How a script engine would run it. `None` for EXEC and WATCH, which are more than their operations.
     in_script: Option<InScript>,
@@ -50,55 +57,64 @@ pub struct PlannedTxn {
 #[derive(Debug)]
 pub struct PlannedPop {
     pub wait: PopWait,
-    pub txn: CheckedTxn,
+    pub txn: PermittedTxn,
     pub reply: ReplyBuilder,
 }
 
 impl Dispatch {
     /// For a command outside MULTI.
-    pub(crate) fn command(command: ParsedCommand) -> Dispatch {
+    pub(crate) fn command(command: ParsedCommand, principal: &Arc<Principal>) -> Dispatch {
         match command {
             ParsedCommand::Reply(value) => Dispatch::Reply(value),
             ParsedCommand::Ops(Operations { ops, reply, in_script }) => {
-                match CheckedTxn::new(op::txn(ops)) {
+                match permit(op::txn(ops), principal) {
                     Ok(txn) => Dispatch::Txn(PlannedTxn { txn, reply, in_script: Some(in_script) }),
-                    Err(invalid) => Dispatch::Reply(Value::err(invalid)),
+                    Err(error) => Dispatch::Reply(error),
                 }
             }
             ParsedCommand::WaitForLock { lock, .. } => Dispatch::Lock(*lock),
             ParsedCommand::WaitForElement { wait, atomic: Operations { ops, reply, .. } } => {
-                match CheckedTxn::new(op::txn(ops)) {
+                match permit(op::txn(ops), principal) {
                     Ok(txn) => Dispatch::Pop(Box::new(PlannedPop { wait: *wait, txn, reply })),
-                    Err(invalid) => Dispatch::Reply(Value::err(invalid)),
+                    Err(error) => Dispatch::Reply(error),
                 }
             }
-            ParsedCommand::ListKeys { db, glob, .. } => Dispatch::Keys { db, glob },
+            ParsedCommand::ListKeys { listing, .. } => Dispatch::Keys(listing),
             ParsedCommand::Eval(_)
             | ParsedCommand::LoadScript(_)
-            | ParsedCommand::IncrByFloat { .. } => Dispatch::Script(ScriptJob::command(command)),
+            | ParsedCommand::IncrByFloat { .. } => {
+                Dispatch::Script(ScriptJob::command(command, principal))
+            }
         }
     }
 
     /// For a transaction that must reach the state machine as it is.
-    pub(crate) fn txn(txn: Txn, reply: ReplyBuilder) -> Result<Dispatch, Invalid> {
-        Ok(Dispatch::Txn(PlannedTxn { txn: CheckedTxn::new(txn)?, reply, in_script: None }))
+    pub(crate) fn txn(txn: PermittedTxn, reply: ReplyBuilder) -> Dispatch {
+        Dispatch::Txn(PlannedTxn { txn, reply, in_script: None })
     }
 
     /// Makes a script job of a small command, and leaves anything else as it is.
     ///
     /// A pipeline that alternates `SET NX` with a release script would need a commit for each command,
     /// since each must wait for the one before. As script jobs they all share one round, and one commit.
-    pub fn fold_into_script_job(self) -> Dispatch {
+    /// `principal` must be the one that the command was accepted under.
+    pub fn fold_into_script_job(self, principal: &Arc<Principal>) -> Dispatch {
         match self {
             Dispatch::Txn(PlannedTxn { txn, reply, in_script: Some(in_script) })
                 if may_share_round(&txn.ops, &in_script) =>
             {
-                let operations = Operations { ops: txn.into_inner().ops, reply, in_script };
-                Dispatch::Script(ScriptJob::command(ParsedCommand::Ops(operations)))
+                let operations =
+                    Operations { ops: txn.into_checked().into_inner().ops, reply, in_script };
+                Dispatch::Script(ScriptJob::command(ParsedCommand::Ops(operations), principal))
             }
             other => other,
         }
     }
+}
+
+/// The error is the reply.
+pub(crate) fn permit(txn: Txn, principal: &Principal) -> Result<PermittedTxn, Value> {
+    principal.permit(CheckedTxn::new(txn).map_err(Value::err)?).map_err(no_permission)
 }
 
 /// A round guards all that it reads, so it takes only a few operations, each on one key. More would make

@@ -1,9 +1,9 @@
 //! What this crate asks of the node that it runs in. Nothing here waits for other nodes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use nxkv_machine::View;
+use nxkv_machine::{Principal, View};
 
 /// The node, as commands and scripts see it.
 pub trait Host: Send + Sync {
@@ -13,8 +13,8 @@ pub trait Host: Send + Sync {
     /// Whether clients must authenticate.
     fn requires_access_token(&self) -> bool;
 
-    /// Whether AUTH succeeds with this password.
-    fn accepts_access_token(&self, token: &[u8]) -> bool;
+    /// Whose password this is. Where none is required, any will do.
+    fn principal_of(&self, access_token: &[u8]) -> Option<Arc<Principal>>;
 
     fn server_info(&self) -> ServerInfo;
 

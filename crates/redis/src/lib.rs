@@ -34,7 +34,9 @@ mod session;
 mod subscriptions;
 mod transactions;
 
-pub use commands::{ErrorCode, LockRequest, PopWait, ReplyBuilder, command_names, spec::TopicKind};
+pub use commands::{
+    ErrorCode, KeyListing, LockRequest, PopWait, ReplyBuilder, command_names, spec::TopicKind,
+};
 pub use dispatch::{Dispatch, PlannedPop, PlannedTxn};
 pub use host::{Host, ServerInfo};
 pub use nxkv_machine::Glob;

@@ -12,16 +12,16 @@
 use std::{mem, sync::Arc};
 
 use bytes::Bytes;
-use nxkv_machine::{command::Outcome, op};
+use nxkv_machine::{Principal, command::Outcome, op};
 
 use crate::{
     Host,
     commands::{
-        ReplyBuilder, Settings,
+        ParsedCommand, ReplyBuilder, Settings, no_permission,
         spec::{CommandSpec, NO_AUTH, SessionCommand, TopicKind},
         table::{self, LookupError},
     },
-    dispatch::Dispatch,
+    dispatch::{Dispatch, permit},
     protocol::{Request, RespVersion, Value},
     subscriptions::{SubscriptionChange, Subscriptions},
     transactions::{MultiQueue, WatchedKeys, discarded},
@@ -59,6 +59,10 @@ enum PendingChange {
     /// back if it fails.
     Exec(Settings, WatchedKeys),
     Subscriptions(SubscriptionChange),
+    /// An AUTH or HELLO, which runs once all before it have been answered.
+    LogIn(&'static CommandSpec, Vec<Bytes>),
+    /// A RESET, which does the same. So all requests that are unanswered together have one principal.
+    Reset,
 }
 
 impl RedisSession {
@@ -82,6 +86,11 @@ impl RedisSession {
 
     pub fn is_authenticated(&self) -> bool {
         self.settings.authenticated
+    }
+
+    /// Who the requests are from that have been accepted, and not yet settled.
+    pub fn principal(&self) -> &Arc<Principal> {
+        &self.settings.principal
     }
 
     pub fn is_subscribed(&self) -> bool {
@@ -130,7 +139,16 @@ impl RedisSession {
         }
         let reply = match self.pending.take().expect("a change is pending until its reply comes") {
             PendingChange::Watch(keys) => self.settle_watch(&keys, result, outcome),
-            PendingChange::Subscriptions(_) if matches!(result, Value::Error(_)) => result,
+            PendingChange::Subscriptions(_) | PendingChange::LogIn(..)
+                if matches!(result, Value::Error(_)) =>
+            {
+                result
+            }
+            PendingChange::LogIn(spec, args) => self.log_in(spec, &args),
+            PendingChange::Reset => {
+                *self = RedisSession::new(self.host.clone(), self.settings.id);
+                result
+            }
             PendingChange::Subscriptions(change) => self.subscriptions.confirm(change),
             PendingChange::Exec(settings, watched) => {
                 match result {
@@ -143,6 +161,24 @@ impl RedisSession {
             }
         };
         (reply, self.settings.protocol)
+    }
+
+    /// What a connection watches or subscribes to was allowed to one user, and is not for the next.
+    fn log_in(&mut self, spec: &CommandSpec, args: &[Bytes]) -> Value {
+        let mut settings = self.settings.clone();
+        let Ok(ParsedCommand::Reply(reply)) = spec.parse(args, &mut settings, &*self.host) else {
+            unreachable!("a login touches no key")
+        };
+        if settings.principal.user_id != self.principal().user_id {
+            if self.is_subscribed() {
+                return Value::err("a connection cannot change its user while it is subscribed");
+            }
+            if !self.watched.is_empty() {
+                self.watched.fail();
+            }
+        }
+        self.settings = settings;
+        reply
     }
 
     fn settle_watch(&mut self, keys: &[Bytes], result: Value, outcome: Option<&Outcome>) -> Value {
@@ -194,7 +230,14 @@ impl RedisSession {
                 Ok(()) => Dispatch::Reply(Value::status("QUEUED")),
                 Err(error) => self.refuse(error),
             },
-            (None, None) => Dispatch::command(spec.parse(&args, &mut self.settings, &*self.host)),
+            (None, None) if spec.logs_in() => {
+                self.pending = Some(PendingChange::LogIn(spec, args.clone()));
+                Dispatch::LogIn(args)
+            }
+            (None, None) => match spec.parse(&args, &mut self.settings, &*self.host) {
+                Ok(command) => Dispatch::command(command, self.principal()),
+                Err(denied) => Dispatch::Reply(no_permission(denied)),
+            },
             (Some(control), _) => self.control(control, args),
         }
     }
@@ -221,11 +264,13 @@ impl RedisSession {
                 let ops =
                     keys.iter().map(|key| op::inspect(self.settings.db, key.clone())).collect();
                 self.pending = Some(PendingChange::Watch(keys));
-                return Dispatch::txn(op::txn(ops), ReplyBuilder::constant(Value::OK))
-                    .unwrap_or_else(|invalid| Dispatch::Reply(Value::err(invalid)));
+                return permit(op::txn(ops), self.principal())
+                    .map_or_else(Dispatch::Reply, |txn| {
+                        Dispatch::txn(txn, ReplyBuilder::constant(Value::OK))
+                    });
             }
             (SessionCommand::Reset, _) => {
-                *self = RedisSession::new(self.host.clone(), self.settings.id);
+                self.pending = Some(PendingChange::Reset);
                 return Dispatch::Reset(Value::status("RESET"));
             }
             (SessionCommand::Subscribe(_) | SessionCommand::Unsubscribe(_), true) => {
@@ -243,7 +288,7 @@ impl RedisSession {
     }
 
     fn subscription(&mut self, subscribes: bool, kind: TopicKind, names: &[Bytes]) -> Dispatch {
-        match self.subscriptions.plan(subscribes, kind, names) {
+        match self.subscriptions.plan(subscribes, kind, names, &self.settings.principal) {
             Ok(change) if subscribes || self.is_subscribed() => {
                 self.pending = Some(PendingChange::Subscriptions(change.clone()));
                 Dispatch::Subscriptions(change)

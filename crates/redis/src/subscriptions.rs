@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use nxkv_machine::{Glob, Message, limits::KEY_BYTES_MAX};
+use nxkv_machine::{Denied, Glob, Message, Principal, limits::KEY_BYTES_MAX};
 
-use crate::{commands::spec::TopicKind, protocol::Value};
+use crate::{
+    commands::{no_permission, spec::TopicKind},
+    protocol::Value,
+};
 
 /// A SUBSCRIBE, an UNSUBSCRIBE, or their like for patterns.
 #[derive(Clone, Debug)]
@@ -44,9 +47,13 @@ impl Subscriptions {
         subscribes: bool,
         kind: TopicKind,
         names: &[Bytes],
+        principal: &Principal,
     ) -> Result<SubscriptionChange, Value> {
         if subscribes && names.iter().any(|name| name.len() > KEY_BYTES_MAX) {
             return Err(Value::err("a channel or pattern is limited to 4 KiB"));
+        }
+        if subscribes && !principal.rights.channels.is_all() {
+            names.iter().try_for_each(|name| check_topic(principal, kind, name))?;
         }
         let names = match names {
             [] => self.names(kind).iter().cloned().collect(),
@@ -87,6 +94,15 @@ impl Subscriptions {
             TopicKind::Pattern => &mut self.patterns,
         }
     }
+}
+
+/// A pattern is allowed if all that it could match is: if its part before any wildcard is.
+fn check_topic(principal: &Principal, kind: TopicKind, name: &Bytes) -> Result<(), Value> {
+    let start = match kind {
+        TopicKind::Channel => name.clone(),
+        TopicKind::Pattern => Glob::new(name).map_err(Value::err)?.prefix().clone(),
+    };
+    principal.check_channel(&start).map_err(|_| no_permission(Denied::Channel(name.clone())))
 }
 
 /// A message as a subscriber gets it, by a pattern or by the channel's own name.

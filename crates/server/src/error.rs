@@ -1,7 +1,7 @@
 //! The one way in which a request fails: a cause, and whether it may have taken effect.
 
 use nxkv_machine::{
-    Invalid,
+    Denied, Invalid,
     command::{Refusal, ValueType},
     explain, type_name,
 };
@@ -86,6 +86,12 @@ impl From<Invalid> for Error {
     }
 }
 
+impl From<Denied> for Error {
+    fn from(denied: Denied) -> Self {
+        Self::not_applied(Reason::Forbidden, denied.to_string())
+    }
+}
+
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let because = |reason| Self::not_applied(reason, explain(refusal));
@@ -94,6 +100,11 @@ impl From<Refusal> for Error {
             Refusal::WrongType => because(Reason::WrongType),
             Refusal::Full => because(Reason::Full),
             Refusal::TooManyWaiters => because(Reason::Overloaded),
+            Refusal::UserRemoved => because(Reason::Unauthenticated),
+            Refusal::UserExists
+            | Refusal::NoSuchUser
+            | Refusal::TooManyUsers
+            | Refusal::TooManyOldTokens => because(Reason::Refused),
             // The reply that would tell whether an earlier attempt ran is gone.
             Refusal::SessionExpired => because(Reason::SessionExpired).unknown(),
             Refusal::StaleRequest => because(Reason::StaleRequest).unknown(),

@@ -1,4 +1,4 @@
-//! The HTTP port: probes, which are open to all, and metrics, which need a token if there are any.
+//! The HTTP port: probes, which are open to all, and metrics, which need the right to them.
 
 use axum::{
     Router,
@@ -13,19 +13,15 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use nxkv_machine::Denied;
+use tokio::sync::watch;
 
-use crate::{
-    access::{PortAccess, why_no_role},
-    limits::HANDSHAKE,
-    listener::Accepted,
-    node::Node,
-};
+use crate::{access::bearer_token, limits::HANDSHAKE, listener::Accepted, node::Node, tls::Tls};
 
 #[derive(Clone)]
 pub struct Pages {
     pub node: Node,
-    pub access: PortAccess,
-    pub certificate_expiry_unix_s: Option<u64>,
+    pub tls: Option<watch::Receiver<Tls>>,
 }
 
 pub async fn serve(
@@ -55,14 +51,28 @@ async fn ready(State(Pages { node, .. }): State<Pages>) -> Response {
     }
 }
 
-async fn metrics(State(pages): State<Pages>, headers: HeaderMap) -> Response {
-    if pages.access.bearer(&headers).is_none() {
+/// The answer to a caller who does not have the metrics right.
+async fn refusal(node: &Node, headers: &HeaderMap) -> Option<Response> {
+    let token = bearer_token(headers).unwrap_or_default().as_bytes();
+    if let Err(error) = node.catch_up_for(token, Node::deadline()).await {
+        return Some((StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response());
+    }
+    let Some(principal) = node.access().principal(token) else {
         let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-        let why = format!("{}\n", why_no_role(&headers));
-        return (StatusCode::UNAUTHORIZED, challenge, why).into_response();
+        let why = format!("{}\n", node.access().why_unknown(headers));
+        return Some((StatusCode::UNAUTHORIZED, challenge, why).into_response());
+    };
+    let forbidden = || (StatusCode::FORBIDDEN, format!("{}\n", Denied::Metrics)).into_response();
+    (!principal.rights.metrics).then(forbidden)
+}
+
+async fn metrics(State(pages): State<Pages>, headers: HeaderMap) -> Response {
+    if let Some(refusal) = refusal(&pages.node, &headers).await {
+        return refusal;
     }
     let mut gauges = pages.node.gauges();
-    gauges.extend(pages.certificate_expiry_unix_s.map(|unix_s| {
+    let expiry_unix_s = pages.tls.and_then(|tls| tls.borrow().expiry_unix_s);
+    gauges.extend(expiry_unix_s.map(|unix_s| {
         ("certificate_expiry_timestamp_seconds", "When this node's certificate expires", unix_s)
     }));
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";

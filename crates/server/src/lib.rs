@@ -1,16 +1,18 @@
 //! An nxkv node. Each layer uses only those below it:
 //!
 //! ```text
-//! server                        starts and stops it all
+//! server  reload                starts and stops it all; reads its files again
 //! grpc  redis  http  peer_port  the ports; the first three see only `Node`, `cluster` and `directory`
 //! directory                     which node Sentinel clients are sent to
 //! cluster  eligibility          what operators ask for; whether this node may go on as a member
 //! node                          writes, reads, locks and watches, over Raft and the store
 //! peer                          calls to other nodes
+//! access  audit                 who is calling; what the log says of that
 //! env  config  limits  error    time, chance and connections; settings; bounds; failures
 //! ```
 
 mod access;
+mod audit;
 mod budget;
 mod clock;
 mod cluster;
@@ -30,6 +32,7 @@ mod peer;
 mod peer_port;
 mod redis;
 mod refusal;
+mod reload;
 mod server;
 mod stalls;
 mod tls;
@@ -40,4 +43,5 @@ pub use config::{Config, SentinelConfig, TlsFiles};
 pub use metrics::LOG_LINES_DROPPED;
 pub use nxkv_machine::level::LEVEL_MAX;
 pub use nxkv_store::FATAL;
+pub use reload::Reloads;
 pub use server::{Fault, serve};

@@ -99,6 +99,12 @@ pub const WATCHERS_MAX: usize = 10_000;
 pub const LISTING_BYTES_MAX: usize = 64 * MIB;
 pub const LISTINGS_MAX: usize = 4;
 
+pub const TOKEN_BYTES_MAX: usize = 256;
+/// An old one and a new one.
+pub const TOKENS_PER_FILE_MAX: usize = 2;
+/// Callers with an unknown token, who wait for this node to catch up.
+pub const LOGINS_WAITING_MAX: usize = 10_000;
+
 /// With no events, a watcher still hears this often how far it has come.
 pub const WATCH_PROGRESS_INTERVAL: Duration = Duration::from_millis(400);
 

@@ -18,7 +18,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep, timeout_at},
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 use tracing::warn;
@@ -26,6 +26,7 @@ use tracing::warn;
 use crate::{
     limits::{CLIENT_PING, HANDSHAKE},
     refusal::{ConnectionRefusal, PortProtocol, hang_up},
+    tls::PortTls,
 };
 
 /// Connections past the cap that are being told so.
@@ -47,7 +48,7 @@ pub struct Listener {
 
 /// What a port does with those who connect.
 pub struct AcceptPolicy {
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<PortTls>,
     pub connections_max: usize,
     pub protocol: PortProtocol,
 }
@@ -77,7 +78,7 @@ impl Listener {
             let (policy, permit) = (policy.clone(), places.clone().try_acquire_owned().ok());
             async move {
                 let (socket, from) = accepted?;
-                let admitted = policy.admit(socket, permit).await;
+                let admitted = policy.admit(socket, from, permit).await;
                 admitted.map_err(|error| {
                     let why = nxkv_tls::explain(&error, "--peer-ca").unwrap_or(error.to_string());
                     io::Error::new(error.kind(), format!("{from}: {why}"))
@@ -110,6 +111,7 @@ impl AcceptPolicy {
     async fn admit(
         &self,
         socket: TcpStream,
+        from: SocketAddr,
         permit: Option<OwnedSemaphorePermit>,
     ) -> io::Result<Accepted> {
         socket.set_nodelay(true)?;
@@ -132,7 +134,7 @@ impl AcceptPolicy {
                 if first != [TLS_HANDSHAKE] {
                     return refuse(ConnectionRefusal::PlainText, Either::Left(socket)).await;
                 }
-                match timeout_at(deadline, tls.accept(socket).into_fallible()).await? {
+                match timeout_at(deadline, tls.acceptor().accept(socket).into_fallible()).await? {
                     Ok(secured) => Either::Right(Box::new(secured)),
                     Err((error, socket)) => {
                         let _ = timeout_at(deadline, hang_up(socket)).await;
@@ -142,7 +144,7 @@ impl AcceptPolicy {
             }
         };
         match permit {
-            Some(permit) => Ok(Accepted { io, _permit: permit }),
+            Some(permit) => Ok(Accepted { io, from, _permit: permit }),
             None => refuse(ConnectionRefusal::Crowded, io).await,
         }
     }
@@ -151,13 +153,16 @@ impl AcceptPolicy {
 /// An accepted connection. It counts against its port's cap until it is dropped.
 pub struct Accepted {
     io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    pub from: SocketAddr,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Connected for Accepted {
-    type ConnectInfo = ();
+    type ConnectInfo = SocketAddr;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> SocketAddr {
+        self.from
+    }
 }
 
 impl AsyncRead for Accepted {

@@ -5,12 +5,11 @@ use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::FutureExt;
 use nxkv_store::{DataDir, Identity};
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
-    access::PortAccess,
     cluster,
     config::Config,
     directory::Directory,
@@ -23,7 +22,8 @@ use crate::{
     peer::Peers,
     peer_port, redis,
     refusal::PortProtocol,
-    tls::Tls,
+    reload::{self, Reloads},
+    tls::{PortTls, Tls},
 };
 
 /// How long a node that may no longer be a member gives its last replies to get out.
@@ -35,7 +35,11 @@ const LAST_REPLIES: Duration = Duration::from_secs(1);
 pub struct Fault;
 
 /// Runs a node until `stop` completes or the node fails.
-pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn serve(
+    mut config: Config,
+    stop: impl Future<Output = ()>,
+    reloads: Reloads,
+) -> Result<()> {
     // Everything that can be refused comes before anything is written.
     config.check()?;
     let tls = config.tls.as_ref().map(|files| Tls::load(files, !config.join.is_empty()));
@@ -73,8 +77,9 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
         }
     };
 
+    let tls = tls.map(watch::Sender::new);
     let policy = |pick: fn(&Tls) -> &_, connections_max, protocol| AcceptPolicy {
-        tls: tls.as_ref().map(pick).cloned(),
+        tls: tls.as_ref().map(|tls| PortTls { current: tls.subscribe(), pick }),
         connections_max,
         protocol,
     };
@@ -89,28 +94,30 @@ pub async fn serve(mut config: Config, stop: impl Future<Output = ()>) -> Result
     let directory =
         directory.map(|it| Arc::new(Directory::new(node.clone(), it, config.redis_listen)));
     tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), directory.clone(), peer));
-    let access = PortAccess(config.tokens.clone());
-    let certificate_expiry_unix_s = tls.as_ref().and_then(|tls| tls.expiry_unix_s);
-    let pages =
-        http::Pages { node: node.clone(), access: access.clone(), certificate_expiry_unix_s };
+    let pages = http::Pages { node: node.clone(), tls: tls.as_ref().map(watch::Sender::subscribe) };
     tasks.spawn(http::serve(pages, http));
+    tasks.spawn(reload::when_asked(reloads, node.clone(), tls.clone()));
 
     // These end by themselves once the node is stopping and their requests are done.
     let mut fronts = JoinSet::new();
     let budget = node.budget().clone();
-    fronts.spawn(grpc::serve(node.clone(), access.clone(), budget.clone(), grpc));
+    fronts.spawn(grpc::serve(node.clone(), budget.clone(), grpc));
     let drained = CancellationToken::new();
-    let (redis, done) =
-        (redis::serve(node.clone(), access.clone(), budget, redis), drained.clone());
+    let (redis, done) = (redis::serve(node.clone(), budget, redis), drained.clone());
     fronts.spawn(redis.inspect(move |_| done.cancel()));
     if let Some((listener, directory)) = sentinel.zip(directory) {
         let is_open = config.sentinel.as_ref().is_some_and(|it| it.open);
-        let access = if is_open { PortAccess(None) } else { access };
         let policy = policy(|tls| &tls.plain, config.connections_max, PortProtocol::Redis);
         info!(sentinel = %listener.address, "the Sentinel port is open");
         tasks.spawn(directory.clone().run());
         let connections = listener.accept(policy);
-        fronts.spawn(redis::sentinel::serve(node.clone(), access, directory, connections, drained));
+        fronts.spawn(redis::sentinel::serve(
+            node.clone(),
+            is_open,
+            directory,
+            connections,
+            drained,
+        ));
     }
     info!(
         grpc = %config.listen, redis = %config.redis_listen, peer = %config.peer_listen,

@@ -5,6 +5,7 @@ use std::{fs, path::Path, sync::Arc};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nxkv_tls::{KEY_KINDS, certificate_fault};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
+use tokio::sync::watch;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -21,6 +22,18 @@ use x509_cert::{
 };
 
 use crate::config::TlsFiles;
+
+/// One port's side of the certificates that were last loaded.
+pub struct PortTls {
+    pub current: watch::Receiver<Tls>,
+    pub pick: fn(&Tls) -> &TlsAcceptor,
+}
+
+impl PortTls {
+    pub fn acceptor(&self) -> TlsAcceptor {
+        (self.pick)(&self.current.borrow()).clone()
+    }
+}
 
 pub struct Tls {
     pub grpc: TlsAcceptor,

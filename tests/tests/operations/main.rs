@@ -9,6 +9,7 @@ mod logs;
 mod lost_files;
 mod monitoring;
 mod peers;
+mod reload;
 mod secrets;
 mod sentinel;
 mod startup;

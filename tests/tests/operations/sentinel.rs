@@ -29,6 +29,11 @@ async fn the_sentinel_port_takes_only_tls_and_asks_for_a_token_unless_it_is_open
         let login = format!("{login} {}\r\n", secrets.client_token());
         assert_says(&ask(guarded.sentinel_address(), &login).await, "mymaster");
     }
+    let add = secrets.cli(&open, &["user", "add", "app", "--prefix", "app:"]).await.success();
+    for node in [&guarded, &open] {
+        let answer = ask(node.sentinel_address(), &format!("AUTH app {}\r\n", add.trim())).await;
+        assert!(answer.starts_with("+OK") && answer.contains("+sdown\r\n:1"), "{answer}");
+    }
     assert_says(&wire::plain(guarded.sentinel_address(), "PING\r\n").await, "TLS");
 
     assert_says(&ask(open.sentinel_address(), "").await, "mymaster");

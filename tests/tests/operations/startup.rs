@@ -81,7 +81,9 @@ async fn unusable_tokens_are_named_but_not_shown() {
         ("sesame", "", "give both a client token and an admin token"),
         ("\r\n", "sesame", "the client token is empty"),
         ("sesame\n", "sesame", "must differ"),
-        ("open\nsesame\n", "sesame", "the client token must be one word"),
+        ("open sesame\n", "sesame", "the client token must be one word"),
+        ("open\r\nsesame\r\n", "sesame", "must differ"),
+        ("a\nb\nc\n", "sesame", "more than two client tokens"),
     ] {
         fs::write(&file, client).unwrap();
         assert!(!assert_refused(&node, &mut serve(admin), why).await.contains("sesame"));

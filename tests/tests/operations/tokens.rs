@@ -17,8 +17,9 @@ const WRONG: &str = "the token is wrong";
 async fn every_grpc_method_but_health_needs_a_token() {
     let (cluster, secrets) = secure_cluster(1, &[]).await;
     let (address, token) = (cluster.node(1).grpc_address(), secrets.client_token());
-    let mut guarded =
-        ["kv", "lock", "watch", "cluster"].map(|it| methods(&format!("v1/{it}.proto"))).concat();
+    let mut guarded = ["kv", "lock", "watch", "cluster", "users"]
+        .map(|it| methods(&format!("v1/{it}.proto")))
+        .concat();
     guarded.extend(["v1", "v1alpha"].map(|version| {
         format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo")
     }));
@@ -50,15 +51,15 @@ async fn the_client_token_may_look_at_the_cluster_but_not_change_or_copy_it() {
     let address = cluster.node(1).grpc_address();
     let [client, admin] =
         [secrets.client_token(), secrets.admin_token()].map(|token| secrets.access(Some(token)));
-    for method in methods("v1/cluster.proto") {
+    for method in [methods("v1/cluster.proto"), methods("v1/users.proto")].concat() {
         let answer = call(&client, address, &method).await;
         if method.ends_with("/Describe") || method.ends_with("/Status") {
             answer.unwrap();
             continue;
         }
         let status = answer.expect_err(&method);
-        let expected = (Code::PermissionDenied, "this needs the admin token");
-        assert_eq!((status.code(), status.message()), expected, "{method}");
+        assert_eq!(status.code(), Code::PermissionDenied, "{method}");
+        assert_says(status.message(), "this needs the admin token");
 
         let code = call(&admin, address, &method).await.map_or_else(|it| it.code(), |()| Code::Ok);
         assert!(![Code::PermissionDenied, Code::Unauthenticated].contains(&code), "{method}");

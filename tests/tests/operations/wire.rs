@@ -39,7 +39,9 @@ pub async fn connect(
     identity: Option<(&Path, &Path)>,
 ) -> io::Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(authority).unwrap()).unwrap();
+    for certificate in CertificateDer::pem_file_iter(authority).unwrap() {
+        roots.add(certificate.unwrap()).unwrap();
+    }
     #[expect(deprecated, reason = "ring is the provider that the nodes use")]
     let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
     let config =

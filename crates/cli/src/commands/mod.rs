@@ -20,4 +20,5 @@ pub mod set;
 pub mod setnx;
 pub mod ttl;
 pub mod r#type;
+pub mod user;
 pub mod watch;

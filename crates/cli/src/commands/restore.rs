@@ -48,5 +48,13 @@ pub fn run(Args { source, data_dir, peer_listen }: Args) -> Result<Exit> {
          A node started on it serves at once, and `nxkv cluster add` brings in others.\n",
         restored.keys, restored.revision
     ))?;
+    if restored.users > 0 {
+        print::note(format_args!(
+            "users are back as they were at the backup ({} of them), so start the node with tokens. A \
+             token that was replaced or removed since works again: check `nxkv user list`, and repeat \
+             those changes",
+            restored.users
+        ));
+    }
     Ok(Exit::DONE)
 }

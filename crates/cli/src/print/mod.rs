@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod json;
 pub mod keys;
 pub mod text;
+pub mod users;
 
 use std::{
     fmt,

@@ -4,6 +4,7 @@
 //! while it has certainly had no effect.
 
 mod stall;
+mod users;
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,8 +24,8 @@ use crate::{
     retry::{Attempt, Effect, Retry},
 };
 
-/// Membership, health and backup. Where tokens are in use, all but [`describe`](Self::describe) and
-/// [`status`](Self::status) need the admin token.
+/// Membership, users, health and backup. Where tokens are in use, all but [`describe`](Self::describe),
+/// [`status`](Self::status) and a [`backup`](Self::backup) by a user with that right need the admin token.
 #[derive(Clone, Debug)]
 pub struct Cluster(Client);
 

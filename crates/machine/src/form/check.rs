@@ -38,6 +38,8 @@ pub enum Invalid {
     Collection,
     #[error("a bit field must have 1 to 63 bits, or 64 if it is signed")]
     BitField,
+    #[error("{0}")]
+    User(&'static str),
     #[error("an operation or guard is empty")]
     Empty,
 }
@@ -71,6 +73,13 @@ pub fn explain(refusal: Refusal) -> &'static str {
         Refusal::NotANumber => "resulting score is not a number (NaN)",
         Refusal::TooManyOverdue => "too many keys have just expired to find a live one among them",
         Refusal::TtlTooLong => "invalid expire time",
+        Refusal::UserRemoved => "this user has been removed",
+        Refusal::UserExists => "there is a user of that name already",
+        Refusal::NoSuchUser => "there is no user of that name",
+        Refusal::TooManyUsers => "a cluster is limited to 1,024 users",
+        Refusal::TooManyOldTokens => {
+            "the user has 4 old tokens that still work; wait for one to end, or keep none"
+        }
     }
 }
 
@@ -151,6 +160,10 @@ impl CheckedTxn {
     /// Says whether it must not overtake the transaction before it in its batch.
     pub fn set_follows(&mut self, follows: bool) {
         self.txn.follows = follows;
+    }
+
+    pub(crate) fn set_user(&mut self, id: u64) {
+        self.txn.user = id;
     }
 
     pub fn into_inner(self) -> Txn {

@@ -7,7 +7,7 @@
 
 use bytes::Bytes;
 
-use super::describe_collection::describe_collection;
+use super::{describe_collection::describe_collection, user::check_change};
 use crate::{
     Invalid,
     command::{BitFields, Condition, Expiry, Op, expiry, op::Kind, set_many::Pair},
@@ -35,7 +35,7 @@ pub enum Access {
     Read,
     /// Its keys.
     Write,
-    /// No key, but something else: the script cache, a cursor, a session, a setting, a channel.
+    /// No key, but something else: the script cache, a cursor, a session, a setting, a channel, a user.
     Bookkeeping,
 }
 
@@ -100,7 +100,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),
         Kind::Rename(rename) => write(Keys::Two(&op.key, &rename.to)),
         Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)),
-        Kind::RandomKey(_) => read(Keys::Database).costing(RANDOM_KEY_COST),
+        Kind::RandomKey(_) => read(Keys::Prefix(&op.key)).costing(RANDOM_KEY_COST),
         Kind::MoveTo(db) => write(Keys::Across(&op.key, *db, &op.key)),
         Kind::Count(_) => read(Keys::Database),
         Kind::Flush(_) => write(Keys::Database),
@@ -139,6 +139,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         | Kind::NextNodeId(_)
         | Kind::NoteNodeId(_)
         | Kind::Checkpoint(_) => bookkeeping(),
+        Kind::ChangeUser(change) => bookkeeping().taking(check_change(change)),
     };
     OpInfo { level: first_level(kind), ..info }
 }
@@ -177,7 +178,8 @@ fn first_level(kind: &Kind) -> u32 {
         | Kind::MoveTo(_)
         | Kind::Collection(_)
         | Kind::Publish(_)
-        | Kind::SaveCursor(_) => LEVEL_2,
+        | Kind::SaveCursor(_)
+        | Kind::ChangeUser(_) => LEVEL_2,
     }
 }
 

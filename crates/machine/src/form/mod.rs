@@ -5,4 +5,6 @@ pub mod check;
 pub mod describe;
 mod describe_collection;
 pub mod float;
+pub mod flushes;
 pub mod glob;
+pub mod user;

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::done;
 use crate::{
     Direction,
-    command::{Item, Refusal, Reply},
+    command::{Item, Op, Refusal, Reply},
     keyspace::{Keyspace, sweep},
     limits::{PAGE_READ_BYTES, RANDOM_KEY_DEPTH_MAX, RANDOM_KEY_OVERDUE_MAX, RANDOM_KEY_PARTS_MAX},
     storage::layout,
@@ -39,16 +39,17 @@ impl Draws {
     }
 }
 
-pub fn key(keys: &mut Keyspace, db: u32, seed: u64) -> Result<Reply, Refusal> {
+/// One of the keys that start with the operation's.
+pub fn key(keys: &mut Keyspace, op: &Op, seed: u64) -> Result<Reply, Refusal> {
     sweep::expire_overdue(keys);
-    let (start, end) = layout::records_in(keys.database(db).space, b"", None);
+    let (start, end) = layout::records_in(keys.database(op.db).space, &op.key, None);
     let mut search = Search { spent_before: keys.budget.spent, keys, draws: Draws::new(seed) };
     let Some(mut place) = search.choose(&start, &end) else { return Ok(done(false)) };
 
     // One sweep may have left overdue keys. Loading one removes it, or hands it to a waiter.
     for _ in 0..RANDOM_KEY_OVERDUE_MAX {
         let key = layout::split_record(&place).1;
-        if search.keys.load(db, &key).exists() {
+        if search.keys.load(op.db, &key).exists() {
             return Ok(Reply { item: Some(Item { key, ..Item::default() }), ..done(false) });
         }
         let next = search.keys.seek(Direction::Up, &layout::successor(&place), &end);

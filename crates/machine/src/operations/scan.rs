@@ -9,12 +9,21 @@ use crate::{
     storage::{decode, layout},
 };
 
-/// The keys that start with the operation's, after `after`.
+/// The prefixes that a scan goes through, in order.
+pub fn ranges<'a>(op: &'a Op, scan: &'a Scan) -> impl Iterator<Item = &'a Bytes> {
+    scan.within.as_ref().map_or(std::slice::from_ref(&op.key), |within| &within.prefixes).iter()
+}
+
+/// The keys in its ranges, after `after`.
 pub fn page(keys: &mut Keyspace, op: &Op, scan: &Scan, after: Option<Bytes>) -> Page {
-    let (from, to) = layout::records_in(keys.database(op.db).space, &op.key, after.as_deref());
+    let space = keys.database(op.db).space;
+    let records = ranges(op, scan).flat_map(|prefix| {
+        let (from, to) = layout::records_in(space, prefix, after.as_deref());
+        keys.records(&from, &to)
+    });
     let (mut page, mut found) = (Page::default(), Vec::new());
     let (mut page_bytes, mut read_bytes) = (0, 0);
-    for (stored, record) in keys.records(&from, &to) {
+    for (stored, record) in records {
         let is_large = page_bytes >= PAGE_BYTES || read_bytes >= PAGE_READ_BYTES;
         if found.len() == scan.limit as usize || is_large {
             page.next_after = found.last().map(|(key, _)| Bytes::clone(key));

@@ -60,7 +60,8 @@ pub fn of(op: &Op, reply: &Reply, now: Now, level: u32) -> Option<Op> {
         | Kind::SetLimit(_)
         | Kind::NextNodeId(_)
         | Kind::NoteNodeId(_)
-        | Kind::Checkpoint(_) => unreachable!("no script can send this"),
+        | Kind::Checkpoint(_)
+        | Kind::ChangeUser(_) => unreachable!("no script can send this"),
     };
     Some(op::new(op.db, op.key.clone(), kind))
 }

@@ -90,6 +90,12 @@ impl Speculation {
         }
     }
 
+    /// Says which user the scripts are of, which decides whose cursors they may use.
+    pub fn for_user(mut self, id: u64) -> Self {
+        self.pending.user = id;
+        self
+    }
+
     /// The feature level that it runs at.
     pub fn level(&self) -> u32 {
         crate::level::of(&self.pending.meta)
@@ -134,7 +140,7 @@ impl Speculation {
             self.flushed.insert(op.db);
             done(true)
         } else {
-            if matches!(info.keys, Keys::Database) {
+            if matches!(info.keys, Keys::Database) || matches!(op.kind, Some(Kind::RandomKey(_))) {
                 self.recorder.guard_everything();
             }
             self.execute(view, names, |executor| executor.operate(op))

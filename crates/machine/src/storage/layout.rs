@@ -28,6 +28,8 @@ pub const CURSORS: u8 = 0x08;
 pub const DELETES: u8 = 0x09;
 /// deadline, database, key → nothing, for the locks that somebody waits for
 pub const AWAITED: u8 = 0x0a;
+/// id → `User`
+pub const USERS: u8 = 0x0b;
 /// space (a varint), key → `Record`
 pub const RECORDS: u8 = 0x20;
 /// deadline, the record's storage key → nothing
@@ -123,6 +125,10 @@ pub fn garbage(place: u64) -> Key {
 
 pub fn last_delete(db: u32, key: &[u8]) -> Key {
     join(&[&[DELETES], &((hash(db, key) % DELETE_BUCKETS) as u16).to_be_bytes()])
+}
+
+pub fn user(id: u64) -> Key {
+    join(&[&[USERS], &id.to_be_bytes()])
 }
 
 pub fn session(id: u64) -> Key {

@@ -33,11 +33,17 @@ impl<'a> Cache<'a> {
         self.store.fetch(&layout::join(&[&[self.table], name]))
     }
 
-    pub fn clear(&mut self) {
-        for (stored, _) in self.store.all(&[self.table]) {
+    /// Drops the entries whose names start with `prefix`.
+    pub fn clear(&mut self, prefix: &[u8]) {
+        for (stored, entry) in self.store.all(&layout::join(&[&[self.table], prefix])) {
+            let size = self.size.get_or_insert_default();
+            self.counts.lower(&mut size.entries, 1);
+            self.counts.lower(&mut size.bytes, decode::<CacheEntry>(entry).body.len() as u64);
             self.store.erase(&stored);
         }
-        *self.size = None;
+        if prefix.is_empty() {
+            *self.size = None;
+        }
     }
 
     pub fn insert(&mut self, name: &[u8], body: Bytes, pinned: bool) {

@@ -3,3 +3,4 @@
 pub mod cache;
 pub mod reservations;
 pub mod sessions;
+pub mod users;

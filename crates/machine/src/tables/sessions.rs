@@ -52,12 +52,12 @@ impl<'a> SessionTable<'a> {
 
     /// The counter makes a repeated open harmless, as it opens another session and cannot bring back an
     /// evicted one. The random number keeps an id from meaning anything to another cluster.
-    pub fn open(&mut self, nonce: u64) -> u64 {
+    pub fn open(&mut self, nonce: u64, user: u64) -> u64 {
         loop {
             *self.opened += 1;
             let id = nonce.wrapping_add(*self.opened);
             if id != 0 && self.store.get(&layout::session(id)).is_none() {
-                let session = Session { used_ms: self.now_ms, ..Session::default() };
+                let session = Session { used_ms: self.now_ms, user, ..Session::default() };
                 self.store.store(&layout::session(id), &session);
                 *self.count += 1;
                 return id;
@@ -65,9 +65,10 @@ impl<'a> SessionTable<'a> {
         }
     }
 
-    pub fn look_up(&self, id: RequestId) -> Result<Seen, Refusal> {
+    /// Another user's session is as good as unknown: its kept replies hold that user's values.
+    pub fn look_up(&self, id: RequestId, user: u64) -> Result<Seen, Refusal> {
         let session = self.store.fetch::<Session>(&layout::session(id.session));
-        let session = session.ok_or(Refusal::SessionExpired)?;
+        let session = session.filter(|it| it.user == user).ok_or(Refusal::SessionExpired)?;
         if id.sequence < session.done_below.max(id.done_below) {
             return Err(Refusal::StaleRequest);
         }

@@ -8,3 +8,4 @@ mod released;
 mod replica;
 mod scenarios;
 mod speculation;
+mod users;

@@ -144,6 +144,7 @@ pub fn parse(line: &str) -> Op {
             Kind::SetMany(command::SetMany { pairs: pairs.collect(), when, expiry })
         }
         "scan" => Kind::Scan(command::Scan {
+            within: None,
             after: option("after").map(bytes),
             limit: number("limit").unwrap_or(100) as u32,
             without_values: false,

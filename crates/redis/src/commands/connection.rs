@@ -99,12 +99,11 @@ fn auth(call: &mut Invocation) -> Parsed {
 }
 
 fn authenticate(call: &mut Invocation, user: &[u8], access_token: &[u8]) -> Result<(), Value> {
-    if user != b"default"
-        || (call.host.requires_access_token() && !call.host.accepts_access_token(access_token))
-    {
+    let (user, found) = (user.trim_ascii(), call.host.principal_of(access_token));
+    let Some(principal) = found.filter(|it| is(user, "default") || is(user, &it.name)) else {
         return Err(Value::error("WRONGPASS invalid username-password pair or user is disabled."));
-    }
-    call.settings.authenticated = true;
+    };
+    (call.settings.authenticated, call.settings.principal) = (true, principal);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use nxkv_machine::{
+    Denied,
     command::{Refusal, ValueType},
     explain,
 };
@@ -18,6 +19,8 @@ pub enum ErrorCode {
     Full,
     /// It had no effect, because a key holds another type than it needs.
     WrongType,
+    /// It had no effect, because the user may not do it.
+    NoPermission,
     /// It had no effect, and would fail again.
     Refused,
     /// It may have taken effect. This opens with `ERR`, on which no client sends a request again.
@@ -30,6 +33,7 @@ impl ErrorCode {
             ErrorCode::TryAgain => "TRYAGAIN not applied:",
             ErrorCode::Full => "OOM",
             ErrorCode::WrongType => "WRONGTYPE",
+            ErrorCode::NoPermission => "NOPERM",
             ErrorCode::Refused => "ERR",
             ErrorCode::OutcomeUnknown => "ERR outcome unknown:",
         };
@@ -43,6 +47,7 @@ pub fn refusal(refusal: Refusal) -> Value {
         Refusal::Full => ErrorCode::Full,
         Refusal::TooManyOverdue => ErrorCode::TryAgain,
         Refusal::WrongType => ErrorCode::WrongType,
+        Refusal::UserRemoved => ErrorCode::NoPermission,
         _ => ErrorCode::Refused,
     };
     code.reply(explain(refusal))
@@ -81,6 +86,10 @@ pub fn wrong_arity(name: &str) -> Value {
 
 pub fn syntax_error() -> Value {
     Value::err("syntax error")
+}
+
+pub fn no_permission(denied: Denied) -> Value {
+    ErrorCode::NoPermission.reply(denied)
 }
 
 pub fn no_script() -> Value {

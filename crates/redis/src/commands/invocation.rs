@@ -1,7 +1,10 @@
 //! What a handler is given, and its short ways to answer.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use nxkv_machine::{
+    Principal,
     command::{Op, Reply, op::Kind},
     op,
 };
@@ -23,11 +26,21 @@ pub(crate) struct Settings {
     pub protocol: RespVersion,
     pub name: Bytes,
     pub authenticated: bool,
+    /// Until it is authenticated, one with no rights.
+    pub principal: Arc<Principal>,
 }
 
 impl Settings {
     pub fn new(id: u64, host: &dyn Host) -> Settings {
-        Settings { id, authenticated: !host.requires_access_token(), ..Settings::default() }
+        let anybody = host.principal_of(b"");
+        let (authenticated, principal) = (anybody.is_some(), anybody.unwrap_or_default());
+        Settings { id, authenticated, principal, ..Settings::default() }
+    }
+
+    /// Not from the default, which would allocate a principal for each script.
+    pub fn of_script(db: u32, principal: Arc<Principal>) -> Settings {
+        let (protocol, name) = Default::default();
+        Settings { id: 0, db, protocol, name, authenticated: true, principal }
     }
 }
 
@@ -46,6 +59,10 @@ pub(super) type Parsed = Result<ParsedCommand, Value>;
 impl Invocation<'_> {
     pub fn db(&self) -> u32 {
         self.settings.db
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.settings.principal
     }
 
     /// The first argument.

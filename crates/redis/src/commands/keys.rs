@@ -11,9 +11,9 @@ use nxkv_machine::{
 };
 
 use super::{
-    InScript, Invocation, Operations, Parsed, ParsedCommand,
+    InScript, Invocation, KeyListing, Operations, Parsed, ParsedCommand,
     args::{cursor, database, integer, is, is_flush_mode},
-    errors::{syntax_error, wrong_arity},
+    errors::{no_permission, syntax_error, wrong_arity},
     reply::{ReplyBuilder, counted, done, ok},
     spec::*,
 };
@@ -147,18 +147,24 @@ fn scan(call: &mut Invocation) -> Parsed {
 
 fn keys(call: &mut Invocation) -> Parsed {
     let glob = Arc::new(Glob::new(&call.args[1]).map_err(Value::err)?);
-    let wanted = glob.clone();
-    let scan = call.operations(vec![page(call, &glob, TXN_OPS_MAX, None)], move |replies| {
+    let atomic = in_one_page(call, &glob, Value::Array);
+    Ok(ParsedCommand::ListKeys { listing: KeyListing::Names { db: call.db(), glob }, atomic })
+}
+
+/// The atomic form of a listing.
+fn in_one_page(call: &Invocation, glob: &Arc<Glob>, build: fn(Vec<Value>) -> Value) -> Operations {
+    let (wanted, name) = (glob.clone(), call.name);
+    let scan = call.operations(vec![page(call, glob, TXN_OPS_MAX, None)], move |replies| {
         if replies[0].page.iter().any(|page| page.next_after.is_some()) {
-            return Value::err(
-                "KEYS in a transaction or script is limited to 10,000 keys, 2 MiB of names and \
+            return Value::err(format!(
+                "{} in a transaction or script is limited to 10,000 keys, 2 MiB of names and \
                  16 MiB of values; use SCAN",
-            );
+                name.to_uppercase()
+            ));
         }
-        Value::Array(matching(&replies[0], &wanted, None))
+        build(matching(&replies[0], &wanted, None))
     });
-    let atomic = Operations { in_script: InScript::Matching(glob.clone()), ..scan };
-    Ok(ParsedCommand::ListKeys { db: call.db(), glob, atomic })
+    Operations { in_script: InScript::Matching(glob.clone()), ..scan }
 }
 
 /// The keys in a scan's reply that match. The scan itself went by the pattern's prefix alone.
@@ -170,18 +176,35 @@ fn matching(reply: &Reply, glob: &Glob, only_type: Option<&[u8]>) -> Vec<Value> 
 }
 
 fn page(call: &Invocation, glob: &Glob, limit: usize, cursor: Option<u64>) -> Op {
-    let scan = Scan { after: None, limit: limit as u32, without_values: true, cursor };
-    op::new(call.db(), glob.prefix().clone(), Kind::Scan(scan))
+    let scan =
+        Scan { after: None, limit: limit as u32, without_values: true, cursor, within: None };
+    let mut op = op::new(call.db(), glob.prefix().clone(), Kind::Scan(scan));
+    call.principal().narrow(&mut op);
+    op
 }
 
+/// Draws a key under each of the caller's prefixes, and then one of those.
 fn randomkey(call: &mut Invocation) -> Parsed {
-    call.one(op::new(call.db(), Bytes::new(), Kind::RandomKey(call.host.random())), |reply| {
-        reply.item.as_ref().map_or(Value::Null, |item| Value::Bulk(item.key.clone()))
+    call.principal().check_has_data().map_err(no_permission)?;
+    let (prefixes, seed) = (call.principal().rights.keys.under(&Bytes::new()), call.host.random());
+    if prefixes.is_empty() {
+        return Ok(ParsedCommand::Reply(Value::Null));
+    }
+    let ops = prefixes.into_iter().map(|prefix| op::new(call.db(), prefix, Kind::RandomKey(seed)));
+    call.many(ops.collect(), move |replies| {
+        let drawn: Vec<_> = replies.iter().filter_map(|reply| reply.item.as_ref()).collect();
+        let chosen = (seed as usize).checked_rem(drawn.len());
+        chosen.map_or(Value::Null, |place| Value::Bulk(drawn[place].key.clone()))
     })
 }
 
 fn dbsize(call: &mut Invocation) -> Parsed {
-    call.one(op::new(call.db(), Bytes::new(), Kind::Count(Unit {})), counted)
+    if call.principal().rights.keys.is_all() {
+        return call.one(op::new(call.db(), Bytes::new(), Kind::Count(Unit {})), counted);
+    }
+    let any = Arc::new(Glob::new(b"*").map_err(Value::err)?);
+    let atomic = in_one_page(call, &any, |keys| Value::Integer(keys.len() as i64));
+    Ok(ParsedCommand::ListKeys { listing: KeyListing::Count { db: call.db() }, atomic })
 }
 
 fn flushdb(call: &mut Invocation) -> Parsed {

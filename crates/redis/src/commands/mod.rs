@@ -52,10 +52,10 @@ mod strings;
 
 pub(crate) use args::float;
 pub use errors::ErrorCode;
-pub(crate) use errors::{no_script, refusal};
+pub(crate) use errors::{no_permission, no_script, refusal};
 pub(crate) use invocation::Settings;
 use invocation::{Invocation, Parsed};
 pub(crate) use parsed::{Eval, InScript, Operations, ParsedCommand, ScriptSource};
-pub use parsed::{LockRequest, PopWait};
+pub use parsed::{KeyListing, LockRequest, PopWait};
 pub use reply::ReplyBuilder;
 pub use table::command_names;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Glob, Invalid, check_op,
+    Denied, Glob, Invalid, Principal, check_op,
     command::{Op, ValueType},
 };
 
@@ -29,8 +29,7 @@ pub(crate) enum ParsedCommand {
     },
     /// KEYS, which alone lists a database of any size. In a MULTI or script it is `atomic`, one page.
     ListKeys {
-        db: u32,
-        glob: Arc<Glob>,
+        listing: KeyListing,
         atomic: Operations,
     },
     Eval(Eval),
@@ -69,6 +68,22 @@ impl ParsedCommand {
         }
     }
 
+    /// A command that waits or lists touches the same keys as its atomic form. A script's commands are
+    /// checked one by one, as it calls them.
+    pub fn check_rights(&self, principal: &Principal) -> Result<(), Denied> {
+        match self {
+            Self::Reply(_) => Ok(()),
+            Self::Ops(atomic)
+            | Self::WaitForLock { atomic, .. }
+            | Self::WaitForElement { atomic, .. }
+            | Self::ListKeys { atomic, .. } => {
+                atomic.ops.iter().try_for_each(|op| principal.check_op(op))
+            }
+            Self::Eval(_) | Self::LoadScript(_) => principal.check_has_data(),
+            Self::IncrByFloat { key, .. } => principal.check_writes().and(principal.check_key(key)),
+        }
+    }
+
     /// Whether the operations of an atomic form are within the state machine's bounds.
     pub fn check(&self) -> Result<(), Invalid> {
         if let Self::Ops(operations) = self { operations.check() } else { Ok(()) }
@@ -99,6 +114,15 @@ pub(crate) enum InScript {
     ReadsFencingToken,
     /// It replies with a new fencing token, so it cannot run ahead of its commit at all.
     GrantsFencingToken,
+}
+
+/// A question about all of the caller's keys in a database.
+#[derive(Debug)]
+pub enum KeyListing {
+    /// The names that match.
+    Names { db: u32, glob: Arc<Glob> },
+    /// How many there are, for a caller who may not just ask for the size of the database.
+    Count { db: u32 },
 }
 
 /// The arguments of NX.LOCK.

@@ -1,10 +1,11 @@
 //! Pub/sub. A message goes through the log to every node, but each node knows only its own subscribers,
 //! and all counts are of those. Subscribing changes the session, so it is done there.
 
-use nxkv_machine::{command::op::Kind, limits::REPLY_BYTES_MAX, op};
+use nxkv_machine::{Denied, command::op::Kind, limits::REPLY_BYTES_MAX, op};
 
 use super::{
     Invocation, Parsed,
+    errors::no_permission,
     help::help,
     invocation::reply,
     spec::{
@@ -49,7 +50,7 @@ fn channels(call: &mut Invocation) -> Parsed {
         }
     };
     let (glob, mut names) = (glob.map_err(Value::err)?, call.host.channels());
-    names.retain(|name| glob.matches(name));
+    names.retain(|name| call.principal().rights.channels.covers(name) && glob.matches(name));
     names.sort_unstable();
     let names = Value::Array(names.into_iter().map(Value::Bulk).collect());
     if names.size_bytes() > REPLY_BYTES_MAX {
@@ -60,6 +61,8 @@ fn channels(call: &mut Invocation) -> Parsed {
 
 /// A flat array in RESP3 too, as in Redis.
 fn numsub(call: &mut Invocation) -> Parsed {
+    let check = |channel: &_| call.principal().check_channel(channel);
+    call.args[2..].iter().try_for_each(|channel| check(&channel[..])).map_err(no_permission)?;
     let counted = call.args[2..].iter().flat_map(|channel| {
         [Value::Bulk(channel.clone()), Value::Integer(call.host.subscribers_of(channel) as i64)]
     });
@@ -67,5 +70,8 @@ fn numsub(call: &mut Invocation) -> Parsed {
 }
 
 fn numpat(call: &mut Invocation) -> Parsed {
+    if !call.principal().sees_totals() {
+        return Err(no_permission(Denied::Metrics));
+    }
     reply(Value::Integer(call.host.server_info().patterns as i64))
 }

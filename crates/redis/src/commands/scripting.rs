@@ -71,8 +71,8 @@ fn load(call: &mut Invocation) -> Parsed {
 
 fn exists(call: &mut Invocation) -> Parsed {
     let find = Kind::GetScript(Get { without_value: true });
-    let ops =
-        call.args[2..].iter().map(|word| op::new(0, sha(word).unwrap_or_default(), find.clone()));
+    let name = |word| call.principal().script_name(sha(word).unwrap_or_default());
+    let ops = call.args[2..].iter().map(|word| op::new(0, name(word), find.clone()));
     call.many(ops.collect(), |replies| Value::Array(replies.iter().map(done).collect()))
 }
 
@@ -80,7 +80,8 @@ fn flush(call: &mut Invocation) -> Parsed {
     if !is_flush_mode(&call.args[2..]) {
         return Err(Value::err("SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    call.one(op::global(Kind::FlushScripts(Unit {})), ok)
+    let own = call.principal().script_name(Bytes::new());
+    call.one(op::new(0, own, Kind::FlushScripts(Unit {})), ok)
 }
 
 /// No function can be loaded, so none is left afterwards.

@@ -42,6 +42,9 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("command|help", 2, 0, NONE, help),
 ];
 
+/// The sections of INFO that count nothing of other users'. Libraries read them as they connect.
+const SECTIONS_FOR_ANYONE: [&str; 4] = ["Server", "Persistence", "Replication", "Cluster"];
+
 fn info(call: &mut Invocation) -> Parsed {
     let node = call.host.server_info();
     let (store, keyspace) = call.host.view(|view| (summary(view), keyspace(view)));
@@ -80,7 +83,8 @@ fn info(call: &mut Invocation) -> Parsed {
     ];
     let asked = |name: &str| call.args[1..].iter().any(|word| is(word, name));
     let all = call.args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
-    let shown = sections.iter().filter(|(name, _)| all || asked(name));
+    let may_see = |name| call.principal().sees_totals() || SECTIONS_FOR_ANYONE.contains(name);
+    let shown = sections.iter().filter(|(name, _)| (all || asked(name)) && may_see(name));
     let shown: Vec<_> = shown.map(|(name, lines)| format!("# {name}\n{lines}")).collect();
     reply(Value::Verbatim(*b"txt", shown.join("\n").replace('\n', "\r\n").into()))
 }

@@ -1,6 +1,7 @@
 //! A row of the command table, and the words that rows are written in.
 
 use bytes::Bytes;
+use nxkv_machine::Denied;
 
 use super::{
     invocation::{Invocation, Parsed, Settings},
@@ -105,6 +106,11 @@ impl CommandSpec {
         if let Behavior::Control(control) = self.behavior { Some(control) } else { None }
     }
 
+    /// Whether it may change who the connection is.
+    pub fn logs_in(&self) -> bool {
+        self.has(NO_AUTH) && self.control().is_none()
+    }
+
     pub fn is_group(&self) -> bool {
         matches!(self.behavior, Behavior::Group)
     }
@@ -116,8 +122,16 @@ impl CommandSpec {
     }
 
     /// Reads the arguments. Bad ones make a command that replies with the error.
-    pub fn parse(&self, args: &[Bytes], settings: &mut Settings, host: &dyn Host) -> ParsedCommand {
-        match self.behavior {
+    ///
+    /// Every command comes this way, whether alone, in a MULTI or in a script. So this is where what it
+    /// would do is held against the caller's rights.
+    pub fn parse(
+        &self,
+        args: &[Bytes],
+        settings: &mut Settings,
+        host: &dyn Host,
+    ) -> Result<ParsedCommand, Denied> {
+        let command = match self.behavior {
             Behavior::Handler(handler) => {
                 handler(&mut Invocation { name: self.name, args, settings, host })
                     .unwrap_or_else(ParsedCommand::Reply)
@@ -125,6 +139,7 @@ impl CommandSpec {
             // It was queued in a MULTI, and EXEC forgets the watched keys anyway.
             Behavior::Control(SessionCommand::Unwatch) => ParsedCommand::Reply(Value::OK),
             Behavior::Control(_) | Behavior::Group => unreachable!("{} has no handler", self.name),
-        }
+        };
+        command.check_rights(&settings.principal).map(|()| command)
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Speculation, View, check_op,
+    DatabaseSet, Principal, Speculation, View, check_op,
     command::{Clock, Get, LoadScript, Op, Refusal, Reply, op::Kind},
     describe,
     level::above_level,
@@ -24,8 +24,8 @@ use super::{
 use crate::{
     Host,
     commands::{
-        Eval, InScript, Operations, ParsedCommand, ScriptSource, Settings, float, no_script,
-        refusal, spec,
+        Eval, InScript, Operations, ParsedCommand, ScriptSource, Settings, float, no_permission,
+        no_script, refusal, spec,
         table::{self, LookupError},
     },
     limits::SCRIPT_RECORD_BYTES_MAX,
@@ -35,18 +35,24 @@ use crate::{
 /// What the jobs of one round share. Lua's callbacks hold it too, hence the cells.
 pub(crate) struct ScriptContext {
     host: Arc<dyn Host>,
+    principal: Arc<Principal>,
     pub speculation: RefCell<Speculation>,
     /// When the present job's time is up.
     pub deadline: Cell<Instant>,
     /// Whether other jobs have run before the present one.
     pub follows_others: Cell<bool>,
+    /// What the present job has flushed.
+    pub flushed: Cell<DatabaseSet>,
 }
 
 impl ScriptContext {
-    pub fn new(host: Arc<dyn Host>, clock: Clock) -> ScriptContext {
+    pub fn new(host: Arc<dyn Host>, principal: Arc<Principal>, clock: Clock) -> ScriptContext {
+        let speculation = host.view(|view| Speculation::new(view, clock));
         ScriptContext {
-            speculation: RefCell::new(host.view(|view| Speculation::new(view, clock))),
+            speculation: RefCell::new(speculation.for_user(principal.user_id)),
             host,
+            principal,
+            flushed: Cell::default(),
             deadline: Cell::new(Instant::now()),
             follows_others: Cell::new(false),
         }
@@ -108,6 +114,7 @@ impl ScriptContext {
             _ => self.op(op),
         };
         let replies = ops.iter().map(run).collect::<Result<Vec<_>, _>>()?;
+        self.flushed.set(self.flushed.get().with_flushes_of(ops));
         let reply = reply.build(&replies);
         if reply.size_bytes() > REPLY_BYTES_MAX { Err(Limit::Reply) } else { Ok(reply) }
     }
@@ -139,7 +146,8 @@ impl ScriptContext {
         let script = match &eval.source {
             ScriptSource::Body(body) => Script::new(body.clone()),
             ScriptSource::Sha(sha) => {
-                let find = op::new(0, sha.clone(), Kind::GetScript(Get { without_value: false }));
+                let name = self.principal.script_name(sha.clone());
+                let find = op::new(0, name, Kind::GetScript(Get { without_value: false }));
                 let Some(item) = self.op(&find)?.item else { return Ok(no_script()) };
                 Script { sha: sha.clone(), body: item.value }
             }
@@ -153,8 +161,8 @@ impl ScriptContext {
         }
         let read_only = eval.read_only || script.is_read_only() == Ok(true);
         // A script's SELECT lasts until it ends.
-        let (context, mut settings) =
-            (self.clone(), Settings { db: eval.db, ..Settings::default() });
+        let (context, principal) = (self.clone(), self.principal.clone());
+        let mut settings = Settings::of_script(eval.db, principal);
         let commands = Box::new(move |args: &[Bytes]| context.call(args, &mut settings, read_only));
         lua.run(&script.sha, eval.args.split_at(eval.key_count), commands, self.deadline.get())
     }
@@ -167,7 +175,7 @@ impl ScriptContext {
         lua: &mut Interpreter,
     ) -> Result<Option<Value>, Limit> {
         let load = Kind::LoadScript(LoadScript { body: script.body.clone(), pinned });
-        let load = op::new(0, script.sha.clone(), load);
+        let load = op::new(0, self.principal.script_name(script.sha.clone()), load);
         let error = match check_op(&load).map_err(Value::err).and_then(|()| script.is_read_only()) {
             Ok(_) => lua.compile(script, self.deadline.get())?,
             Err(error) => Some(error),
@@ -195,7 +203,10 @@ impl ScriptContext {
                 "Write commands are not allowed from read-only scripts."
             }
             Ok(command) => {
-                let command = command.parse(args, settings, &*self.host).into_atomic();
+                let command = match command.parse(args, settings, &*self.host) {
+                    Ok(command) => command.into_atomic(),
+                    Err(denied) => return Ok(no_permission(denied)),
+                };
                 return command
                     .check()
                     .map_or_else(|bad| Ok(Value::err(bad)), |()| self.command(&command));

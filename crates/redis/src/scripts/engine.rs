@@ -81,9 +81,15 @@ impl ScriptEngine {
     /// its keys against other writers, so that the next round can win.
     pub fn run(&mut self, clock: Clock, mut jobs: &[&ScriptJob], losses: u32) -> RoundResult {
         assert!(!jobs.is_empty(), "a round has a job");
+        // A round is one user's. Another's jobs would share its fate, and run under its rights.
+        let principal = jobs[0].principal();
+        let is_own = |job: &&&ScriptJob| {
+            Arc::ptr_eq(job.principal(), principal) || job.principal() == principal
+        };
+        jobs = &jobs[..jobs.iter().take_while(is_own).count()];
         loop {
             let started = Instant::now();
-            let context = Rc::new(ScriptContext::new(self.host.clone(), clock));
+            let context = Rc::new(ScriptContext::new(self.host.clone(), principal.clone(), clock));
             let ran = self.run_jobs(&context, jobs, started);
             let context = Rc::into_inner(context).expect("no script is running");
             let speculation = context.speculation.into_inner();

@@ -1,9 +1,15 @@
 //! What a script engine is given to run.
 
-use std::rc::Rc;
+use std::{
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
-use nxkv_machine::{command::Guard, limits::REPLY_BYTES_MAX};
+use nxkv_machine::{DatabaseSet, Principal, command::Guard, limits::REPLY_BYTES_MAX};
 
 use super::{
     context::ScriptContext,
@@ -17,7 +23,12 @@ use crate::{commands::ParsedCommand, protocol::Value};
 /// It runs again if the state has moved by the time its effects reach the log, so running it changes
 /// nothing but its context.
 #[derive(Debug)]
-pub struct ScriptJob(JobBody);
+pub struct ScriptJob {
+    body: JobBody,
+    principal: Arc<Principal>,
+    /// What its last run flushed. The engine has only a shared reference.
+    flushed: AtomicU16,
+}
 
 #[derive(Debug)]
 enum JobBody {
@@ -26,12 +37,30 @@ enum JobBody {
 }
 
 impl ScriptJob {
-    pub(crate) fn command(command: ParsedCommand) -> ScriptJob {
-        ScriptJob(JobBody::Command(command))
+    pub(crate) fn command(command: ParsedCommand, principal: &Arc<Principal>) -> ScriptJob {
+        ScriptJob {
+            body: JobBody::Command(command),
+            principal: principal.clone(),
+            flushed: 0.into(),
+        }
     }
 
-    pub(crate) fn exec(guards: Vec<Guard>, commands: Vec<ParsedCommand>) -> ScriptJob {
-        ScriptJob(JobBody::Exec { guards, commands })
+    pub(crate) fn exec(
+        guards: Vec<Guard>,
+        commands: Vec<ParsedCommand>,
+        principal: Arc<Principal>,
+    ) -> ScriptJob {
+        ScriptJob { body: JobBody::Exec { guards, commands }, principal, flushed: 0.into() }
+    }
+
+    /// Whose it is.
+    pub fn principal(&self) -> &Arc<Principal> {
+        &self.principal
+    }
+
+    /// The databases that its last run flushed.
+    pub fn flushed(&self) -> DatabaseSet {
+        DatabaseSet(self.flushed.load(Relaxed))
     }
 
     /// The first key that it declares, with its database. Jobs that share it are likely to conflict.
@@ -46,7 +75,7 @@ impl ScriptJob {
                 _ => None,
             }
         }
-        match &self.0 {
+        match &self.body {
             JobBody::Command(command) => of(command),
             JobBody::Exec { commands, .. } => commands.iter().find_map(of),
         }
@@ -58,7 +87,14 @@ impl ScriptJob {
         context: &Rc<ScriptContext>,
         lua: &mut Interpreter,
     ) -> Result<Value, Limit> {
-        let (guards, commands) = match &self.0 {
+        let reply = self.run_body(context, lua);
+        let flushed = context.flushed.take();
+        self.flushed.store(if reply.is_ok() { flushed.0 } else { 0 }, Relaxed);
+        reply
+    }
+
+    fn run_body(&self, context: &Rc<ScriptContext>, lua: &mut Interpreter) -> Result<Value, Limit> {
+        let (guards, commands) = match &self.body {
             JobBody::Command(command) => return context.perform(command, lua),
             JobBody::Exec { guards, commands } => (guards, commands),
         };

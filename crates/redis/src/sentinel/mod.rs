@@ -14,7 +14,7 @@ mod query;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use nxkv_machine::Message;
+use nxkv_machine::{Message, Principal};
 
 pub use self::query::{ClientAddress, OtherSentinel, SentinelQuery, Topology};
 use crate::{
@@ -59,6 +59,11 @@ pub struct SentinelSession {
 impl SentinelSession {
     pub fn new(host: Arc<dyn Host>, id: u64) -> Self {
         Self { connection: RedisSession::new(host, id), subscriptions: Subscriptions::default() }
+    }
+
+    /// Its settings, and who it has logged in as.
+    pub fn connection(&self) -> &RedisSession {
+        &self.connection
     }
 
     pub fn protocol(&self) -> RespVersion {
@@ -127,10 +132,15 @@ impl SentinelSession {
             Some(SessionCommand::Reset) => self.subscriptions = Subscriptions::default(),
             _ => {}
         }
-        match self.connection.accept(Request::Command(args)).1 {
-            Dispatch::Reply(Value::Map(fields)) if spec.name == "hello" => as_sentinel(fields),
+        let (slot, dispatch) = self.connection.accept(Request::Command(args));
+        let result = match dispatch {
             Dispatch::Reply(reply) | Dispatch::Reset(reply) => reply,
+            Dispatch::LogIn(_) => Value::OK,
             _ => unreachable!("{} is answered at once", spec.name),
+        };
+        match self.connection.settle(slot, result, None).0 {
+            Value::Map(fields) if spec.name == "hello" => as_sentinel(fields),
+            reply => reply,
         }
     }
 
@@ -140,7 +150,8 @@ impl SentinelSession {
                 "the Sentinel port allows {SENTINEL_SUBSCRIPTIONS_MAX} subscriptions a connection"
             ));
         }
-        match self.subscriptions.plan(subscribes, kind, names) {
+        // This port's channels are no user's, so anybody who is let in may hear them.
+        match self.subscriptions.plan(subscribes, kind, names, &Principal::anonymous()) {
             Ok(change) => self.subscriptions.confirm(change),
             Err(error) => error,
         }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
+    CheckedTxn, Principal,
     command::{Guard, Txn},
     limits::{REPLY_BYTES_MAX, TXN_OPS_MAX},
 };
@@ -61,9 +62,15 @@ impl MultiQueue {
             return Dispatch::Reply(Value::NullArray);
         }
         let mut commands = Vec::with_capacity(self.commands.len());
-        let mut reply_bytes = 0;
+        let (mut reply_bytes, principal) = (0, settings.principal.clone());
         for (spec, args) in &self.commands {
-            let command = spec.parse(args, settings, host).into_atomic();
+            let command = match spec.parse(args, settings, host) {
+                Ok(command) => command.into_atomic(),
+                Err(denied) => return discarded(format_args!("NOPERM {denied}")),
+            };
+            if settings.principal != principal {
+                return discarded("a transaction cannot log in with another token");
+            }
             if let ParsedCommand::Reply(value) = &command {
                 reply_bytes += value.size_bytes();
             }
@@ -76,13 +83,17 @@ impl MultiQueue {
             commands.push(command);
         }
         match commands.iter().any(ParsedCommand::needs_engine) {
-            true => Dispatch::Script(ScriptJob::exec(watched.guards(), commands)),
-            false => transaction(watched.guards(), commands),
+            true => Dispatch::Script(ScriptJob::exec(watched.guards(), commands, principal)),
+            false => transaction(watched.guards(), commands, &principal),
         }
     }
 }
 
-fn transaction(guards: Vec<Guard>, commands: Vec<ParsedCommand>) -> Dispatch {
+fn transaction(
+    guards: Vec<Guard>,
+    commands: Vec<ParsedCommand>,
+    principal: &Principal,
+) -> Dispatch {
     let mut txn = Txn { guards, ..Txn::default() };
     let elements = commands.into_iter().map(|command| match command {
         ParsedCommand::Reply(value) => (0, ReplyBuilder::constant(value)),
@@ -94,7 +105,11 @@ fn transaction(guards: Vec<Guard>, commands: Vec<ParsedCommand>) -> Dispatch {
         _ => unreachable!("any other command is not atomic, or needs an engine"),
     });
     let reply = ReplyBuilder::array(elements.collect());
-    Dispatch::txn(txn, reply).unwrap_or_else(discarded)
+    match CheckedTxn::new(txn).map(|txn| principal.permit(txn)) {
+        Ok(Ok(txn)) => Dispatch::txn(txn, reply),
+        Ok(Err(denied)) => discarded(format_args!("NOPERM {denied}")),
+        Err(invalid) => discarded(invalid),
+    }
 }
 
 /// The reply to an EXEC that runs nothing.

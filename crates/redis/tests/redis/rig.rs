@@ -10,13 +10,13 @@ use std::{
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Conclusion, ListingRange, Memory, View, apply,
+    Conclusion, ListingRange, Memory, Principal, View, apply,
     command::{Batch, Clock, Entry, Outcome, Txn, outcome},
     level::LEVEL_MAX,
 };
 use nxkv_redis::{
-    Dispatch, Host, PlannedTxn, RedisSession, ReplySlot, Request, RoundResult, ScriptEngine,
-    ScriptJob, ScriptLane, ServerInfo, Value,
+    Dispatch, Host, KeyListing, PlannedTxn, RedisSession, ReplySlot, Request, RoundResult,
+    ScriptEngine, ScriptJob, ScriptLane, ServerInfo, Value,
 };
 
 use crate::scenario::{Subject, read_reply};
@@ -36,8 +36,11 @@ impl Host for Store {
         self.token.is_some()
     }
 
-    fn accepts_access_token(&self, token: &[u8]) -> bool {
-        self.token.map(str::as_bytes) == Some(token)
+    fn principal_of(&self, token: &[u8]) -> Option<Arc<Principal>> {
+        match self.token {
+            None => Some(Principal::anonymous().into()),
+            Some(right) => (right.as_bytes() == token).then(|| Principal::client([1; 32]).into()),
+        }
     }
 
     fn random(&self) -> u64 {
@@ -135,12 +138,13 @@ impl Subject for Rig {
         let mut outcome = None;
         let result = match dispatch {
             Dispatch::Reply(value) | Dispatch::Reset(value) => value,
-            Dispatch::Subscriptions(_) => Value::OK,
+            Dispatch::Subscriptions(_) | Dispatch::LogIn(_) => Value::OK,
             Dispatch::Txn(PlannedTxn { txn, reply, .. }) => {
-                reply.for_outcome(outcome.insert(self.commit(txn.into_inner())))
+                reply.for_outcome(outcome.insert(self.commit(txn.into_checked().into_inner())))
             }
             Dispatch::Script(job) => self.run(&job),
-            Dispatch::Keys { db, glob } => {
+            Dispatch::Keys(KeyListing::Count { .. }) => panic!("it has no users"),
+            Dispatch::Keys(KeyListing::Names { db, glob }) => {
                 let memory = self.store.memory.lock().unwrap();
                 let listing = ListingRange::new(&*memory, db, glob.prefix(), true);
                 let records = memory.range(&listing.from, &listing.to);
@@ -149,7 +153,9 @@ impl Subject for Rig {
                 Value::Array(keys.map(Value::Bulk).collect())
             }
             // Nobody else can push, so the first attempt is as good as the last.
-            Dispatch::Pop(pop) => pop.reply.for_outcome(&self.commit(pop.txn.into_inner())),
+            Dispatch::Pop(pop) => {
+                pop.reply.for_outcome(&self.commit(pop.txn.into_checked().into_inner()))
+            }
             Dispatch::Lock(_) => panic!("one connection has nobody to wait for"),
         };
         let mut bytes = Vec::new();

@@ -8,7 +8,8 @@ use crate::{rig::Rig, scenario::Subject};
 const COUNT: &[&str] = &["EVAL", "return redis.call('incr', KEYS[1])", "1", "n"];
 
 fn jobs(rig: &mut Rig, commands: &[&[&str]]) -> Vec<ScriptJob> {
-    let jobs = commands.iter().map(|args| match rig.accept(args).1.fold_into_script_job() {
+    let by = rig.session.principal().clone();
+    let jobs = commands.iter().map(|args| match rig.accept(args).1.fold_into_script_job(&by) {
         Dispatch::Script(job) => job,
         other => panic!("not a job: {other:?}"),
     });

@@ -83,7 +83,11 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
     write_membership(node, members).await?;
 
     let deadline = Instant::now() + WAIT + consensus.election_timeout() * 4;
-    node.transact(CheckedTxn::tick(), deadline).await.map_err(Error::unknown)?;
+    node.control()
+        .submitter
+        .transact(CheckedTxn::tick(), deadline)
+        .await
+        .map_err(Error::unknown)?;
     Ok(InitResponse { cluster_id: consensus.member()?.cluster_id, nodes: join.len() as u32 })
 }
 

@@ -69,7 +69,9 @@ pub async fn status(node: &Node) -> StatusResponse {
 
 pub async fn check(node: &Node) -> Result<CheckResponse, Error> {
     let checkpoint = node.env().random();
-    node.transact(CheckedTxn::of(op::global(Kind::Checkpoint(checkpoint)))?, Node::deadline())
+    node.control()
+        .submitter
+        .transact(CheckedTxn::of(op::global(Kind::Checkpoint(checkpoint)))?, Node::deadline())
         .await?;
     let membership = node.control().consensus.member()?.membership();
     let members: Vec<_> = membership.nodes().map(|(&id, it)| (id, it.addr.clone())).collect();

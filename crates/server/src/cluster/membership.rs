@@ -174,7 +174,8 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
     // A node keeps the id that an interrupted add gave it, and the new one goes unused.
     note_ids(node, membership).await?;
     let next_id = CheckedTxn::of(op::global(Kind::NextNodeId(Unit {})))?;
-    let node_id = only_reply(node.transact(next_id, Node::deadline()).await?)?.token;
+    let node_id =
+        only_reply(node.control().submitter.transact(next_id, Node::deadline()).await?)?.token;
     let taken =
         enroll(node, address, Enrollment { cluster_id: member.cluster_id, node_id }).await?;
     if taken.cluster_id != member.cluster_id {
@@ -275,7 +276,9 @@ async fn count_answering(node: &Node, membership: &Membership, ids: &[u64]) -> u
 /// Keeps the present members' ids from ever being given out again.
 async fn note_ids(node: &Node, membership: &Membership) -> Result<(), Error> {
     let highest = membership.nodes().map(|(&id, _)| id).max().unwrap_or(0);
-    node.transact(CheckedTxn::of(op::global(Kind::NoteNodeId(highest)))?, Node::deadline())
+    node.control()
+        .submitter
+        .transact(CheckedTxn::of(op::global(Kind::NoteNodeId(highest)))?, Node::deadline())
         .await
         .map(drop)
 }

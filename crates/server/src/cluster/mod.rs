@@ -6,3 +6,4 @@ pub mod inspect;
 pub mod level;
 pub mod membership;
 pub mod restore;
+pub mod users;

@@ -1,16 +1,24 @@
 //! What every gRPC call passes through: its access token and its cluster are checked before its body is read.
 
+use std::sync::Arc;
+
 use axum::{
+    body::Body,
     extract::{Request, State},
-    http::HeaderValue,
+    http::{HeaderMap, HeaderValue},
     middleware::Next,
     response::Response,
 };
+use nxkv_machine::{Denied, Principal};
 use tonic::{Code, Status};
 
-use super::GrpcService;
+use super::{
+    GrpcService,
+    ending::{UntilEnded, token_ended},
+};
 use crate::{
-    access::{PortAccess, Role, why_no_role},
+    access::bearer_token,
+    audit::Caller,
     error::{Error, Reason},
     node::Node,
 };
@@ -18,14 +26,33 @@ use crate::{
 /// The cluster id, in hexadecimal, that the caller saw when it chose this node.
 const CLUSTER_HEADER: &str = "nxkv-cluster";
 
-fn role_needed(path: &str) -> Option<Role> {
-    match path {
-        // Load balancers have no access token, and learn nothing here that /readyz would not tell them.
-        "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch" => None,
-        "/nxkv.v1.Cluster/Describe" | "/nxkv.v1.Cluster/Status" => Some(Role::Client),
-        _ if path.starts_with("/nxkv.v1.Cluster/") => Some(Role::Admin),
-        _ => Some(Role::Client),
+/// Load balancers have no access token, and learn nothing here that /readyz would not tell them.
+fn is_open_to_all(path: &str) -> bool {
+    matches!(path, "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch")
+}
+
+/// What is not named here needs the admin token. Which keys a call may reach is the node's to check.
+fn check_method(principal: &Principal, path: &str) -> Result<(), Denied> {
+    let (allowed, denied) = match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
+        ("nxkv.v1.Kv" | "nxkv.v1.Lock" | "nxkv.v1.Watch", _) => return principal.check_has_data(),
+        // Every client greets a node with Describe.
+        ("nxkv.v1.Cluster", "Describe") | (_, "ServerReflectionInfo") => return Ok(()),
+        ("nxkv.v1.Cluster", "Status") => (principal.sees_totals(), Denied::Metrics),
+        ("nxkv.v1.Cluster", "Backup") => (principal.rights.backup, Denied::Backup),
+        _ => (principal.rights.admin, Denied::Admin),
+    };
+    if allowed { Ok(()) } else { Err(denied) }
+}
+
+async fn log_in(service: &GrpcService, headers: &HeaderMap) -> Result<Arc<Principal>, Error> {
+    let (node, token) = (&service.node, bearer_token(headers).unwrap_or_default().as_bytes());
+    if let Some(principal) = node.access().principal(token) {
+        return Ok(principal);
     }
+    node.catch_up_for(token, service.deadline_in(headers)).await?;
+    let unknown =
+        || Error::not_applied(Reason::Unauthenticated, node.access().why_unknown(headers));
+    node.access().principal(token).ok_or_else(unknown)
 }
 
 /// gRPC libraries reconnect by themselves, so only the node can tell a caller that another cluster has
@@ -47,48 +74,53 @@ fn check_cluster(node: &Node, request: &Request) -> Result<(), Error> {
     }
 }
 
-pub async fn admit(
-    State((GrpcService { node, admission }, access)): State<(GrpcService, PortAccess)>,
+pub async fn admit(State(service): State<GrpcService>, request: Request, next: Next) -> Response {
+    let response = match is_open_to_all(request.uri().path()) {
+        true => run(&service, request, next).await,
+        false => run_logged_in(&service, request, next).await,
+    };
+    response.unwrap_or_else(|error| Status::from(error).into_http())
+}
+
+async fn run_logged_in(
+    service: &GrpcService,
     request: Request,
     next: Next,
-) -> Response {
-    let refuse = |error: Error| Status::from(error).into_http();
-    match access.bearer(request.headers()) {
-        role if role >= role_needed(request.uri().path()) => {}
-        Some(_) => {
-            return refuse(Error::not_applied(Reason::Forbidden, "this needs the admin token"));
-        }
-        None => {
-            return refuse(Error::not_applied(
-                Reason::Unauthenticated,
-                why_no_role(request.headers()),
-            ));
-        }
-    }
+) -> Result<Response, Error> {
+    let (mut head, body) = request.into_parts();
+    let principal = log_in(service, &head.headers).await?;
+    check_method(&principal, head.uri.path())?;
+    let ended = service.node.access().ended(&principal);
+    let address = *head.extensions.get().expect("tonic passes on the connection's address");
+    head.extensions.insert(Caller { principal, address });
 
-    if let Err(error) = check_cluster(&node, &request) {
-        return refuse(error);
-    }
-
-    let mut response = match admission.run(request, next).await {
-        Ok(response) => response,
-        Err(error) => return refuse(error),
+    let response = tokio::select! {
+        biased;
+        () = ended.cancelled() => return Err(token_ended()),
+        response = run(service, Request::from_parts(head, body), next) => response?,
     };
+    Ok(response.map(|body| Body::new(UntilEnded::new(body, ended))))
+}
+
+async fn run(
+    GrpcService { node, admission }: &GrpcService,
+    request: Request,
+    next: Next,
+) -> Result<Response, Error> {
+    check_cluster(node, &request)?;
+    let mut response = admission.run(request, next).await?;
     // Our own failures have details. One without them is tonic's, for a request that it could not read.
     match Status::from_header_map(response.headers()).filter(|status| status.details().is_empty()) {
         Some(status) if status.code() == Code::OutOfRange => {
-            return refuse(Error::invalid("the request is over the limit of 4 MiB"));
+            return Err(Error::invalid("the request is over the limit of 4 MiB"));
         }
         Some(status) if status.code() == Code::Internal => {
-            return refuse(Error::invalid(format!(
-                "the request is malformed: {}",
-                status.message()
-            )));
+            return Err(Error::invalid(format!("the request is malformed: {}", status.message())));
         }
         _ => {}
     }
     if !node.is_leader() {
         response.headers_mut().insert("nxkv-follower", HeaderValue::from_static("1"));
     }
-    response
+    Ok(response)
 }

@@ -12,7 +12,8 @@ use tonic_health::pb::{
 
 use super::{GrpcService, RpcResult, RpcStream};
 
-const SERVICES: [&str; 5] = ["", "nxkv.v1.Kv", "nxkv.v1.Lock", "nxkv.v1.Watch", "nxkv.v1.Cluster"];
+const SERVICES: [&str; 6] =
+    ["", "nxkv.v1.Kv", "nxkv.v1.Lock", "nxkv.v1.Watch", "nxkv.v1.Cluster", "nxkv.v1.Users"];
 
 impl GrpcService {
     async fn health(&self, service: &str) -> ServingStatus {

@@ -1,7 +1,6 @@
 //! The `Kv` service. What each method means is in `methods`.
 
 use nxkv_machine::{
-    CheckedTxn,
     command::{Outcome, op::Kind},
     op,
 };
@@ -13,6 +12,7 @@ use tonic::{Request, Streaming};
 use super::{
     GrpcService, RpcResult, RpcStream,
     admission::respond,
+    caller,
     methods::KvMethod,
     pipeline,
     txn::{self, Translated},
@@ -25,9 +25,9 @@ use crate::{
 impl GrpcService {
     /// Serves a method that is a transaction of its own operations and nothing else.
     async fn unary<M: KvMethod>(&self, request: Request<M>) -> RpcResult<M::Response> {
-        let deadline = self.deadline(&request);
+        let (deadline, by) = (self.deadline(&request), caller(&request).principal.clone());
         self.counted(M::NAME, async {
-            let request = txn::unary(request.into_inner())?;
+            let request = txn::unary(request.into_inner(), &by)?;
             self.run(request, deadline, |decoder, outcome| decoder.response::<M>(outcome)).await
         })
         .await
@@ -95,10 +95,10 @@ impl Kv for GrpcService {
     }
 
     async fn txn(&self, request: Request<TxnRequest>) -> RpcResult<TxnResponse> {
-        let deadline = self.deadline(&request);
+        let (deadline, by) = (self.deadline(&request), caller(&request).principal.clone());
         let request = request.into_inner();
         self.counted(txn::name(&request), async {
-            let request = txn::guarded(request)?;
+            let request = txn::guarded(request, &by)?;
             self.run(request, deadline, |decoder, outcome| Ok(decoder.response(outcome))).await
         })
         .await
@@ -110,8 +110,8 @@ impl Kv for GrpcService {
     ) -> RpcResult<OpenSessionResponse> {
         let open = op::global(Kind::OpenSession(self.node.env().random()));
         self.reply("opensession", async {
-            let outcome =
-                self.node.transact(CheckedTxn::of(open)?, self.deadline(&request)).await?;
+            let open = txn::permit_one(open, &caller(&request).principal)?;
+            let outcome = self.node.transact(open, self.deadline(&request)).await?;
             Ok(OpenSessionResponse { session: only_reply(outcome)?.token })
         })
         .await
@@ -121,6 +121,7 @@ impl Kv for GrpcService {
         &self,
         request: Request<Streaming<PipelineRequest>>,
     ) -> RpcResult<Self::PipelineStream> {
-        Ok(pipeline::serve(self.clone(), request.into_inner()))
+        let by = caller(&request).principal.clone();
+        Ok(pipeline::serve(self.clone(), by, request.into_inner()))
     }
 }

@@ -4,7 +4,7 @@ use std::{future::pending, time::Duration};
 
 use bytes::Bytes;
 use nxkv_machine::{
-    CheckedTxn, Invalid,
+    Invalid, Principal,
     command::{self, Acquire, Item, Op, Refusal, Reply, RequestId, Txn, guard::Kind},
     limits::OWNER_BYTES_MAX,
     op,
@@ -13,7 +13,7 @@ use nxkv_proto::v1::{lock_server::Lock, *};
 use tokio::time::Instant;
 use tonic::Request;
 
-use super::{GrpcService, RpcResult, methods, txn};
+use super::{GrpcService, RpcResult, caller, methods, txn};
 use crate::{
     error::Error,
     limits::WAIT,
@@ -35,6 +35,7 @@ impl GrpcService {
     /// Runs `op` if its key is held by `owner`, under `token` unless that is 0.
     async fn as_holder(
         &self,
+        by: &Principal,
         op: Op,
         owner: Bytes,
         token: u64,
@@ -48,7 +49,7 @@ impl GrpcService {
             [Some(Kind::Value(op::equal(owner))), (token != 0).then_some(Kind::Token(token))];
         let guards = tests.into_iter().flatten().map(|test| op::guard(op.db, op.key.clone(), test));
         let txn = Txn { id, guards: guards.collect(), all_or_nothing: true, ..op::txn(vec![op]) };
-        match self.node.transact(CheckedTxn::new(txn)?, deadline).await? {
+        match self.node.transact(txn::permit(txn, by)?, deadline).await? {
             // A holder whose lock has given way to a collection must hear that it is lost.
             outcome if outcome.refusal() == Refusal::WrongType => Ok(Reply::default()),
             outcome => only_reply(outcome),
@@ -64,13 +65,14 @@ impl Lock for GrpcService {
             0 => self.deadline(&request),
             _ => self.deadline(&request).min(self.node.arrival() + WAIT),
         };
+        let by = caller(&request).principal.clone();
         let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();
         let claim = LockClaim { db, key: key.clone(), owner, ttl_ms };
         self.reply("acquire", async {
             Ok(
                 match self
                     .node
-                    .acquire(claim, Duration::from_millis(wait_ms), deadline, pending())
+                    .acquire(&by, claim, Duration::from_millis(wait_ms), deadline, pending())
                     .await?
                 {
                     LockResult::Granted { token } => {
@@ -88,35 +90,35 @@ impl Lock for GrpcService {
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> RpcResult<RenewResponse> {
-        let deadline = self.deadline(&request);
+        let (deadline, by) = (self.deadline(&request), caller(&request).principal.clone());
         let RenewRequest { key, owner, ttl_ms, token, db } = request.into_inner();
         self.reply("renew", async {
             // An acquire by the holder never shortens the TTL, so a renewal that comes late does no harm.
             let again = Acquire { owner: owner.clone(), ttl_ms, ..Acquire::default() };
             let renew = op::new(db, key, command::op::Kind::Acquire(again));
-            let reply = self.as_holder(renew, owner, token, None, deadline).await?;
+            let reply = self.as_holder(&by, renew, owner, token, None, deadline).await?;
             Ok(RenewResponse { held: reply.done, token: reply.token })
         })
         .await
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> RpcResult<ReleaseResponse> {
-        let deadline = self.deadline(&request);
+        let (deadline, by) = (self.deadline(&request), caller(&request).principal.clone());
         let ReleaseRequest { key, owner, token, db, id } = request.into_inner();
         self.reply("release", async {
             let (release, id) = (op::del(db, key, op::always()), txn::request_id(id));
             Ok(ReleaseResponse {
-                released: self.as_holder(release, owner, token, id, deadline).await?.done,
+                released: self.as_holder(&by, release, owner, token, id, deadline).await?.done,
             })
         })
         .await
     }
 
     async fn list(&self, request: Request<ListRequest>) -> RpcResult<ListResponse> {
-        let deadline = self.deadline(&request);
+        let (deadline, by) = (self.deadline(&request), caller(&request).principal.clone());
         let ListRequest { prefix, after, limit, db } = request.into_inner();
         self.reply("list", async {
-            let scan = CheckedTxn::of(methods::scan(db, prefix, after, limit, false))?;
+            let scan = txn::permit_one(methods::scan(db, prefix, after, limit, false), &by)?;
             let reply = only_reply(self.node.transact(scan, deadline).await?)?;
             let page = *reply.page.unwrap_or_default();
             let locks = page.items.into_iter().map(|item| held(item.key.clone(), item)).collect();

@@ -329,7 +329,8 @@ impl KvMethod for ScanRequest {
 
 pub fn scan(db: u32, prefix: Bytes, after: Option<Bytes>, limit: u32, without_values: bool) -> Op {
     let limit = if limit == 0 { SCAN_LIMIT_DEFAULT } else { limit };
-    op::new(db, prefix, Kind::Scan(command::Scan { after, limit, without_values, cursor: None }))
+    let scan = command::Scan { after, limit, without_values, cursor: None, within: None };
+    op::new(db, prefix, Kind::Scan(scan))
 }
 
 fn set(value: Bytes, when: Condition, expiry: Expiry, return_previous: bool) -> Kind {

@@ -7,7 +7,7 @@
 //! admission   counts the call, and charges its body to the memory budget as it arrives
 //! kv          `set_nx`, which is `unary::<SetNxRequest>`
 //! methods     the request becomes Op { key: "job", Set { "ann", when absent, return previous } }
-//! txn         the operation becomes a `CheckedTxn`, with the request id
+//! txn         the operation becomes a `PermittedTxn`: within the limits, and the caller's rights
 //!   Node::transact commits and applies it, and returns Reply { done: true, token: 7 }
 //! methods     the reply becomes SetNxResponse { set: true, token: 7 }
 //! admission   the response holds its part of the budget until it is in the socket
@@ -15,11 +15,12 @@
 //!
 //! A failure at any step is an [`Error`], which `status` turns into a code and a note of whether the
 //! write may have happened. `pipeline` takes many calls from one stream through the same translation;
-//! the Rust client sends all its key operations that way. `lock`, `watch`, `cluster` and `health` are
+//! the Rust client sends all its key operations that way. `lock`, `watch`, `cluster`, `users` and `health` are
 //! the other services.
 
 mod admission;
 mod cluster;
+mod ending;
 mod gate;
 mod health;
 mod kv;
@@ -29,15 +30,17 @@ mod methods;
 mod pipeline;
 mod status;
 mod txn;
+mod users;
 mod watch;
 
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::Result;
+use axum::http::HeaderMap;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use nxkv_proto::v1::{
     DESCRIPTORS, cluster_server::ClusterServer, kv_server::KvServer, lock_server::LockServer,
-    watch_server::WatchServer,
+    users_server::UsersServer, watch_server::WatchServer,
 };
 use prost::Message;
 use tokio::time::Instant;
@@ -48,7 +51,7 @@ use self::{
     limits::DEADLINE_MARGIN_MAX,
 };
 use crate::{
-    access::PortAccess,
+    audit::Caller,
     budget::MemoryBudget,
     error::Error,
     http2,
@@ -70,7 +73,6 @@ struct GrpcService {
 /// Serves until the node is stopping and every call has ended.
 pub async fn serve(
     node: Node,
-    access: PortAccess,
     budget: MemoryBudget,
     connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
@@ -86,10 +88,11 @@ pub async fn serve(
             .add_service(LockServer::new(service.clone()))
             .add_service(WatchServer::new(service.clone()))
             .add_service(ClusterServer::new(service.clone()))
+            .add_service(UsersServer::new(service.clone()))
             .add_service(tonic_health::pb::health_server::HealthServer::new(service.clone()))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-    let gate = axum::middleware::from_fn_with_state((service, access), gate::admit);
+    let gate = axum::middleware::from_fn_with_state(service, gate::admit);
 
     http2::server()
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
@@ -102,6 +105,11 @@ pub async fn serve(
         )
         .await?;
     Ok(())
+}
+
+/// Who has made a call.
+fn caller<T>(request: &Request<T>) -> &Caller {
+    request.extensions().get().expect("the gate lets in only health checks without one")
 }
 
 /// How long to work on a call whose caller waits for `timeout`.
@@ -142,7 +150,11 @@ fn in_chunks<M: Message>(messages: impl IntoIterator<Item = M>) -> impl Iterator
 impl GrpcService {
     /// When to give up on a call: a little before its caller does, so that the caller learns why.
     fn deadline<T>(&self, request: &Request<T>) -> Instant {
-        let header = request.metadata().get("grpc-timeout").and_then(|header| header.to_str().ok());
+        self.deadline_in(request.metadata().as_ref())
+    }
+
+    fn deadline_in(&self, headers: &HeaderMap) -> Instant {
+        let header = headers.get("grpc-timeout").and_then(|header| header.to_str().ok());
         self.node.arrival() + header.and_then(parse_timeout).map_or(WAIT, with_margin)
     }
 

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, mem, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, future::poll_immediate};
-use nxkv_machine::CheckedTxn;
+use nxkv_machine::{PermittedTxn, Principal};
 use nxkv_proto::v1::{
     PipelineRequest, PipelineResponse, TxnResponse,
     pipeline_request::Call,
@@ -21,6 +21,7 @@ use tonic::{Response, Status, Streaming};
 use super::{
     GrpcService, RpcStream,
     admission::Unsent,
+    ending::token_ended,
     in_chunks,
     limits::{
         GROUP_CALLS_MAX, GROUP_RESERVED_BYTES_MAX, GROUPS_MAX, OUTBOX_RESPONSES_MAX, SMALL_BYTES,
@@ -43,7 +44,7 @@ type Outbox = mpsc::Sender<Result<(PipelineResponse, MemoryPermit), Status>>;
 /// Calls that run together, since they have the same [`GroupKey`].
 #[derive(Default)]
 struct Group {
-    txns: Vec<CheckedTxn>,
+    txns: Vec<PermittedTxn>,
     /// One for each transaction, until it is answered.
     calls: Vec<Option<PendingCall>>,
     timeout: Option<Duration>,
@@ -89,11 +90,15 @@ impl InputAge {
 
 pub fn serve(
     service: GrpcService,
+    by: Arc<Principal>,
     requests: Streaming<PipelineRequest>,
 ) -> Response<RpcStream<PipelineResponse>> {
     let (outbox, responses) = mpsc::channel(OUTBOX_RESPONSES_MAX);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
-        if let Err(status) = take_calls(&service, requests, &outbox).await {
+        // The gate ends the responses, but cannot while the client does not read them.
+        let ended = service.node.access().ended(&by);
+        let taken = ended.run_until_cancelled(take_calls(&service, &by, requests, &outbox)).await;
+        if let Err(status) = taken.unwrap_or_else(|| Err(token_ended().into())) {
             let _ = outbox.send(Err(status)).await;
         }
     }));
@@ -112,6 +117,7 @@ pub fn serve(
 
 async fn take_calls(
     service: &GrpcService,
+    by: &Principal,
     mut requests: Streaming<PipelineRequest>,
     outbox: &Outbox,
 ) -> Result<(), Status> {
@@ -137,7 +143,7 @@ async fn take_calls(
         let fits_budget = permit.try_hold(calls.as_slice().iter().map(Message::encoded_len).sum());
         let permit = Arc::new(permit);
         while calls.len() > 0 {
-            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX), fits_budget);
+            let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX), by, fits_budget);
             send(service, refused, outbox).await;
             for group in groups {
                 while running.try_join_next().is_some() {}
@@ -159,7 +165,11 @@ fn answer(tag: u64, result: Result<TxnResponse, Error>) -> Answer {
 }
 
 /// Translates calls and sorts them into groups. Also returns the answers of those that cannot run.
-fn sort(calls: impl Iterator<Item = Call>, fits_budget: bool) -> (Vec<Group>, Vec<Answer>) {
+fn sort(
+    calls: impl Iterator<Item = Call>,
+    by: &Principal,
+    fits_budget: bool,
+) -> (Vec<Group>, Vec<Answer>) {
     let (mut open, mut groups, mut refused) = (BTreeMap::<_, Group>::new(), Vec::new(), Vec::new());
     for Call { tag, txn, timeout_ms } in calls {
         let request = txn.unwrap_or_default();
@@ -167,7 +177,7 @@ fn sort(calls: impl Iterator<Item = Call>, fits_budget: bool) -> (Vec<Group>, Ve
         let timeout = if timeout_ms == 0 { WAIT } else { Duration::from_millis(timeout_ms.into()) };
         let fits = fits_budget || request.encoded_len() <= SMALL_BYTES;
         let Translated { txn, reserve_bytes, decoder } =
-            match if fits { txn::guarded(request) } else { Err(over_budget()) } {
+            match if fits { txn::guarded(request, by) } else { Err(over_budget()) } {
                 Ok(translated) => translated,
                 Err(error) => {
                     refused.push(answer(tag, Err(error)));

@@ -4,7 +4,7 @@ use std::vec;
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Access, CheckedTxn, Invalid,
+    Access, CheckedTxn, Invalid, PermittedTxn, Principal,
     command::{self, Op, Outcome, Reply, Txn, guard, outcome},
     describe,
     limits::{REPLY_BYTES_MAX, TXN_OPS_MAX, VALUE_BYTES_MAX},
@@ -36,7 +36,7 @@ macro_rules! with_method {
 
 /// A request that is ready to run.
 pub struct Translated<D> {
-    pub txn: CheckedTxn,
+    pub txn: PermittedTxn,
     /// The memory to reserve for its response before it runs. It is 0 if the response is small whenever
     /// the request changes something: a large one can then be refused as "not applied".
     pub reserve_bytes: usize,
@@ -60,16 +60,19 @@ pub struct TxnDecoder {
 type Respond = Box<dyn Fn(MethodReplies) -> Response + Send + Sync>;
 
 /// Translates the request of a unary call.
-pub fn unary<M: KvMethod>(mut request: M) -> Result<Translated<MethodDecoder>, Error> {
+pub fn unary<M: KvMethod>(
+    mut request: M,
+    by: &Principal,
+) -> Result<Translated<MethodDecoder>, Error> {
     check_before_building(request.op_count())?;
     let mut txn = Txn { id: request_id(request.take_id()), all_or_nothing: true, ..Txn::default() };
     let decoder = MethodDecoder::push(request, &mut txn.ops)?;
     let reserve_bytes = reserve_bytes(&txn.ops, [&decoder].into_iter());
-    Ok(Translated { txn: CheckedTxn::new(txn)?, reserve_bytes, decoder })
+    Ok(Translated { txn: permit(txn, by)?, reserve_bytes, decoder })
 }
 
 /// Translates the request of a `Txn`, or of one call in a pipeline.
-pub fn guarded(request: v1::TxnRequest) -> Result<Translated<TxnDecoder>, Error> {
+pub fn guarded(request: v1::TxnRequest, by: &Principal) -> Result<Translated<TxnDecoder>, Error> {
     let op_count = |operation: &v1::Operation| match &operation.request {
         Some(request) => with_method!(request, |it, _| it.op_count()),
         None => 1,
@@ -84,7 +87,18 @@ pub fn guarded(request: v1::TxnRequest) -> Result<Translated<TxnDecoder>, Error>
     let reserve_bytes = reserve_bytes(&txn.ops, then.iter().map(|it| &it.0))
         .max(reserve_bytes(&txn.otherwise, otherwise.iter().map(|it| &it.0)));
     let decoder = TxnDecoder { then, otherwise };
-    Ok(Translated { txn: CheckedTxn::new(txn)?, reserve_bytes, decoder })
+    Ok(Translated { txn: permit(txn, by)?, reserve_bytes, decoder })
+}
+
+/// Checks a transaction against the limits and the caller's rights. Its scans show only the caller's keys.
+pub fn permit(mut txn: Txn, by: &Principal) -> Result<PermittedTxn, Error> {
+    txn.ops.iter_mut().chain(&mut txn.otherwise).for_each(|op| by.narrow(op));
+    Ok(by.permit(CheckedTxn::new(txn)?)?)
+}
+
+/// [`permit`] for one operation, whose refusal is that of the transaction.
+pub fn permit_one(op: Op, by: &Principal) -> Result<PermittedTxn, Error> {
+    permit(Txn { all_or_nothing: true, ..op::txn(vec![op]) }, by)
 }
 
 /// The name under which a transaction is counted: that of its one operation, if it is no more.
@@ -212,7 +226,8 @@ mod tests {
             requests.into_iter().map(|it| v1::Operation { request: Some(it) }).collect()
         };
         let (then, otherwise) = (operations(then), operations(otherwise));
-        guarded(v1::TxnRequest { then, otherwise, ..Default::default() }).unwrap().reserve_bytes
+        let request = v1::TxnRequest { then, otherwise, ..Default::default() };
+        guarded(request, &Principal::anonymous()).unwrap().reserve_bytes
     }
 
     #[test]

@@ -5,7 +5,7 @@ use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind, watch_server::Watch};
 use tonic::{Request, Response};
 
-use super::{GrpcService, RpcResult, RpcStream, in_chunks, methods::value_type};
+use super::{GrpcService, RpcResult, RpcStream, caller, in_chunks, methods::value_type};
 use crate::{
     error::Error,
     node::{Filter, Node, Start, Update},
@@ -39,6 +39,7 @@ impl Watch for GrpcService {
     async fn watch(&self, request: Request<WatchRequest>) -> RpcResult<Self::WatchStream> {
         // A caller's deadline is for the whole watch.
         let deadline = self.deadline(&request).min(Node::deadline());
+        let by = caller(&request).principal.clone();
         let WatchRequest { key, prefix, from_revision, initial_state, db } = request.into_inner();
         let responses = self.counted("watch", async {
             let start = match (from_revision, initial_state) {
@@ -52,7 +53,7 @@ impl Watch for GrpcService {
                 }
             };
             let (watch, state) =
-                self.node.watch(Filter { db, key, prefix }, start, deadline).await?;
+                self.node.watch(&by, Filter { db, key, prefix }, start, deadline).await?;
 
             let permit = self.admission.listing(state.as_ref().map_or(0, |state| state.bytes))?;
             let initial = state.map(|state| {

@@ -4,6 +4,7 @@
 //! the report has its listener:
 //!
 //! ```text
+//! users        ->  access     a token has begun or ended
 //! wakes        ->  locks      a call that waits here was granted its lock
 //! messages     ->  pubsub     something was published
 //! answer       ->  write      a batch from this process has its outcomes
@@ -22,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use nxkv_machine::{Change, Report, summary};
+use nxkv_machine::{Change, Report, summary, users};
 use nxkv_store::{State, StoreListener};
 use tokio::sync::watch;
 
@@ -36,7 +37,7 @@ use super::{
     watches::SharedHistory,
     write::{Inbox, Notice},
 };
-use crate::{env::Env, metrics::Metrics};
+use crate::{access::PortAccess, env::Env, metrics::Metrics};
 
 /// The store's observer, and all who listen through it.
 pub struct Announcer {
@@ -50,6 +51,7 @@ pub struct Announcer {
     pub digests: Arc<Digests>,
     pub lines: Arc<SharedLines>,
     pub backlog: Arc<SharedBacklog>,
+    access: PortAccess,
     env: Env,
     /// Moves last, so whoever sees an index here finds all else in step with it.
     progress: watch::Sender<AppliedState>,
@@ -57,7 +59,7 @@ pub struct Announcer {
 }
 
 impl Announcer {
-    pub fn new(env: Env) -> Self {
+    pub fn new(env: Env, access: PortAccess) -> Self {
         Self {
             origin: env.random(),
             metrics: Arc::new(Metrics::new()),
@@ -68,6 +70,7 @@ impl Announcer {
             digests: Arc::default(),
             lines: Arc::default(),
             backlog: Arc::default(),
+            access,
             env,
             progress: Default::default(),
             state: OnceLock::new(),
@@ -94,10 +97,15 @@ impl StoreListener for Announcer {
             report.as_ref().map(|report| report.summary.now_ms),
             self.env.steady(),
         );
-        let Some(Report { answer, events, wakes, messages, checkpoints, summary }) = report else {
+        let Some(Report { answer, events, wakes, messages, checkpoints, users, summary }) = report
+        else {
             return self.progress.send_modify(|progress| progress.index = index);
         };
 
+        // First, so that a caller whose token has ended hears nothing of this entry or a later one.
+        if let Some(users) = users {
+            self.access.set_users(users);
+        }
         // Wakes come before the answer. One entry can grant a call its lock and answer it too. Were the
         // call answered first, it could end and leave the table; its wake would then look like a grant
         // that nobody waits for, and the lock would be released under its holder.
@@ -125,6 +133,8 @@ impl StoreListener for Announcer {
     /// The entries that the snapshot covers were never seen here, so all who wait must ask again.
     fn installed(&self, index: u64) {
         let summary = summary(&self.state().read());
+        let users = users(&self.state().read());
+        self.access.set_users(users);
         self.clock.restart(summary.now_ms, self.env.steady());
         self.inbox.post(Notice::Skipped);
         self.waiters.wake_all();

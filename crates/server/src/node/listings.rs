@@ -1,8 +1,9 @@
-//! Reading many keys as they were at one revision, for KEYS and for a watch's initial state.
+//! Reading many keys as they were at one revision, for KEYS, a user's DBSIZE and a watch's initial state.
 
 use std::sync::Arc;
 
-use nxkv_machine::{CheckedTxn, command::Item};
+use bytes::Bytes;
+use nxkv_machine::{CheckedTxn, ListingRange, command::Item, summary};
 use tokio::{
     sync::Semaphore,
     task::spawn_blocking,
@@ -36,29 +37,18 @@ impl Listings {
         Self { executor, replica, under_way: Semaphore::new(LISTINGS_MAX) }
     }
 
-    /// Reads `key`, or with `as_prefix` every key that starts with it, without stopping writes.
+    /// Reads `keys`, or with `as_prefixes` every key that starts with one, without stopping writes.
     pub async fn list(
         &self,
         db: u32,
-        key: &[u8],
-        as_prefix: bool,
+        keys: &[Bytes],
+        as_prefixes: bool,
         with_values: bool,
         deadline: Instant,
     ) -> Result<Listing, Error> {
-        let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
-        let _turn = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
-        // Only a time in the log may decide that a key has expired.
-        self.executor.transact(CheckedTxn::tick(), deadline).await?;
-        let (listing, records) = {
-            let view = self.replica.view();
-            let listing = nxkv_machine::ListingRange::new(&view, db, key, as_prefix);
-            let records = view.freeze(&listing.from, Some(&listing.to));
-            (listing, records)
-        };
-        let read = spawn_blocking(move || {
+        let collect = |revision, found: FoundItems| {
             let (mut items, mut bytes) = (Vec::new(), 0);
-            for (stored, record) in records {
-                let Some(item) = listing.item(&stored, record, with_values) else { continue };
+            for item in found {
                 bytes += size_of::<Item>() + item.key.len() + item.value.len();
                 if bytes > LISTING_BYTES_MAX {
                     return Err(Error::invalid(format!(
@@ -68,8 +58,52 @@ impl Listings {
                 }
                 items.push(item);
             }
-            Ok(Listing { revision: listing.revision, items, bytes })
+            Ok(Listing { revision, items, bytes })
+        };
+        self.read(db, keys, as_prefixes, with_values, deadline, collect).await
+    }
+
+    /// How many keys start with one of `prefixes`, which must not overlap.
+    pub async fn count(
+        &self,
+        db: u32,
+        prefixes: &[Bytes],
+        deadline: Instant,
+    ) -> Result<u64, Error> {
+        let count = |_, found: FoundItems| Ok(found.count() as u64);
+        self.read(db, prefixes, true, false, deadline, count).await
+    }
+
+    /// Gives `consume` a revision and the items as they were then, on a thread that may block.
+    async fn read<T: Send + 'static>(
+        &self,
+        db: u32,
+        keys: &[Bytes],
+        as_prefixes: bool,
+        with_values: bool,
+        deadline: Instant,
+        consume: fn(u64, FoundItems) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
+        let _turn = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
+        // Only a time in the log may decide that a key has expired.
+        self.executor.transact(CheckedTxn::tick(), deadline).await?;
+        let (revision, ranges) = {
+            let view = self.replica.view();
+            let freeze = |key: &Bytes| {
+                let range = ListingRange::new(&view, db, key, as_prefixes);
+                (view.freeze(&range.from, Some(&range.to)), range)
+            };
+            (summary(&view).revision, keys.iter().map(freeze).collect::<Vec<_>>())
+        };
+        let read = spawn_blocking(move || {
+            let mut items = ranges.into_iter().flat_map(|(records, range)| {
+                records.filter_map(move |(stored, record)| range.item(&stored, record, with_values))
+            });
+            consume(revision, &mut items)
         });
         read.await.map_err(|_| Error::stopping())?
     }
 }
+
+type FoundItems<'a> = &'a mut dyn Iterator<Item = Item>;

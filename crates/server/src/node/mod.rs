@@ -4,13 +4,16 @@
 //!
 //! ```text
 //! Locks  Pops  Watches  PubSub          calls that wait for something to be applied
-//! Listings                              many keys at one revision
+//! Listings  Logins                      many keys at one revision; tokens that are new
 //! Submitter                             chooses between a local read and the log
 //! Writer                                sees each write into the log exactly once
 //! ReadRounds                            makes local reads linearizable
 //! LeaderDuties  Failover  Compaction    stamping and proposing; quick elections; snapshots
 //! Consensus  Replica                    Raft and who leads; this node's copy of the state
 //! ```
+//!
+//! Every way to a key here takes a [`PermittedTxn`] or the caller's [`Principal`], so a front end cannot
+//! forget to check its rights.
 //!
 //! News travels up by one way only: the store tells the `Announcer` of each entry that it has applied.
 //!
@@ -28,6 +31,7 @@ mod failover;
 mod leadership;
 mod listings;
 mod locks;
+mod logins;
 mod parts;
 mod pops;
 mod pubsub;
@@ -40,8 +44,9 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use bytes::Bytes;
 use nxkv_machine::{
-    CheckedTxn,
+    PermittedTxn, Principal,
     command::{Clock, Outcome},
 };
 use nxkv_proto::{peer::Greeting, v1::NodeStatus};
@@ -69,6 +74,7 @@ pub use self::{
     watches::{Filter, OpenWatch, Start, Update},
 };
 use crate::{
+    access::PortAccess,
     budget::{MemoryBudget, MemoryPermit},
     config::Config,
     env::Env,
@@ -116,17 +122,23 @@ impl Node {
     }
 
     /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
-    pub fn execute(&self, txns: Vec<CheckedTxn>, order: Order, deadline: Instant) -> Execution<'_> {
+    pub fn execute(
+        &self,
+        txns: Vec<PermittedTxn>,
+        order: Order,
+        deadline: Instant,
+    ) -> Execution<'_> {
+        let txns = txns.into_iter().map(PermittedTxn::into_checked).collect();
         self.0.executor.execute(txns, order, deadline)
     }
 
     /// [`Self::execute`] for one transaction.
     pub fn transact(
         &self,
-        txn: CheckedTxn,
+        txn: PermittedTxn,
         deadline: Instant,
     ) -> impl Future<Output = Result<Outcome, Error>> {
-        self.0.executor.transact(txn, deadline)
+        self.0.executor.transact(txn.into_checked(), deadline)
     }
 
     /// Returns, with the leader's clock, once this node has applied every write that was acknowledged
@@ -140,37 +152,40 @@ impl Node {
         self.0.state.read()
     }
 
-    /// Reads `key`, or with `as_prefix` every key that starts with it, without stopping writes.
-    pub async fn list(
-        &self,
-        db: u32,
-        key: &[u8],
-        as_prefix: bool,
-        with_values: bool,
-        deadline: Instant,
-    ) -> Result<Listing, Error> {
-        self.0.listings.list(db, key, as_prefix, with_values, deadline).await
+    /// The names of the caller's keys that start with `prefix`, read without stopping writes.
+    pub async fn list(&self, by: &Principal, db: u32, prefix: &Bytes) -> Result<Listing, Error> {
+        let prefixes = by.rights.keys.under(prefix);
+        self.0.listings.list(db, &prefixes, true, false, Self::deadline()).await
+    }
+
+    /// How many keys the caller has. It takes time in proportion.
+    pub async fn count(&self, by: &Principal, db: u32) -> Result<u64, Error> {
+        self.0.listings.count(db, &by.rights.keys.under(&Bytes::new()), Self::deadline()).await
     }
 
     /// Returns the watch, and the initial state if that was asked for.
     pub async fn watch(
         &self,
+        by: &Principal,
         filter: Filter,
         start: Start,
         deadline: Instant,
     ) -> Result<(OpenWatch, Option<Listing>), Error> {
+        if filter.prefix { by.check_prefix(&filter.key) } else { by.check_key(&filter.key) }?;
         self.0.watches.watch(filter, start, deadline).await
     }
 
     /// Takes a lock, waiting for up to `wait`, or until `gone`. Dropping the future gives up the place.
-    pub fn acquire(
+    pub async fn acquire(
         &self,
+        by: &Principal,
         claim: LockClaim,
         wait: Duration,
         deadline: Instant,
         gone: impl Future<Output = ()>,
-    ) -> impl Future<Output = Result<LockResult, Error>> {
-        self.0.locks.acquire(claim, wait, deadline, gone)
+    ) -> Result<LockResult, Error> {
+        by.check_writes().and(by.check_key(&claim.key))?;
+        self.0.locks.acquire(claim, wait, deadline, gone).await
     }
 
     /// Returns once the lock calls whose callers have gone are out of their queues.
@@ -190,6 +205,16 @@ impl Node {
 
     pub fn blocked_pops(&self) -> usize {
         self.0.pops.lines.calls()
+    }
+
+    /// The tokens that open this node's ports.
+    pub fn access(&self) -> &PortAccess {
+        &self.0.logins.access
+    }
+
+    /// Returns once [`Self::access`] would know this token, if it was right at the time of the call.
+    pub async fn catch_up_for(&self, token: &[u8], deadline: Instant) -> Result<(), Error> {
+        self.0.logins.catch_up_for(token, deadline).await
     }
 
     pub fn pubsub(&self) -> &Arc<PubSub> {

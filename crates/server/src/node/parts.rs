@@ -16,6 +16,7 @@ use super::{
     execute::Submitter,
     listings::Listings,
     locks::Locks,
+    logins::Logins,
     pops::Pops,
     pubsub::PubSub,
     read::ReadRounds,
@@ -24,7 +25,8 @@ use super::{
     write::{self, Route, Writer},
 };
 use crate::{
-    budget::MemoryBudget, config::Config, env::Env, metrics::Metrics, peer::Peers, stalls::Stalls,
+    access::PortAccess, budget::MemoryBudget, config::Config, env::Env, metrics::Metrics,
+    peer::Peers, stalls::Stalls,
 };
 
 /// What `cluster`, `peer_port` and `server` work with.
@@ -35,6 +37,8 @@ pub struct Control {
     pub failover: Arc<Failover>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
+    /// Runs the node's own transactions, which no caller's rights are held against.
+    pub submitter: Arc<Submitter>,
     /// Held while the leader changes the membership.
     pub changing: Mutex<()>,
 }
@@ -47,6 +51,7 @@ pub struct Parts {
     pub listings: Arc<Listings>,
     pub watches: Arc<Watches>,
     pub locks: Arc<Locks>,
+    pub logins: Logins,
     pub pops: Pops,
     pub pubsub: Arc<PubSub>,
     pub budget: MemoryBudget,
@@ -68,7 +73,8 @@ impl Parts {
         peers: Peers,
         tasks: &mut JoinSet<Result<()>>,
     ) -> Result<Self> {
-        let announcer = Arc::new(Announcer::new(env.clone()));
+        let access = PortAccess::new(config.tokens.clone());
+        let announcer = Arc::new(Announcer::new(env.clone(), access.clone()));
         let (opening, observer) = (dir.clone(), announcer.clone());
         let Store { log, machine, state, snapshots } =
             spawn_blocking(move || Store::open(&opening, observer)).await??;
@@ -165,11 +171,20 @@ impl Parts {
             digests: digests.clone(),
             stopping: stopping.clone(),
         };
-        let changing = Mutex::default();
-        let control =
-            Control { config, consensus, leadership, failover, compaction, digests, changing };
+        let (changing, submitter) = (Mutex::default(), executor.clone());
+        let control = Control {
+            config,
+            consensus,
+            leadership,
+            failover,
+            compaction,
+            digests,
+            submitter,
+            changing,
+        };
         Ok(Self {
             control,
+            logins: Logins::new(access, reads.clone()),
             executor,
             reads,
             listings,

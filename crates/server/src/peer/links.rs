@@ -89,9 +89,9 @@ pub struct Peers(Arc<PeersState>);
 
 struct PeersState {
     env: Env,
-    tls: Option<ClientTlsConfig>,
+    tls: Option<Mutex<ClientTlsConfig>>,
     /// Without certificates, nodes know each other by the admin token.
-    authorization: Option<AsciiMetadataValue>,
+    authorization: Option<Mutex<AsciiMetadataValue>>,
     /// Calls come from the address that this node is called at.
     source: Option<IpAddr>,
     answer_timeout: Duration,
@@ -124,18 +124,20 @@ fn broke_once_connected(status: &Status) -> bool {
     first.is_some() && !causes.any(|cause| cause.is::<tonic::ConnectError>())
 }
 
+fn bearer(token: &str) -> AsciiMetadataValue {
+    let header = format!("Bearer {token}").parse();
+    let mut header: AsciiMetadataValue = header.expect("a token is printable ASCII");
+    header.set_sensitive(true);
+    header
+}
+
 impl Peers {
     pub fn new(config: &Config, env: Env, tls: Option<ClientTlsConfig>) -> Self {
         let token = config.tokens.as_ref().filter(|_| tls.is_none());
-        let authorization = token.map(|tokens| {
-            let header = format!("Bearer {}", tokens.admin()).parse();
-            let mut header: AsciiMetadataValue = header.expect("a token is printable ASCII");
-            header.set_sensitive(true);
-            header
-        });
+        let authorization = token.map(|tokens| Mutex::new(bearer(tokens.admin())));
         Self(Arc::new(PeersState {
             env,
-            tls,
+            tls: tls.map(Mutex::new),
             authorization,
             source: Some(config.peer_listen.ip()).filter(|ip| !ip.is_unspecified()),
             answer_timeout: (config.election_timeout * 3).max(Duration::from_secs(1)),
@@ -149,6 +151,21 @@ impl Peers {
             demand: Arc::default(),
             wall_clocks: WallClocks::default(),
         }))
+    }
+
+    /// Later calls go over new connections, since an old one would reconnect with the old certificate.
+    /// Those under way go on.
+    pub fn set_tls(&self, new: ClientTlsConfig) {
+        if let Some(tls) = &self.0.tls {
+            *tls.lock() = new;
+            self.0.channels.lock().clear();
+        }
+    }
+
+    pub fn set_admin_token(&self, token: &str) {
+        if let Some(authorization) = &self.0.authorization {
+            *authorization.lock() = bearer(token);
+        }
     }
 
     /// How long to wait for an answer that needs no work.
@@ -255,7 +272,8 @@ impl Peers {
 
     fn client(&self, link: Link, to: Option<Addressee>) -> Peer {
         let caller = self.0.caller.get().copied();
-        let headers = Headers { to, caller, authorization: self.0.authorization.clone() };
+        let authorization = self.0.authorization.as_ref().map(|it| it.lock().clone());
+        let headers = Headers { to, caller, authorization };
         PeerClient::with_interceptor(link, headers)
             .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX)
     }
@@ -275,7 +293,7 @@ impl Peers {
             .http2_keep_alive_interval(self.0.answer_timeout / 2)
             .keep_alive_timeout(self.0.answer_timeout)
             .keep_alive_while_idle(true);
-        if let Some(tls) = self.0.tls.clone() {
+        if let Some(tls) = self.0.tls.as_ref().map(|tls| tls.lock().clone()) {
             // A certificate names an IPv6 address without its brackets.
             let host =
                 endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();

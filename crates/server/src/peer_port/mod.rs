@@ -29,7 +29,6 @@ use tracing::{info, warn};
 
 use self::caller::{CallerId, number_in};
 use crate::{
-    access::{PortAccess, Role},
     cluster::membership,
     directory::Directory,
     eligibility::Eligibility,
@@ -49,12 +48,15 @@ pub async fn serve(
     connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
     // With TLS, a caller has shown a peer's certificate before it gets here.
-    let access = PortAccess(
-        node.control().config.tokens.clone().filter(|_| node.control().config.tls.is_none()),
-    );
-    let admit = move |request: Request<()>| match access.bearer(request.metadata().as_ref()) {
-        Some(Role::Admin) => Ok(request),
-        _ => Err(Status::unauthenticated("the peer port needs the admin token")),
+    let access = node.access().clone();
+    let needs_token = access.has_tokens() && node.control().config.tls.is_none();
+    let admit = move |request: Request<()>| {
+        let is_admin =
+            || access.bearer(request.metadata().as_ref()).is_some_and(|it| it.rights.admin);
+        match !needs_token || is_admin() {
+            true => Ok(request),
+            false => Err(Status::unauthenticated("the peer port needs the admin token")),
+        }
     };
     let timeout = node.control().consensus.peers().answer_timeout();
     let service = PeerServer::new(PeerService {

@@ -1,26 +1,35 @@
 //! The node, as `nxkv_redis` sees it.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
-use nxkv_machine::View;
+use nxkv_machine::{Principal, View};
 use nxkv_redis::{Host, ServerInfo};
 use tokio::time::Instant;
 
-use crate::{access::PortAccess, node::Node};
+use crate::node::Node;
 
 /// What commands may know without asking another node.
 pub struct NodeHost {
     pub node: Node,
-    access: PortAccess,
     started: Instant,
+    /// Whom a caller with no right token counts as, on a port that is open to all.
+    guest: Option<Arc<Principal>>,
     /// How many are open.
     pub connections: AtomicUsize,
 }
 
 impl NodeHost {
-    pub fn new(node: Node, access: PortAccess) -> Self {
-        Self { node, access, started: Instant::now(), connections: AtomicUsize::new(0) }
+    pub fn new(node: Node) -> Self {
+        Self { node, started: Instant::now(), guest: None, connections: AtomicUsize::new(0) }
+    }
+
+    /// For the Sentinel port alone, which reaches no key.
+    pub fn open_to_all(node: Node) -> Self {
+        Self { guest: Some(Principal::anonymous().into()), ..Self::new(node) }
     }
 }
 
@@ -30,11 +39,11 @@ impl Host for NodeHost {
     }
 
     fn requires_access_token(&self) -> bool {
-        !self.access.is_open()
+        self.guest.is_none() && !self.node.access().is_open()
     }
 
-    fn accepts_access_token(&self, token: &[u8]) -> bool {
-        self.access.role(token.trim_ascii()).is_some()
+    fn principal_of(&self, access_token: &[u8]) -> Option<Arc<Principal>> {
+        self.node.access().principal(access_token).or_else(|| self.guest.clone())
     }
 
     fn random(&self) -> u64 {

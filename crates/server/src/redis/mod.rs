@@ -7,19 +7,26 @@
 //! - `feed` writes the messages that a connection has subscribed to;
 //! - `replies` tells how much of that a write's reply may need;
 //! - `scheduler` sees scripts through the Lua threads and the log;
+//! - `keys` lists and counts a caller's keys;
+//! - `login` knows who the client is, and when its token ends;
 //! - `host` tells commands about the node.
 
 mod connection;
 mod feed;
 mod host;
+mod keys;
+mod login;
 mod replies;
 mod scheduler;
 pub mod sentinel;
 mod socket;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Context;
@@ -30,10 +37,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    connection::RedisConnection, host::NodeHost, scheduler::ScriptScheduler, socket::Socket,
+    connection::RedisConnection, host::NodeHost, login::Login, scheduler::ScriptScheduler,
+    socket::Socket,
 };
 use crate::{
-    access::PortAccess,
     budget::MemoryBudget,
     error::{Effect, Error, Reason},
     limits::REDIS_BYTES_FREE,
@@ -44,11 +51,10 @@ use crate::{
 /// Serves until the node is stopping and every connection has ended.
 pub async fn serve(
     node: Node,
-    access: PortAccess,
     budget: MemoryBudget,
     connections: impl Stream<Item = listener::Accepted>,
 ) -> anyhow::Result<()> {
-    let server = RedisServer::new(node.clone(), access, budget);
+    let server = RedisServer::new(node.clone(), budget);
     let serving =
         serve_each(&node, connections, node.stopping(), Contact::CutOff, |stream, closing| {
             server.clone().serve(stream, closing)
@@ -108,8 +114,8 @@ struct RedisServer {
 
 impl RedisServer {
     /// Starts the Lua threads, which end when the last clone is dropped.
-    fn new(node: Node, access: PortAccess, budget: MemoryBudget) -> Self {
-        let host = Arc::new(NodeHost::new(node, access));
+    fn new(node: Node, budget: MemoryBudget) -> Self {
+        let host = Arc::new(NodeHost::new(node));
         let [quick, slow] =
             [ScriptLane::Quick, ScriptLane::Slow].map(|lane| ScriptScheduler::start(&host, lane));
         Self { host, last_id: Arc::default(), budget, quick, slow }
@@ -119,9 +125,16 @@ impl RedisServer {
     async fn serve(self, stream: listener::Accepted, closing: CancellationToken) {
         let host = self.host.clone();
         let session = RedisSession::new(host.clone(), self.last_id.fetch_add(1, Relaxed) + 1);
+        let login = Login::new(stream.from, &session, host.node.access());
         let socket = Socket::new(stream, self.budget.permit(REDIS_BYTES_FREE));
         host.connections.fetch_add(1, Relaxed);
-        if let Err(error) = RedisConnection::new(self, socket, session, closing).serve().await {
+        let served = tokio::select! {
+            // First, so that nothing is sent once the token has ended.
+            biased;
+            () = login.ended() => Err(io::Error::other("its token has ended")),
+            served = RedisConnection::new(self, socket, session, login, closing).serve() => served,
+        };
+        if let Err(error) = served {
             tracing::debug!("a Redis connection ended: {error}");
         }
         host.connections.fetch_sub(1, Relaxed);
@@ -134,6 +147,7 @@ fn failure(error: &Error) -> Value {
         _ if error.effect() == Effect::Unknown => ErrorCode::OutcomeUnknown,
         Reason::Unavailable | Reason::Overloaded => ErrorCode::TryAgain,
         Reason::WrongType => return ErrorCode::WrongType.reply(explain(Refusal::WrongType)),
+        Reason::Forbidden | Reason::Unauthenticated => ErrorCode::NoPermission,
         Reason::Full => ErrorCode::Full,
         _ => ErrorCode::Refused,
     };

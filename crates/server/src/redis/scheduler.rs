@@ -1,7 +1,7 @@
 //! Seeing script jobs through a Lua thread and then the log.
 //!
 //! A round is a read barrier, a run over a speculation, and a commit of its effects if what it read still
-//! holds. Two rounds on one key would void each other, so submissions queue by their first key. Each queue
+//! holds. Two rounds on one key would void each other, so submissions queue by user and first key. Each queue
 //! has one round in flight, which takes all who were waiting:
 //!
 //! ```text
@@ -21,8 +21,8 @@ use std::{
 };
 
 use nxkv_machine::{
-    CheckedTxn, Conclusion,
-    command::{Clock, outcome},
+    CheckedTxn, Conclusion, Principal,
+    command::{Clock, Refusal, outcome},
 };
 use nxkv_redis::{RoundResult, ScriptEngine, ScriptJob, ScriptLane, Value};
 use parking_lot::Mutex;
@@ -116,7 +116,8 @@ impl ScriptScheduler {
         jobs: Vec<ScriptJob>,
         arrival: Instant,
     ) -> io::Result<Completion> {
-        let key_hash = self.hasher.hash_one(jobs.iter().find_map(ScriptJob::first_key));
+        let first_key = jobs.iter().find_map(ScriptJob::first_key);
+        let key_hash = self.hasher.hash_one((jobs[0].principal().user_id, first_key));
         let (caller, completion) = oneshot::channel();
         let submission = Submission { jobs, arrival, losses: 0, room: None, caller };
         match self.queues.lock().entry(key_hash) {
@@ -209,7 +210,10 @@ impl ScriptScheduler {
         let committed = match conclusion {
             Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
-            Conclusion::Commit(txn) => self.commit(txn, arrival + SCRIPT_WAIT).await,
+            Conclusion::Commit(txn) => {
+                let by = submissions[0].jobs[0].principal();
+                self.commit(by, txn, arrival + SCRIPT_WAIT).await
+            }
         };
         settle(&mut submissions, replies, &committed);
         submissions
@@ -238,12 +242,21 @@ impl ScriptScheduler {
 
     /// Tells whether the effects were applied. A refusal, as by a store that has just filled, is a loss
     /// like any other: the next run meets it at the command that causes it.
-    async fn commit(&self, txn: CheckedTxn, deadline: Instant) -> Result<bool, Error> {
+    async fn commit(
+        &self,
+        by: &Principal,
+        txn: CheckedTxn,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
         if deadline <= Instant::now() + LAST_CHANCE {
             return Ok(false);
         }
+        let txn = by.permit_effects(txn)?;
         let outcome = self.node.transact(txn, deadline.min(Node::deadline())).await?;
-        Ok(outcome.kind() == outcome::Kind::Done)
+        match outcome.refusal() {
+            Refusal::UserRemoved => Err(Refusal::UserRemoved.into()),
+            _ => Ok(outcome.kind() == outcome::Kind::Done),
+        }
     }
 }
 

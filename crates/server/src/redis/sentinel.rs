@@ -5,17 +5,17 @@
 
 use std::{io, sync::Arc};
 
-use futures::Stream;
-use nxkv_redis::{Parser, SentinelDispatch, SentinelSession, Value};
+use futures::{Stream, future::OptionFuture};
+use nxkv_redis::{Parser, Request, SentinelDispatch, SentinelSession, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     host::NodeHost,
+    login::Login,
     serve_each,
     socket::{Filled, Socket},
 };
 use crate::{
-    access::PortAccess,
     budget,
     directory::{Directory, MasterWatch},
     limits::{REDIS_BYTES_FREE, REDIS_IO_BYTES},
@@ -29,12 +29,16 @@ const LOST: Contact = Contact::Overdue;
 /// Serves until the node is stopping, the Redis port has `drained`, and clients know where to go next.
 pub async fn serve(
     node: Node,
-    access: PortAccess,
+    is_open: bool,
     directory: Arc<Directory>,
     connections: impl Stream<Item = Accepted>,
     drained: CancellationToken,
 ) -> anyhow::Result<()> {
-    let host = Arc::new(NodeHost::new(node.clone(), access));
+    let host = Arc::new(if is_open {
+        NodeHost::open_to_all(node.clone())
+    } else {
+        NodeHost::new(node.clone())
+    });
     let mut last_id = 0;
     let stopping = CancellationToken::new();
     let resigning = async {
@@ -46,15 +50,28 @@ pub async fn serve(
     let serving = serve_each(&node, connections, &stopping, LOST, |stream, closing| {
         last_id += 1;
         let is_refused = *node.contact().borrow() >= LOST;
+        let session = SentinelSession::new(host.clone(), last_id);
+        let login =
+            (!is_open).then(|| Login::new(stream.from, session.connection(), node.access()));
+        let ended = OptionFuture::from(login.as_ref().map(Login::ended));
         let connection = SentinelConnection {
+            node: node.clone(),
             socket: Socket::new(stream, node.budget().permit(REDIS_BYTES_FREE)),
             parser: Parser::default(),
-            session: SentinelSession::new(host.clone(), last_id),
+            session,
+            login,
             master: directory.watch_master(),
             directory: directory.clone(),
         };
         async move {
-            if !is_refused && let Err(error) = connection.serve(closing).await {
+            if is_refused {
+                return;
+            }
+            let served = tokio::select! {
+                Some(()) = ended => Err(io::Error::other("its token has ended")),
+                served = connection.serve(closing) => served,
+            };
+            if let Err(error) = served {
                 tracing::debug!("a Sentinel connection ended: {error}");
             }
         }
@@ -63,9 +80,12 @@ pub async fn serve(
 }
 
 struct SentinelConnection {
+    node: Node,
     socket: Socket<Accepted>,
     parser: Parser,
     session: SentinelSession,
+    /// `None` if the port is open to all.
+    login: Option<Login>,
     directory: Arc<Directory>,
     master: MasterWatch,
 }
@@ -104,7 +124,17 @@ impl SentinelConnection {
                     break;
                 }
             };
-            let reply = match self.session.accept(request) {
+            if let Request::Command(words) = &request
+                && let Some(token) = words.iter().find(|word| self.node.access().may_learn(word))
+                && self.node.catch_up_for(token, Node::deadline()).await.is_err()
+            {
+                break;
+            }
+            let dispatch = self.session.accept(request);
+            if let Some(login) = &mut self.login {
+                login.follow(self.session.connection(), self.node.access());
+            }
+            let reply = match dispatch {
                 SentinelDispatch::Reply(reply) => reply,
                 SentinelDispatch::Query(query) => {
                     match closing.run_until_cancelled(self.directory.topology()).await.flatten() {

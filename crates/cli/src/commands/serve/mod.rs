@@ -6,14 +6,21 @@ mod sentinel;
 mod signals;
 
 use std::{
-    net::SocketAddr, num::NonZeroUsize, panic, path::PathBuf, process, thread, time::Duration,
+    net::SocketAddr,
+    num::NonZeroUsize,
+    panic,
+    path::{Path, PathBuf},
+    process,
+    sync::Arc,
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::sys::stat::{Mode, umask};
-use nxkv_server::{Config, FATAL, Fault, TlsFiles, Tokens};
+use nxkv_server::{Config, FATAL, Fault, Reloads, TlsFiles, Tokens};
 use tracing::{error, level_filters::LevelFilter};
 
 use self::{logging::LogFormat, sentinel::SentinelArgs};
@@ -133,14 +140,17 @@ pub fn run(args: Args) -> Result<Exit> {
 }
 
 fn serve(args: Args) -> Result<()> {
-    let stop = signals::listen()?;
+    let files = (args.token_file.clone(), args.admin_token_file.clone());
+    let read_tokens = Arc::new(move || tokens(files.0.as_deref(), files.1.as_deref()));
+    let reloads = Reloads { asked: Arc::default(), read_tokens };
+    let stop = signals::listen(reloads.asked.clone())?;
     keep_files_private();
     let half_the_cores = (thread::available_parallelism()?.get() / 2).clamp(1, 8);
     let runtime = match args.threads.map_or(half_the_cores, usize::from) {
         1 => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         n => tokio::runtime::Builder::new_multi_thread().worker_threads(n).enable_all().build()?,
     };
-    let served = runtime.block_on(nxkv_server::serve(config(args)?, stop));
+    let served = runtime.block_on(nxkv_server::serve(config(args)?, stop, reloads));
     // After a storage fault, dropping sled can hang.
     std::mem::forget(runtime);
     served
@@ -151,13 +161,16 @@ pub fn keep_files_private() {
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
 }
 
-fn config(args: Args) -> Result<Config> {
-    let client = secret(args.token_file.as_deref(), TOKEN_VARIABLE)?;
-    let tokens = match (client, secret(args.admin_token_file.as_deref(), ADMIN_TOKEN_VARIABLE)?) {
-        (None, None) => None,
-        (Some(client), Some(admin)) => Some(Tokens::new(&client, &admin)?),
+fn tokens(client_file: Option<&Path>, admin_file: Option<&Path>) -> Result<Option<Tokens>> {
+    match (secret(client_file, TOKEN_VARIABLE)?, secret(admin_file, ADMIN_TOKEN_VARIABLE)?) {
+        (None, None) => Ok(None),
+        (Some(client), Some(admin)) => Tokens::new(&client, &admin).map(Some),
         _ => bail!("give both a client token and an admin token, or neither"),
-    };
+    }
+}
+
+fn config(args: Args) -> Result<Config> {
+    let tokens = tokens(args.token_file.as_deref(), args.admin_token_file.as_deref())?;
     let listed = args.join.iter().flat_map(|list| list.split(',')).map(str::trim);
     let join: Vec<_> =
         listed.filter(|address| !address.is_empty()).map(str::to_lowercase).collect();

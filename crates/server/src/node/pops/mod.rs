@@ -17,7 +17,7 @@ use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Change, CheckedTxn, Event, Reader,
+    Change, CheckedTxn, Event, PermittedTxn, Reader,
     command::{Clock, Outcome, Refusal, Reply, Size, ValueType, collection_op::Action},
     op,
 };
@@ -44,7 +44,7 @@ pub struct BlockingPop {
     pub keys: Vec<Bytes>,
     pub of: ValueType,
     /// One attempt: a single operation, which is `done` if it took anything.
-    pub txn: CheckedTxn,
+    pub txn: PermittedTxn,
     pub reply_bytes_max: usize,
     /// `None` for ever.
     pub timeout: Option<Duration>,
@@ -141,7 +141,8 @@ impl Pops {
             };
 
             let (withdrawn, deadline) = (CancellationToken::new(), self.stalls.arrival() + WAIT);
-            let mut attempt = pin!(self.executor.follow(pop.txn.clone(), deadline, &withdrawn));
+            let mut attempt =
+                pin!(self.executor.follow(pop.txn.clone().into_checked(), deadline, &withdrawn));
             let result = loop {
                 tokio::select! {
                     biased;

@@ -114,7 +114,13 @@ impl Watches {
             Start::WithState => {
                 let state = self
                     .listings
-                    .list(filter.db, &filter.key, filter.prefix, true, deadline)
+                    .list(
+                        filter.db,
+                        std::slice::from_ref(&filter.key),
+                        filter.prefix,
+                        true,
+                        deadline,
+                    )
                     .await?;
                 (state.revision + 1, Some(state))
             }

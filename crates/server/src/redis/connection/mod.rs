@@ -8,17 +8,22 @@
 //! \---- one commit ----/    a listing    \---- one round ----/
 //! ```
 
-use std::{collections::VecDeque, io, pin::pin, sync::Arc};
+mod waits;
+
+use std::{collections::VecDeque, io, pin::pin};
 
 use futures::future::poll_immediate;
-use nxkv_machine::{CheckedTxn, command::Outcome};
+use nxkv_machine::{
+    CheckedTxn, DatabaseSet, PermittedTxn,
+    command::{Outcome, outcome},
+};
 use nxkv_redis::{
-    Dispatch, Glob, LockRequest, Parser, PlannedPop, PlannedTxn, PopWait, ProtocolError,
-    RedisSession, ReplyBuilder, ReplySlot, ScriptJob, SubscriptionChange, Value,
+    Dispatch, Parser, PlannedTxn, ProtocolError, RedisSession, ReplyBuilder, ReplySlot, ScriptJob,
+    Value,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    task::{spawn_blocking, unconstrained},
+    task::unconstrained,
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -26,6 +31,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     RedisServer, failure,
     feed::MessageFeed,
+    keys::list_keys,
+    login::Login,
     replies::{ReplyKind, reply_bytes_max, reply_kind},
     scheduler::JobResults,
     socket::{Filled, Socket},
@@ -33,8 +40,8 @@ use super::{
 use crate::{
     budget,
     error::{Error, Reason},
-    limits::{BATCH_BYTES, POP_KEY_OVERHEAD_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
-    node::{BlockingPop, Contact, LockClaim, LockResult, Node, Order},
+    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
+    node::{Contact, Node, Order},
 };
 
 /// One client's connection.
@@ -44,6 +51,7 @@ pub struct RedisConnection<S> {
     socket: Socket<S>,
     parser: Parser,
     session: RedisSession,
+    login: Login,
     feed: MessageFeed,
     /// The requests of the batch that have not been begun, oldest first.
     batch: VecDeque<(ReplySlot, Dispatch)>,
@@ -60,6 +68,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         server: RedisServer,
         socket: Socket<S>,
         session: RedisSession,
+        login: Login,
         closing: CancellationToken,
     ) -> Self {
         Self {
@@ -68,6 +77,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             socket,
             parser: Parser::default(),
             session,
+            login,
             feed: MessageFeed::default(),
             batch: VecDeque::new(),
             began: Instant::now(),
@@ -146,7 +156,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         }
         self.note_lateness();
         if self.batch.len() > 1 && self.batch.iter().any(is_script) {
-            let fold = |(slot, dispatch): (_, Dispatch)| (slot, dispatch.fold_into_script_job());
+            let by = self.session.principal();
+            let fold = |(slot, dispatch): (_, Dispatch)| (slot, dispatch.fold_into_script_job(by));
             self.batch = self.batch.drain(..).map(fold).collect();
         }
         while let Some((slot, dispatch)) = self.batch.pop_front() {
@@ -155,14 +166,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                 (Dispatch::Reset(value), _) => {
                     self.feed.clear(&mut self.socket);
                     self.reply(slot, value, None);
+                    self.login.follow(&self.session, self.node.access());
                 }
+                (Dispatch::LogIn(words), _) => self.log_in(slot, &words).await,
                 (_, Some(outage)) => self.reply(slot, failure(outage), None),
                 (Dispatch::Txn(planned), _) => self.transactions(slot, planned).await?,
                 (Dispatch::Script(job), _) => self.scripts(slot, job).await?,
-                (Dispatch::Keys { db, glob }, _) => match keys(&self.node, db, glob).await {
-                    Ok(keys) => self.reply(slot, keys, None),
-                    Err(error) => self.fail(slot, &error),
-                },
+                (Dispatch::Keys(listing), _) => {
+                    match list_keys(&self.node, self.session.principal(), listing).await {
+                        Ok(keys) => self.reply(slot, keys, None),
+                        Err(error) => self.fail(slot, &error),
+                    }
+                }
                 (Dispatch::Subscriptions(change), _) => self.subscriptions(slot, change).await?,
                 (Dispatch::Pop(pop), _) => self.pop(slot, *pop).await?,
                 (Dispatch::Lock(lock), _) => self.lock(slot, lock).await?,
@@ -187,13 +202,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         let may_join = |txn: &CheckedTxn| {
             scarce.is_none_or(|kind| kind != ReplyKind::Long && kind == reply_kind(txn))
         };
+        let mut replies = vec![(slot, ReplySource::outcome_of(&first.txn, first.reply))];
         let mut txns = vec![first.txn];
-        let mut replies = vec![(slot, ReplySource::Outcome(first.reply))];
         loop {
             match self.batch.pop_front() {
                 Some((slot, Dispatch::Txn(planned))) if may_join(&planned.txn) => {
+                    replies.push((slot, ReplySource::outcome_of(&planned.txn, planned.reply)));
                     txns.push(planned.txn);
-                    replies.push((slot, ReplySource::Outcome(planned.reply)));
                 }
                 Some((slot, Dispatch::Reply(value))) => {
                     replies.push((slot, ReplySource::Known(value)))
@@ -206,7 +221,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             for (slot, source) in replies {
                 match source {
                     ReplySource::Known(value) => self.reply(slot, value, None),
-                    ReplySource::Outcome(_) => self.fail(slot, &budget::over_budget()),
+                    ReplySource::Outcome(..) => self.fail(slot, &budget::over_budget()),
                 }
             }
             return Ok(());
@@ -216,15 +231,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         for (slot, source) in replies {
             match source {
                 ReplySource::Known(value) => self.reply(slot, value, None),
-                ReplySource::Outcome(builder) => {
+                ReplySource::Outcome(builder, flushes) => {
                     if outcomes.is_between_rounds() {
                         outcomes.deadline = node.arrival() + WAIT;
                     }
                     match outcomes.next().await.expect("one result for each transaction").1 {
                         Ok(outcome) => {
+                            if outcome.kind() == outcome::Kind::Done {
+                                self.login.caller.flushed(flushes);
+                            }
                             self.reply(slot, builder.for_outcome(&outcome), Some(&outcome))
                         }
-                        Err(error) => self.fail(slot, &error),
+                        Err(error) => {
+                            self.login.caller.may_have_flushed(flushes, &error);
+                            self.fail(slot, &error);
+                        }
                     }
                 }
             }
@@ -234,9 +255,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     }
 
     /// Sends the earlier replies, and sets memory aside for those of `txns`. False if there is none.
-    async fn make_room(&mut self, txns: &[CheckedTxn]) -> io::Result<bool> {
+    async fn make_room(&mut self, txns: &[PermittedTxn]) -> io::Result<bool> {
         self.socket.flush().await?;
-        let bytes = txns.iter().map(reply_bytes_max).sum();
+        let bytes = txns.iter().map(|txn| reply_bytes_max(txn)).sum();
         if bytes == 0 || self.socket.has_free_room(bytes) {
             return Ok(true);
         }
@@ -267,83 +288,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         let mut unanswered = slots.into_iter().zip(completion.jobs);
         match completion.results {
             JobResults::Replies(replies) => {
-                for (reply, (slot, _)) in replies.into_iter().zip(&mut unanswered) {
+                for (reply, (slot, job)) in replies.into_iter().zip(&mut unanswered) {
+                    self.login.caller.flushed(job.flushed());
                     self.reply(slot, reply, None);
                 }
             }
             JobResults::Failed(count, error) => {
-                unanswered.by_ref().take(count).for_each(|(slot, _)| self.fail(slot, &error));
+                for (slot, job) in unanswered.by_ref().take(count) {
+                    self.login.caller.may_have_flushed(job.flushed(), &error);
+                    self.fail(slot, &error);
+                }
             }
             JobResults::TooSlow => unreachable!("the slow lane turns nothing away"),
         }
         unanswered
             .rev()
             .for_each(|(slot, job)| self.batch.push_front((slot, Dispatch::Script(job))));
-        Ok(())
-    }
-
-    async fn lock(&mut self, slot: ReplySlot, lock: LockRequest) -> io::Result<()> {
-        let LockRequest { db, key, owner, ttl_ms, wait } = lock;
-        self.socket.flush().await?;
-        let claim = LockClaim { db, key, owner, ttl_ms };
-        // A client that has closed its sending side may have gone, or may be waiting for this reply.
-        let gone = async {
-            self.feed.deliver_until_gone(&mut self.socket).await;
-            self.outage = Some(Error::unavailable("the client hung up during a wait for a lock"));
-        };
-        let attempt = self.node.acquire(claim, wait, self.node.arrival() + WAIT, gone).await;
-        match attempt {
-            Ok(LockResult::Granted { token }) => {
-                self.reply(slot, Value::Integer(token as i64), None)
-            }
-            Ok(LockResult::Busy { .. }) => self.reply(slot, Value::Null, None),
-            Err(error) => self.fail(slot, &error),
-        }
-        // The lock's TTL is running, so its holder must not wait for the rest of the batch to hear of it.
-        self.socket.flush().await
-    }
-
-    async fn pop(&mut self, slot: ReplySlot, pop: PlannedPop) -> io::Result<()> {
-        let PlannedPop { wait: PopWait { db, keys, of, timeout }, txn, reply } = pop;
-        self.socket.flush().await?;
-        // Each key is in the request, and names a line.
-        let bytes = keys.iter().map(|key| 2 * key.len() + POP_KEY_OVERHEAD_BYTES).sum();
-        if !self.socket.try_hold_more(bytes) {
-            self.fail(slot, &budget::over_budget());
-            return Ok(());
-        }
-        let gone = async {
-            self.feed.deliver_until_gone(&mut self.socket).await;
-            self.outage =
-                Some(Error::unavailable("the client hung up during a wait for an element"));
-        };
-        let pop =
-            BlockingPop { db, keys, of, reply_bytes_max: reply_bytes_max(&txn), txn, timeout };
-        match self.node.pop(pop, gone).await {
-            Ok(Some((outcome, room))) => {
-                self.socket.add_room(room);
-                self.reply(slot, reply.for_outcome(&outcome), None);
-            }
-            Ok(None) => self.reply(slot, Value::NullArray, None),
-            Err(error) => self.fail(slot, &error),
-        }
-        self.socket.other_bytes -= bytes;
-        // The element is nowhere else now, so it must not wait for the rest of the batch.
-        self.socket.flush().await
-    }
-
-    async fn subscriptions(
-        &mut self,
-        slot: ReplySlot,
-        change: SubscriptionChange,
-    ) -> io::Result<()> {
-        match self.feed.change(change, &self.node, &mut self.socket).await? {
-            Ok(()) => self.reply(slot, Value::OK, None),
-            Err(error) => self.fail(slot, &error),
-        }
-        if !self.session.is_subscribed() {
-            self.feed.clear(&mut self.socket);
-        }
         Ok(())
     }
 
@@ -379,7 +339,14 @@ fn is_script((_, dispatch): &(ReplySlot, Dispatch)) -> bool {
 enum ReplySource {
     /// It is known already, as MULTI's is, and only has to keep its place.
     Known(Value),
-    Outcome(ReplyBuilder),
+    /// With the databases that its transaction flushes.
+    Outcome(ReplyBuilder, DatabaseSet),
+}
+
+impl ReplySource {
+    fn outcome_of(txn: &CheckedTxn, builder: ReplyBuilder) -> Self {
+        Self::Outcome(builder, DatabaseSet::default().with_flushes_of(&txn.ops))
+    }
 }
 
 /// How much of the input a batch took.
@@ -387,13 +354,4 @@ enum Gathered {
     /// Every whole request.
     All,
     Some,
-}
-
-async fn keys(node: &Node, db: u32, glob: Arc<Glob>) -> Result<Value, Error> {
-    let listing = node.list(db, glob.prefix(), true, false, Node::deadline()).await?;
-    let matching = spawn_blocking(move || {
-        let keys = listing.items.into_iter().map(|item| item.key);
-        Value::Array(keys.filter(|key| glob.matches(key)).map(Value::Bulk).collect())
-    });
-    matching.await.map_err(|_| Error::stopping())
 }

@@ -1,0 +1,56 @@
+//! Reading the certificates and the token files again, as on SIGHUP.
+//!
+//! Each of the two changes as a whole or not at all: a bad file is reported, and the node goes on with
+//! what it had.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+};
+use tracing::{error, info};
+
+use crate::{access::Tokens, node::Node, tls::Tls};
+
+/// How the program that runs a node has it read its files again.
+#[derive(Clone)]
+pub struct Reloads {
+    pub asked: Arc<Notify>,
+    /// Reads the tokens from wherever `Config::tokens` came from. It may block.
+    pub read_tokens: Arc<dyn Fn() -> Result<Option<Tokens>> + Send + Sync>,
+}
+
+pub async fn when_asked(
+    reloads: Reloads,
+    node: Node,
+    tls: Option<watch::Sender<Tls>>,
+) -> Result<()> {
+    let (config, peers) = (&node.control().config, node.control().consensus.peers());
+    loop {
+        reloads.asked.notified().await;
+        if let Some((files, current)) = config.tls.clone().zip(tls.as_ref()) {
+            let has_peers = !config.join.is_empty();
+            match spawn_blocking(move || Tls::load(&files, has_peers)).await? {
+                Ok(tls) => {
+                    peers.set_tls(tls.outgoing.clone());
+                    current.send_replace(tls);
+                    info!("reloaded the certificates");
+                }
+                Err(cause) => error!("kept the old certificates: {cause:#}"),
+            }
+        }
+        let read_tokens = reloads.read_tokens.clone();
+        match spawn_blocking(move || read_tokens()).await? {
+            Ok(Some(tokens)) => {
+                peers.set_admin_token(tokens.admin());
+                node.access().set_tokens(tokens);
+                info!("reloaded the tokens");
+            }
+            Ok(None) if tls.is_none() => info!("there are no certificates or tokens to reload"),
+            Ok(None) => {}
+            Err(cause) => error!("kept the old tokens: {cause:#}"),
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Adding, rotating and removing users: on nodes that are behind, without tokens, and after a restore.
+
+use std::{fs, io::Read, time::Duration};
+
+use nxkv_proto::v1::{GetRequest, SetRequest, WatchRequest};
+use nxkv_tests::{
+    Cluster, Node, PATIENCE, eventually,
+    harness::grpc::{Access, Kv, Watches},
+    nxkv, run, within,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use tonic::{Code, Request};
+
+use crate::{
+    ADMIN_TOKEN, CLIENT_TOKEN, assert_says, channel, cli, cluster_with_tokens, give_tokens,
+    logged_in,
+    scenario::{Subject, encode},
+    user,
+    wire::Wire,
+};
+
+fn auth(node: &Node, token: &str) -> String {
+    Wire::to(node.redis_address()).send(&["AUTH", token])
+}
+
+#[track_caller]
+fn assert_closes(mut wire: Wire) {
+    let mut rest = String::new();
+    let read = wire.0.read_to_string(&mut rest).map_err(|error| error.kind());
+    assert!(matches!(read, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{read:?} {rest}");
+}
+
+async fn metrics(node: &Node, token: &str) -> String {
+    let (mut stream, mut answer) =
+        (TcpStream::connect(node.http_address()).await.unwrap(), String::new());
+    let request = format!("GET /metrics HTTP/1.0\r\nauthorization: Bearer {token}\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream.read_to_string(&mut answer).await.unwrap();
+    answer
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn users_are_listed_bad_ones_are_refused_and_no_token_is_kept() {
+    let cluster = cluster_with_tokens(1).await;
+    let node = cluster.node(1);
+    let token = user(&node, "add ' Shop ' --prefix shop: --channel-prefix 'a b' --read-only").await;
+    assert!(token.starts_with("nxkv_") && token.len() == 69, "{token}");
+    let meter = user(&node, "add meter --metrics").await;
+    user(&node, "add all").await;
+    for _ in 0..4 {
+        user(&node, "rotate ALL --keep 2h").await;
+    }
+    let many = (0..65).map(|n| format!(" --prefix p{n}")).collect::<String>();
+    for (args, code, why) in [
+        ("add shop", 3, "a user of that name already"),
+        ("add 'a b'", 2, "a user's name is"),
+        ("add Admin", 2, "are reserved"),
+        ("add x --prefix ''", 2, "an empty prefix"),
+        ("add x --prefix 'x:*'", 2, "not a pattern"),
+        (&format!("add x{many}"), 2, "limited to 64 prefixes"),
+        ("rotate x", 3, "no user of that name"),
+        ("rotate all", 3, "4 old tokens"),
+        ("rotate shop --keep 31d", 2, "at most 30 days"),
+        ("remove x", 3, "no user of that name"),
+        (&format!("remove {token}"), 2, "a user's name is"),
+    ] {
+        let finished = cli(&node, ADMIN_TOKEN, &format!("user {args}")).await;
+        assert_eq!((finished.code, &finished.stdout[..]), (Some(code), ""), "{args}: {finished:?}");
+        assert_says(&finished.stderr, why);
+    }
+    user(&node, "rotate all --keep 0s").await;
+    let listed = user(&node, "list").await;
+    let rows: Vec<_> =
+        listed.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(
+        rows[1..],
+        ["all read,write - all -", "meter metrics - - -", "shop read - 'shop:' 'a b'"]
+    );
+    assert_says(&user(&node, "list --json").await, r#""prefixes":[{"prefix":"shop:"}]"#);
+
+    assert_says(&metrics(&node, &meter).await, "nxkv_keys 0");
+    assert_says(&metrics(&node, &token).await, "403 Forbidden");
+    let (saver, file) = (user(&node, "add saver --backup").await, cluster.dir().join("backup"));
+    cli(&node, &saver, &format!("backup {}", file.display())).await.success();
+    let kept = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned() + &node.log();
+    assert!(kept.contains("shop:") && !kept.contains(&token[5..]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn removal_ends_all_that_a_user_has_open_on_every_node() {
+    let cluster = cluster_with_tokens(3).await;
+    let (leader, node) = (cluster.leader().await, cluster.follower().await);
+    let token = user(&leader, "add app --prefix app:").await;
+    let mut bystander = logged_in(&node, &user(&leader, "add other --prefix app:").await);
+    bystander.send(&["SET", "app:lock", "held"]);
+    let [idle, mut subscriber, mut popper, mut waiter] = [(); 4].map(|()| logged_in(&node, &token));
+    subscriber.send(&["SUBSCRIBE", "app:c"]);
+    popper.write(&encode(&["BLPOP", "app:l", "0"]));
+    waiter.write(&encode(&["NX.LOCK", "app:lock", "me", "60000", "WAIT", "600000"]));
+    let request = WatchRequest { key: "app:k".into(), ..Default::default() };
+    let mut watch = Watches::new(channel(&node, &token)).watch(request).await.unwrap().into_inner();
+    let waiters = async |count| {
+        let listed = cli(&node, CLIENT_TOKEN, "locks --json").await.success();
+        listed.contains(&format!(r#""waiters":{count}"#))
+    };
+    eventually("the waiter to be in line", async || waiters(1).await).await;
+
+    user(&leader, "remove app").await;
+    bystander.pipeline(&[vec!["PUBLISH", "app:c", "x"], vec!["RPUSH", "app:l", "x"]]);
+    [idle, subscriber, popper, waiter].into_iter().for_each(assert_closes);
+    let ended = within("the watch to end", async {
+        loop {
+            if let Err(status) = watch.message().await {
+                return status;
+            }
+        }
+    });
+    assert_eq!(ended.await.code(), Code::Unauthenticated);
+    eventually("the waiter to leave the line", async || waiters(0).await).await;
+    assert_eq!(bystander.send(&["LLEN", "app:l"]), "1");
+
+    user(&leader, "add app --prefix app:").await;
+    assert_says(&auth(&node, &token), "WRONGPASS");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_old_token_and_its_connections_last_for_the_stated_time() {
+    let cluster = cluster_with_tokens(1).await;
+    let node = cluster.node(1);
+    let first = user(&node, "add app").await;
+    let mut old = logged_in(&node, &first);
+    let second = user(&node, "rotate app --keep 1h").await;
+    assert_eq!(old.send(&["INCR", "n"]), "1");
+    node.kill();
+    node.start().await;
+    node.ready().await;
+
+    let olds = [&first, &second].map(|token| logged_in(&node, token));
+    let (mut moved, asked) = (logged_in(&node, &second), std::time::Instant::now());
+    let third = user(&node, "rotate app --keep 3s").await;
+    assert_eq!(moved.send(&["AUTH", "app", &third]), "OK");
+    olds.into_iter().for_each(assert_closes);
+    assert!(asked.elapsed() >= Duration::from_secs(3), "it ended early");
+    assert_eq!(moved.send(&["INCR", "n"]), "2");
+    assert_says(&auth(&node, &second), "WRONGPASS");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_is_cut_off_neither_calls_a_new_token_wrong_nor_serves_a_removed_user() {
+    let cluster = cluster_with_tokens(3).await;
+    let (leader, node) = (cluster.leader().await, cluster.follower().await);
+    let mut removed = Kv::new(channel(&node, &user(&leader, "add removed").await));
+    removed.get(GetRequest::default()).await.unwrap();
+    cluster.isolate(&node);
+    let new = user(&leader, "add new").await;
+    user(&leader, "remove removed").await;
+    let mut set = Request::new(SetRequest { key: "k".into(), ..Default::default() });
+    set.set_timeout(PATIENCE);
+    let late = tokio::spawn(async move { removed.set(set).await.unwrap_err().code() });
+
+    let mut kv = Kv::new(channel(&node, &new));
+    let get = tokio::spawn(async move { kv.get(GetRequest::default()).await.unwrap_err().code() });
+    assert_says(&auth(&node, &new), "TRYAGAIN not applied: this node cannot check the token");
+    assert_eq!(get.await.unwrap(), Code::Unavailable);
+    assert_says(&auth(&node, "guess"), "WRONGPASS");
+
+    cluster.heal();
+    assert_eq!(late.await.unwrap(), Code::Unauthenticated);
+    eventually("the new token to work", async || auth(&node, &new) == "OK").await;
+    assert_eq!(logged_in(&node, &new).send(&["GET", "k"]), "nil");
+    cluster.assert_replicas_agree().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_brings_back_users_without_old_tokens_and_a_snapshot_passes_them_on() {
+    let cluster = cluster_with_tokens(1).await;
+    let (first, second) = (cluster.node(1), cluster.new_node());
+    let token = user(&first, "add app --prefix app:").await;
+    let (backup, dir) = (cluster.dir().join("backup"), first.data_dir());
+    let new = user(&first, "rotate app --keep 1h").await;
+    cli(&first, ADMIN_TOKEN, &format!("backup {}", backup.display())).await.success();
+    first.stop().await;
+    first.wipe();
+
+    // A restored node has no log to send.
+    let mut restore = nxkv();
+    restore.arg("restore").arg(backup).arg("--data-dir").arg(dir);
+    let restored =
+        run(restore.arg("--peer-listen").arg(first.peer_listen_address().to_string())).await;
+    assert_says(&restored.stderr, "users are back as they were at the backup (1 of them)");
+    first.start().await;
+    first.ready().await;
+    give_tokens(&second);
+    second.start().await;
+    cli(&first, ADMIN_TOKEN, &format!("cluster add {}", second.peer_address())).await.success();
+    for node in [first, second] {
+        assert_says(&logged_in(&node, &new).send(&["GET", "k"]), "NOPERM");
+        assert_says(&auth(&node, &token), "WRONGPASS");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_without_tokens_adds_no_user_and_is_not_open_if_there_are_any() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let refused = cli(&node, "", "user add app").await;
+    assert_eq!(refused.code, Some(3));
+    assert_says(&refused.stderr, "users need nodes with tokens");
+
+    node.stop().await;
+    give_tokens(&node);
+    node.start().await;
+    let token = user(&node, "add app --prefix app:").await;
+    node.stop().await;
+    ["NXKV_TOKEN", "NXKV_ADMIN_TOKEN"].into_iter().for_each(|name| node.set_env(name, ""));
+    node.set_access(Access { tls: None, token: Some(token.clone()) });
+    node.start().await;
+    node.ready().await;
+
+    assert_says(&Wire::to(node.redis_address()).send(&["GET", "app:k"]), "NOAUTH");
+    assert_says(&cli(&node, "", "get app:k").await.stderr, "the cluster has users");
+    assert_says(&logged_in(&node, &token).send(&["GET", "k"]), "NOPERM");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_says_who_flushed_and_who_changed_users_and_members() {
+    let cluster = cluster_with_tokens(3).await;
+    let node = cluster.leader().await;
+    let mut ops = logged_in(&node, &user(&node, "add ops").await);
+    let from = format!("user=ops from={}", ops.0.get_ref().local_addr().unwrap());
+    logged_in(&node, &user(&node, "add app --prefix app:").await).send(&["FLUSHALL"]);
+    let commands = [
+        "SELECT 1",
+        "FLUSHDB",
+        "MULTI",
+        "SELECT 2",
+        "FLUSHDB",
+        "EXEC",
+        "SELECT 3",
+        "EVAL redis.call('flushdb') 0",
+        "SELECT 4",
+        "WATCH k",
+        "SET k v",
+        "MULTI",
+        "FLUSHDB",
+        "EXEC",
+    ];
+    ops.pipeline(&commands.map(|command| command.split(' ').collect::<Vec<_>>()));
+    user(&node, "rotate app --keep 90s").await;
+    user(&node, "remove app").await;
+    cli(&node, ADMIN_TOKEN, "user remove 'a\nb'").await;
+    let leaver = cluster.follower().await;
+    let id = leaver.status().await.id;
+    leaver.let_leave();
+    cli(&node, ADMIN_TOKEN, &format!("cluster remove {id}")).await.success();
+
+    let last = format!("done: remove node {id} user=admin from=127.");
+    eventually("the log to have it all", async || node.log().contains(&last)).await;
+    let log = node.log();
+    for line in [
+        &format!("done: flush database 1 {from}"),
+        &format!("done: flush database 2 {from}"),
+        &format!("done: flush database 3 {from}"),
+        r#"done: add user "app" with 1 prefix user=admin"#,
+        r#"done: rotate user "app", and keep its old tokens for 1m 30s user=admin"#,
+        r#"done: remove user "app" user=admin"#,
+        r#"not applied: remove user "a\nb": "#,
+    ] {
+        assert_says(&log, line);
+    }
+    assert_eq!(log.matches("flush database").count(), 3, "{log}");
+}

@@ -1,0 +1,64 @@
+//! Users on real nodes: what they may do, what they can see of each other, and how their tokens end.
+
+mod commands;
+mod lifecycle;
+mod methods;
+mod neighbours;
+#[expect(dead_code, reason = "the Redis port's tests use the rest")]
+#[path = "../../../crates/redis/tests/redis/scenario.rs"]
+mod scenario;
+#[expect(dead_code, reason = "the Redis port's tests use the rest")]
+#[path = "../redis/wire.rs"]
+mod wire;
+
+use nxkv_tests::{
+    Cluster, Finished, Node,
+    harness::grpc::{Access, Channel},
+    run,
+};
+
+use crate::{scenario::Subject, wire::Wire};
+
+const CLIENT_TOKEN: &str = "the-client-token";
+const ADMIN_TOKEN: &str = "the-admin-token";
+
+async fn cluster_with_tokens(size: usize) -> Cluster {
+    let cluster = Cluster::plan(size, &[]).await;
+    cluster.nodes().iter().for_each(give_tokens);
+    cluster.start_all().await;
+    cluster.init().await;
+    cluster
+}
+
+fn give_tokens(node: &Node) {
+    node.set_env("NXKV_TOKEN", CLIENT_TOKEN);
+    node.set_env("NXKV_ADMIN_TOKEN", ADMIN_TOKEN);
+    node.set_access(Access { tls: None, token: Some(ADMIN_TOKEN.into()) });
+}
+
+/// Runs `nxkv` with a token, and with arguments that are split as a shell would.
+async fn cli(node: &Node, token: &str, args: &str) -> Finished {
+    let mut command = node.cli_command();
+    command.env("NXKV_TOKEN", token).env("NXKV_TIMEOUT", "60s");
+    run(command.args(shell_words::split(args).unwrap())).await
+}
+
+/// Runs `nxkv user ARGS`, and returns what it prints.
+async fn user(node: &Node, args: &str) -> String {
+    cli(node, ADMIN_TOKEN, &format!("user {args}")).await.success().trim_end().to_owned()
+}
+
+fn logged_in(node: &Node, token: &str) -> Wire {
+    let mut wire = Wire::to(node.redis_address());
+    assert_eq!(wire.send(&["AUTH", token]), "OK");
+    wire
+}
+
+fn channel(node: &Node, token: &str) -> Channel {
+    Access { tls: None, token: Some(token.into()) }.channel(node.grpc_address())
+}
+
+#[track_caller]
+fn assert_says(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
+}
