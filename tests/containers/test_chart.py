@@ -134,6 +134,9 @@ class ChartTest(unittest.TestCase):
         claim = api().call("POST", f"{release.base}/persistentvolumeclaims", {"metadata": {"name": "b"}, "spec": room})
         release.install("backup.claim=b")
         release.node(0).nxkv("set", "goldbucket", "100")
+        (release.certs / "token").write_text(release.node(0).nxkv("user", "add", "backups", "--backup") + "\n")
+        release.secret("nxkv-backup", "token")
+        release.upgrade("backup.tokenSecret=nxkv-backup")
         release.kubectl("create", "job", "now", "--from=cronjob/nxkv-backup")
         release.job_pod("backup", "Saved")
         (backup,) = release.kubelet.volumes[claim["metadata"]["uid"]].iterdir()
@@ -154,6 +157,7 @@ class ChartTest(unittest.TestCase):
         release.kubectl("wait", "--for=delete", "pod", "--selector=app.kubernetes.io/component=node", "--timeout=2m")
         release.upgrade("restore.from=")
         release.await_ready(1)
+        release.node(pod)
 
     def test_one_pod_without_tls_grows_to_three_and_is_installed_again(self):
         release = self.release("grow")
