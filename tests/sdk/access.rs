@@ -13,9 +13,11 @@ use crate::{
 const SHORT: Duration = Duration::from_secs(3);
 
 #[tokio::test]
-async fn over_tls_with_a_token_they_work_through_a_failover() {
+async fn over_tls_a_confined_user_has_its_prefix_and_no_more() {
     let (cluster, secrets) = secure_cluster(3, &[]).await;
-    let token = secrets.client_token();
+    let add = ["user", "add", "app", "--prefix", "app/"];
+    // The token is as it was printed, with its newline.
+    let token = secrets.cli(&cluster.leader().await, &add).await.success();
     let authority = secrets.path("ca.pem");
     let access = [("TOKEN", token.as_ref()), ("TLS_CA", authority.as_ref())];
     let mut drivers = Drivers::start(&cluster.endpoints().join(","), PATIENCE, &access);
@@ -29,6 +31,11 @@ async fn over_tls_with_a_token_they_work_through_a_failover() {
     drivers.ask("fenced app/@/data", "true").await;
     drivers.ask("once app/@/once 60000", "working").await;
     drivers.ask("done", "done").await;
+    for line in
+        ["incr other", "lock other 60000 me", "once other 60000", "watch other 0", "fenced other"]
+    {
+        drivers.ask(line, "Forbidden: *(not applied)").await;
+    }
     drivers.ask("unlock", "true").await;
     drivers.finish().await;
 }

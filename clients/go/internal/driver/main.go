@@ -83,10 +83,12 @@ func (d *driver) obey(ctx context.Context, words []string) (answer any, err erro
 	case "count":
 		return d.count(ctx, words[1]), nil
 	case "lock":
-		if d.lock, err = d.kv.Campaign(ctx, words[1], words[3], millis(words[2])); err != nil {
+		lock, err := d.kv.Campaign(ctx, words[1], words[3], millis(words[2]))
+		if err != nil {
 			return nil, err
 		}
-		return d.lock.Token(), nil
+		d.lock = lock
+		return lock.Token(), nil
 	case "held":
 		return d.lock.Context().Err() == nil, nil
 	case "fenced":

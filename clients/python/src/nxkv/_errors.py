@@ -146,7 +146,7 @@ def _advice(cause: str) -> str:
     """gRPC gives these causes only as text."""
     if "CERTIFICATE_VERIFY_FAILED" in cause:
         return "its certificate has expired, or is not signed by an authority in tls_ca: "
-    if "erification" in cause or "not in peer certificate" in cause:
+    if re.search("verification|not in peer certificate", cause, re.IGNORECASE):
         return "its certificate does not list this name: "
     if "WRONG_VERSION_NUMBER" in cause:
         return "the port does not use TLS: "
