@@ -10,13 +10,14 @@
 // error is either [ErrNotApplied] or [ErrOutcomeUnknown].
 //
 // A call ends with its context or after the client's timeout, whichever comes first. Only the waits for a lock
-// and for an event outlast the timeout.
+// and for an event, and the record of [Client.Once], outlast the timeout.
 package nxkv
 
 import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"net"
 	"regexp"
 	"slices"
@@ -37,7 +38,7 @@ const LocalEndpoints = "127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403"
 type Client struct {
 	addresses   []string
 	credentials credentials.TransportCredentials
-	headers     []string
+	headers     func() []string // a function, so that fmt cannot reach the token
 	db          uint32
 	timeout     time.Duration
 
@@ -61,7 +62,7 @@ func WithToken(token string) Option {
 		if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
 			return invalid("a token must be one line of printable ASCII")
 		}
-		c.headers = []string{"authorization", "Bearer " + token}
+		c.headers = func() []string { return []string{"authorization", "Bearer " + token} }
 		return nil
 	}
 }
@@ -104,6 +105,7 @@ func WithTimeout(timeout time.Duration) Option {
 // "HOST:PORT,HOST:PORT,...": the gRPC addresses of some or all nodes. The client talks to no others.
 func New(endpoints string, options ...Option) (*Client, error) {
 	c := &Client{credentials: insecure.NewCredentials(), timeout: 5 * time.Second, opening: make(chan struct{}, 1)}
+	c.headers = func() []string { return nil }
 	for address := range strings.SplitSeq(endpoints, ",") {
 		if address = strings.TrimSpace(address); address == "" || slices.Contains(c.addresses, address) {
 			continue
@@ -125,6 +127,11 @@ func New(endpoints string, options ...Option) (*Client, error) {
 	c.router = router{client: c, links: map[string]*link{}, seekPause: seekPauseMin}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	return c, nil
+}
+
+// String names the endpoints and the database.
+func (c *Client) String() string {
+	return fmt.Sprintf("nxkv.Client(%s, db %d)", strings.Join(c.addresses, ","), c.db)
 }
 
 var hostPattern = regexp.MustCompile(`^[\w.:-]+$`)

@@ -164,6 +164,18 @@ func TestBadInputIsNamed(t *testing.T) {
 	}
 }
 
+func TestNoFormatPrintsTheToken(t *testing.T) {
+	kv := must(New("a:1", WithToken("secret")))
+	defer kv.Close()
+	for _, format := range []string{"%v", "%+v", "%#v", "%s", "%d"} {
+		for _, value := range []any{kv, struct{ kv *Client }{kv}} {
+			if text := fmt.Sprintf(format, value); strings.Contains(text, "secret") {
+				t.Errorf("%s gives %s", format, text)
+			}
+		}
+	}
+}
+
 func TestACallEndsWithItsTimeoutOrItsContext(t *testing.T) {
 	ctx, _, key := start(t)
 	silent := must(net.Listen("tcp", "127.0.0.1:0"))

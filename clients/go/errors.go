@@ -34,6 +34,7 @@ var (
 	ErrRefused         = errors.New("the endpoints lead to two clusters, or the key holds another's value")
 	ErrLockBusy        = errors.New("another holds the lock")
 	ErrLockLost        = errors.New("the lock was lost")
+	ErrNotStored       = errors.New("the work was done, but its result may not be stored")
 	ErrUnderWay        = errors.New("another caller is doing the work")
 	ErrClosed          = errors.New("the client or the watch is closed")
 )
@@ -62,12 +63,19 @@ type Error struct {
 	// Holder is, for [ErrLockBusy], the lock's owner: a label, "#" and a random number, if one of nxkv's
 	// clients took it.
 	Holder []byte
+
+	ended error // the context's error, if that ended a wait for a busy lock
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("nxkv: %s (%v)", e.Message, e.Outcome) }
 
 // Unwrap returns the cause and the outcome.
-func (e *Error) Unwrap() []error { return []error{e.Cause, e.Outcome} }
+func (e *Error) Unwrap() []error {
+	if e.ended != nil {
+		return []error{e.Cause, e.Outcome, e.ended}
+	}
+	return []error{e.Cause, e.Outcome}
+}
 
 func (e Error) with(outcome error) *Error {
 	e.Outcome = outcome

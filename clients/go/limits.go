@@ -34,6 +34,8 @@ const (
 	seekPauseMax = 8 * time.Second
 
 	attemptTimeout = 3 * time.Second
+	// The most time left for a node to say that a lock is busy, before the caller's deadline.
+	answerMargin = 250 * time.Millisecond
 	// A retry with less time than this would only put the outcome in doubt.
 	retryTimeMin  = 100 * time.Millisecond
 	retryPauseMin = 5 * time.Millisecond

@@ -19,7 +19,7 @@ import (
 // A link is the way to one endpoint.
 type link struct {
 	address string
-	headers []string
+	headers func() []string
 	conn    *grpc.ClientConn
 	life    context.Context
 	hangUp  context.CancelFunc // also ends the calls that are under way
@@ -32,7 +32,7 @@ type link struct {
 type node struct {
 	*link
 	status  *pb.NodeStatus
-	headers []string // with the cluster's id
+	cluster string // its id, as a header has it
 }
 
 func (c *Client) dial(address string) (*link, *Error) {
@@ -71,7 +71,7 @@ func (l *link) tend() {
 }
 
 func (l *link) describe(ctx context.Context, timeout time.Duration) (*pb.NodeStatus, *Error) {
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, l.headers...), timeout)
+	ctx, cancel := context.WithTimeout(l.outgoing(ctx), timeout)
 	defer cancel()
 	status := &pb.NodeStatus{}
 	return status, fromStatus(l.address, l.conn.Invoke(ctx, "/nxkv.v1.Cluster/Describe", &pb.DescribeRequest{}, status))
@@ -81,8 +81,7 @@ func (l *link) describe(ctx context.Context, timeout time.Duration) (*pb.NodeSta
 func (l *link) greet(ctx context.Context) (*node, *Error) {
 	status, err := l.describe(ctx, greetingTimeout)
 	if err == nil {
-		cluster := []string{"nxkv-cluster", fmt.Sprintf("%016x", status.ClusterId)}
-		return &node{l, status, slices.Concat(l.headers, cluster)}, nil
+		return &node{l, status, fmt.Sprintf("%016x", status.ClusterId)}, nil
 	}
 	if err.Cause == ErrUnavailable && ctx.Err() == nil {
 		// The next greeting connects at once, rather than wait out gRPC's back-off.
@@ -95,9 +94,14 @@ func (l *link) greet(ctx context.Context) (*node, *Error) {
 	return nil, err.with(ErrNotApplied)
 }
 
-// outgoing gives a call the node's headers, in place of any that the caller's context has for other services.
+// outgoing gives a call the client's headers and these, in place of any that the caller has for other services.
+func (l *link) outgoing(ctx context.Context, more ...string) context.Context {
+	return metadata.NewOutgoingContext(ctx, metadata.Pairs(append(l.headers(), more...)...))
+}
+
+// outgoing also names the node's cluster.
 func (n *node) outgoing(ctx context.Context) context.Context {
-	return metadata.NewOutgoingContext(ctx, metadata.Pairs(n.headers...))
+	return n.link.outgoing(ctx, "nxkv-cluster", n.cluster)
 }
 
 // call makes one attempt, and tells whether a follower answered it.

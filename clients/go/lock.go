@@ -30,7 +30,8 @@ type Lock struct {
 }
 
 // Lock waits for a lock for as long as the context lasts, also through outages once it is in line. Waiters are
-// served in the order in which they came. The context plays no part once the lock is held.
+// served in the order in which they came. The context plays no part once the lock is held. If its deadline
+// finds the lock still held, the error is both [ErrLockBusy] and [context.DeadlineExceeded].
 //
 // If the holder dies, the lock is free within the TTL, which must be at least 100 ms. A TTL of several seconds
 // lets the holder outlast a failover.
@@ -70,14 +71,22 @@ func (l *Lock) acquire(ctx context.Context, wait bool) *Error {
 	tooSlow := fail(ErrUnavailable, "the cluster answers too slowly to keep a lock with so short a TTL")
 	request := &pb.AcquireRequest{Key: []byte(l.key), Owner: l.owner, TtlMs: millis(l.ttl), Db: l.client.db}
 	var reply pb.AcquireResponse
-	ask := func(effect effect, wait time.Duration) *Error {
-		request.WaitMs = millis(wait)
-		return l.client.call(ctx, effect, "/nxkv.v1.Lock/Acquire", request, &reply)
+	ask := func(effect effect, timeout time.Duration) *Error {
+		return l.client.retry(ctx, effect, timeout, func(ctx context.Context, n *node) *Error {
+			request.WaitMs = 0
+			if effect == waits {
+				// The node ends the wait just before the deadline, and so can say who holds the lock.
+				deadline, _ := ctx.Deadline()
+				left := time.Until(deadline)
+				request.WaitMs = millis(max(left-min(answerMargin, left/4), time.Millisecond))
+			}
+			return l.client.send(ctx, n, "/nxkv.v1.Lock/Acquire", request, &reply)
+		})
 	}
 again:
 	// Trying once first spares a free lock a renewal, and a wrong address a long wait.
 	sent := readClocks()
-	err := ask(acquires, 0)
+	err := ask(acquires, l.client.timeout)
 	waited := err == nil && !reply.Acquired && wait
 	if waited {
 		err = ask(waits, durationMax)
@@ -88,6 +97,10 @@ again:
 	if !reply.Acquired {
 		busy := fail(ErrLockBusy, "the lock %q is held by another", l.key)
 		busy.Holder = reply.Holder.GetOwner()
+		if waited {
+			sleep(ctx, answerMargin) // what is left of the context
+			busy.ended = cmp.Or(ctx.Err(), context.DeadlineExceeded)
+		}
 		return busy
 	}
 	l.token = reply.Token
@@ -124,7 +137,7 @@ func (l *Lock) renew(ctx context.Context) (bool, *Error) {
 func (l *Lock) release() (bool, *Error) {
 	request := &pb.ReleaseRequest{Key: []byte(l.key), Owner: l.owner, Db: l.client.db, Id: &pb.RequestId{}}
 	var reply pb.ReleaseResponse
-	err := l.client.exactlyOnce(l.client.life, "/nxkv.v1.Lock/Release", request, &reply)
+	err := l.client.exactlyOnce(l.client.life, l.client.timeout, "/nxkv.v1.Lock/Release", request, &reply)
 	return reply.Released, err
 }
 
@@ -167,8 +180,10 @@ func (l *Lock) lost(why string) *Error {
 // Token returns the fencing token, which is higher than that of every earlier holder.
 func (l *Lock) Token() uint64 { return l.token }
 
-// Fence returns a guard for a transaction, which holds only while this grant does.
-func (l *Lock) Fence() Guard { return HasToken(l.key, l.token) }
+// Fence returns a guard for a transaction, which holds only while this grant does. It keeps the lock's database.
+func (l *Lock) Fence() Guard {
+	return Guard{l.key, nil, func(g *pb.Guard) { g.Db, g.Condition = l.client.db, &pb.Guard_Token{Token: l.token} }}
+}
 
 // TimeLeft returns how long the lock can be trusted if no further renewal succeeds.
 func (l *Lock) TimeLeft() time.Duration {

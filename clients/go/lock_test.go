@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"os"
 	"testing"
 	"time"
 
@@ -33,14 +34,23 @@ func TestASecondTakerIsToldWhoHoldsItOrLeavesTheLineWithItsContext(t *testing.T)
 	awaitWaiters(t, kv, key, 1)
 	cancel()
 	is(t, <-waited, context.Canceled)
-	brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	brief, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	is(t, errOf(kv.Lock(brief, key, long)), context.DeadlineExceeded)
+	busy, _ = errors.AsType[*Error](errOf(kv.Lock(brief, key, long)))
+	is(t, busy, ErrLockBusy, context.DeadlineExceeded, ErrNotApplied)
+	equal(t, bytes.HasPrefix(busy.Holder, []byte("ann#")), true)
 	awaitWaiters(t, kv, key, 0)
 
 	equal(t, []error{lock.Err(), lock.Unlock(), lock.Unlock()}, []error{nil, nil, nil})
 	is(t, lock.Context().Err(), context.Canceled)
 	equal(t, must(kv.Get(ctx, key)), nil)
+}
+
+func TestAFenceKeepsItsDatabase(t *testing.T) {
+	ctx, kv, key := start(t)
+	other := must(New(os.Getenv("NXKV_ENDPOINTS"), WithTimeout(time.Minute)))
+	defer other.Close()
+	equal(t, must(other.Txn(ctx, When(must(kv.Lock(ctx, key, long)).Fence()))).Succeeded, true)
 }
 
 func TestADeletedLockEndsItsContext(t *testing.T) {
@@ -93,4 +103,13 @@ func TestOnceFreesItsKeyAfterAPanicAndStoresAfterACancellation(t *testing.T) {
 		return []byte("receipt"), nil
 	}))
 	equal(t, string(must(kv.Once(ctx, key, long, long, nil))), "receipt")
+}
+
+func TestOnceReturnsAResultThatItCannotStore(t *testing.T) {
+	ctx, kv, key := start(t)
+	result, err := kv.Once(ctx, key, long, long, func(context.Context) ([]byte, error) {
+		return make([]byte, valueBytesMax), nil
+	})
+	is(t, err, ErrNotStored, ErrOutcomeUnknown)
+	equal(t, len(result), valueBytesMax)
 }

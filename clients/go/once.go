@@ -17,8 +17,11 @@ const (
 // with [ErrUnderWay] while another caller is at work.
 //
 // If work fails or panics, nothing is stored and the next caller tries again. If the process dies between the
-// work and the record, the next caller does the work again, once ttl has passed. A result is stored even if the
-// context has ended meanwhile. If that fails, Once returns both the result and an [ErrOutcomeUnknown].
+// work and the record, the next caller does the work again, once ttl has passed.
+//
+// The record is tried for as long as the claim has left, and at least for the client's timeout. Once the context
+// has ended, Once waits for it for one more timeout, and then leaves it to the background. With [ErrNotStored] or
+// [ErrLockLost] the work was done, and its result is returned too.
 func (c *Client) Once(
 	ctx context.Context, key string, ttl, keep time.Duration, work func(context.Context) ([]byte, error),
 ) ([]byte, error) {
@@ -41,9 +44,7 @@ func (c *Client) Once(
 
 	worked := false
 	defer func() {
-		if worked {
-			claim.stop() // without a record, a release would only have the work done again sooner
-		} else {
+		if !worked {
 			claim.Unlock()
 		}
 	}()
@@ -53,17 +54,38 @@ func (c *Client) Once(
 	}
 	worked = true
 
-	// A claim that ran out does no harm if nobody has taken its place.
-	record := append([]byte(donePrefix), result...)
-	store := When(claim.Fence()).Then(Set(key, record, expiry)).Otherwise(Set(key, record, expiry, IfAbsent()))
-	stored, err := c.transact(context.WithoutCancel(ctx), store)
-	switch {
-	case err != nil:
-		err = fail(err.Cause, "the work was done, but its result may not be stored: %s", err.Message)
-	case !stored.Results[0].Changed:
-		err = fail(ErrLockLost, "the work for %q was done, but another caller had taken it over", key)
-	default:
-		return result, nil
+	record, stored := append([]byte(donePrefix), result...), make(chan *Error, 1)
+	if !c.spawn(func() { stored <- claim.store(record, expiry) }) {
+		return result, notStored(errClosed.Message)
 	}
-	return result, err.with(ErrOutcomeUnknown)
+	select {
+	case err = <-stored:
+	case <-ctx.Done():
+		select {
+		case err = <-stored:
+		case <-time.After(c.timeout):
+			err = notStored(ctx.Err().Error())
+		}
+	}
+	return result, err.orNil()
+}
+
+// store replaces the claim with the record.
+func (l *Lock) store(record []byte, expiry SetOption) *Error {
+	defer l.stop() // without a record, a release would only have the work done again sooner
+	// A claim that ran out does no harm if nobody has taken its place.
+	txn := When(l.Fence()).Then(Set(l.key, record, expiry)).Otherwise(Set(l.key, record, expiry, IfAbsent()))
+	// One long call, since a second would take the record of the first for another caller's.
+	switch stored, err := l.client.transact(l.client.life, max(l.client.timeout, l.TimeLeft()), txn); {
+	case err != nil:
+		return notStored(err.Message)
+	case !stored.Results[0].Changed:
+		return fail(ErrLockLost, "the work for %q was done, but another caller had taken it over", l.key).
+			with(ErrOutcomeUnknown)
+	}
+	return nil
+}
+
+func notStored(why string) *Error {
+	return fail(ErrNotStored, "%v: %s", ErrNotStored, why).with(ErrOutcomeUnknown)
 }

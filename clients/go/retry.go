@@ -32,10 +32,12 @@ const (
 //
 // An attempt whose outcome is unknown may still be applied later. So from then on the call's outcome is unknown
 // too, even if every later attempt is plainly refused.
-func (c *Client) retry(caller context.Context, effect effect, attempt func(context.Context, *node) *Error) *Error {
-	timeout, patience := c.timeout, attemptTimeout
+func (c *Client) retry(
+	caller context.Context, effect effect, timeout time.Duration, attempt func(context.Context, *node) *Error,
+) *Error {
+	patience := attemptTimeout
 	if effect == waits {
-		timeout, patience = durationMax, durationMax
+		patience = timeout
 	}
 	ctx, cancel := context.WithTimeout(caller, timeout)
 	defer cancel()
@@ -106,7 +108,7 @@ func passes(err *Error, effect effect, inDoubt bool) bool {
 
 // call sends a request that needs no id until it is answered.
 func (c *Client) call(ctx context.Context, effect effect, method string, request, reply proto.Message) *Error {
-	return c.retry(ctx, effect, func(ctx context.Context, n *node) *Error {
+	return c.retry(ctx, effect, c.timeout, func(ctx context.Context, n *node) *Error {
 		return c.send(ctx, n, method, request, reply)
 	})
 }

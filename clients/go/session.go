@@ -3,6 +3,7 @@ package nxkv
 import (
 	"context"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -44,14 +45,16 @@ type write interface {
 }
 
 // exactlyOnce fills in the request's id, which must not be nil, and sends it until it is answered.
-func (c *Client) exactlyOnce(ctx context.Context, method string, request write, reply proto.Message) *Error {
+func (c *Client) exactlyOnce(
+	ctx context.Context, timeout time.Duration, method string, request write, reply proto.Message,
+) *Error {
 	var s *session
 	defer func() {
 		if s != nil {
 			s.end(request.GetId())
 		}
 	}()
-	return c.retry(ctx, identified, func(ctx context.Context, n *node) (err *Error) {
+	return c.retry(ctx, identified, timeout, func(ctx context.Context, n *node) (err *Error) {
 		if s == nil {
 			if s, err = c.openSession(ctx, n); err != nil {
 				return err.with(ErrNotApplied)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -91,11 +92,11 @@ func HasToken(key string, token uint64) Guard {
 
 // Txn runs a transaction.
 func (c *Client) Txn(ctx context.Context, txn Txn) (TxnResult, error) {
-	result, err := c.transact(ctx, txn)
+	result, err := c.transact(ctx, c.timeout, txn)
 	return result, err.orNil()
 }
 
-func (c *Client) transact(ctx context.Context, txn Txn) (TxnResult, *Error) {
+func (c *Client) transact(ctx context.Context, timeout time.Duration, txn Txn) (TxnResult, *Error) {
 	var err *Error
 	var writes bool
 	build := func(ops []Op) (built []*pb.Operation) {
@@ -124,7 +125,7 @@ func (c *Client) transact(ctx context.Context, txn Txn) (TxnResult, *Error) {
 	var reply pb.TxnResponse
 	if writes {
 		request.Id = &pb.RequestId{}
-		err = c.exactlyOnce(ctx, "/nxkv.v1.Kv/Txn", request, &reply)
+		err = c.exactlyOnce(ctx, timeout, "/nxkv.v1.Kv/Txn", request, &reply)
 	} else {
 		err = c.call(ctx, reads, "/nxkv.v1.Kv/Txn", request, &reply)
 	}

@@ -2,7 +2,6 @@ package nxkv
 
 import (
 	"context"
-	"time"
 
 	"google.golang.org/grpc"
 
@@ -135,18 +134,25 @@ func (w *Watcher) Close() { w.end() }
 
 func (w *Watcher) open(caller context.Context) *Error {
 	c := w.client
-	deadline := time.Now().Add(c.timeout)
-	gone := c.retry(caller, reads, func(ctx context.Context, n *node) *Error { return w.openOn(caller, ctx, n) })
+	gone := c.retry(caller, reads, c.timeout, func(ctx context.Context, n *node) *Error { return w.openOn(caller, ctx, n) })
 	if gone == nil || gone.Cause != ErrHistoryGone {
 		return gone
 	}
-	// Each node has a history of its own, which a restart or a snapshot cuts short.
-	ctx, cancel := context.WithDeadline(caller, deadline)
-	defer cancel()
+	// Each node has a history of its own, which a restart or a snapshot cuts short. Each also gets its own time,
+	// or a silent one would use up that of the rest.
 	for _, address := range c.addresses {
-		if n, err := c.router.greet(ctx, address); err == nil && w.openOn(caller, ctx, n) == nil {
+		ctx, cancel := context.WithTimeout(caller, greetingTimeout+attemptTimeout)
+		n, err := c.router.greet(ctx, address)
+		if err == nil {
+			err = w.openOn(caller, ctx, n)
+		}
+		cancel()
+		if err == nil {
 			return nil
 		}
+	}
+	if w.life.Err() != nil {
+		return errClosed
 	}
 	if err := caller.Err(); err != nil {
 		return fail(err, "%v", err)

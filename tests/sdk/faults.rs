@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Drivers that have their sessions, and the proxy that they go through.
-async fn through_proxy(cluster: &Cluster, timeout: Duration) -> (Drivers, Proxy) {
+pub async fn through_proxy(cluster: &Cluster, timeout: Duration) -> (Drivers, Proxy) {
     let proxy = cluster.proxy_to(cluster.node(1).grpc_address());
     let mut drivers = Drivers::start(&proxy.address().to_string(), timeout, &[]);
     drivers.ask("incr first/@", "1").await;

@@ -4,6 +4,7 @@ mod access;
 mod driver;
 mod faults;
 mod locks;
+mod once;
 mod programs;
 #[allow(dead_code, reason = "the tests of operations use the rest")]
 #[path = "../tests/operations/secrets.rs"]

@@ -1,10 +1,14 @@
 """These tests need a cluster, in NXKV_ENDPOINTS. tests/sdk/run.sh starts one for them."""
 
 import os
+import threading
 import time
+import unittest
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import nxkv
 from nxkv.v1 import lock_pb2
 
 ENDPOINTS = os.environ["NXKV_ENDPOINTS"]
@@ -30,3 +34,15 @@ def waiters(key):
         request = lock_pb2.ListRequest(prefix=key.encode()).SerializeToString()
         reply = lock_pb2.ListResponse.FromString(channel.unary_unary("/nxkv.v1.Lock/List")(request))
     return sum(lock.waiters for lock in reply.locks)
+
+
+def threads():
+    return [thread for thread in threading.enumerate() if thread.name == "nxkv"]
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.addCleanup(lambda: self.assertEqual(threads(), []))
+        self.pool = self.enterContext(ThreadPoolExecutor())
+        self.kv = self.enterContext(nxkv.Client(ENDPOINTS, db=3, timeout=PATIENCE))
+        self.key = new_key()

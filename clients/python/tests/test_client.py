@@ -1,26 +1,11 @@
 import pickle
 import socket
-import threading
-import unittest
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest import mock
 
 import nxkv
 from nxkv import _lock, guard, op
-from support import ENDPOINTS, LONG, PATIENCE, eventually, new_key, waiters
-
-
-def threads():
-    return [thread for thread in threading.enumerate() if thread.name == "nxkv"]
-
-
-class Case(unittest.TestCase):
-    def setUp(self):
-        self.addCleanup(lambda: self.assertEqual(threads(), []))
-        self.pool = self.enterContext(ThreadPoolExecutor())
-        self.kv = self.enterContext(nxkv.Client(ENDPOINTS, db=3, timeout=PATIENCE))
-        self.key = new_key()
+from support import ENDPOINTS, LONG, PATIENCE, Case, eventually, new_key, threads, waiters
 
 
 class Keys(Case):
@@ -98,6 +83,12 @@ class Locks(Case):
                 self.assertIs(waiting.result(PATIENCE), nxkv.Loss.UNRENEWED)
             self.assertRaises(nxkv.LockLostError, lock.check)
 
+    def test_a_fence_keeps_its_database(self):
+        with nxkv.Client(ENDPOINTS, timeout=PATIENCE) as other:
+            for holder, writer in ((self.kv, other), (other, self.kv)):
+                with holder.lock(self.key, LONG) as lock:
+                    self.assertTrue(writer.txn(when=[lock.fence], then=[op.incr(self.key + "2")]))
+
     def test_an_observer_sees_each_leader(self):
         leaders = self.kv.observe(self.key)
         self.assertIsNone(next(leaders))
@@ -106,10 +97,12 @@ class Locks(Case):
         self.assertIsNone(next(leaders))
 
     def test_work_whose_result_cannot_be_stored_is_not_repeated_at_once(self):
-        with self.assertRaisesRegex(nxkv.InvalidError, r"was done.*not dict \(outcome unknown"):
+        with self.assertRaisesRegex(nxkv.NotStoredError, r"was done.*not dict \(outcome unknown") as caught:
             self.kv.once(self.key, dict, ttl=LONG)
+        self.assertEqual(caught.exception.result, {})
         self.assertRaises(nxkv.UnderWayError, self.kv.once, self.key, self.fail)
-        self.assertEqual(self.kv.once(self.key + "2", lambda: None), b"")
+        self.assertEqual(self.kv.once(self.key + "2", lambda: None, keep=None), b"")
+        self.assertIsNone(self.kv.ttl(self.key + "2").seconds)
         self.assertEqual(self.kv.once(self.key + "2", self.fail), b"")
 
 

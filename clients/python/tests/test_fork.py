@@ -7,8 +7,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import nxkv
 from support import ENDPOINTS, LONG, PATIENCE, new_key
@@ -52,6 +55,19 @@ def busy_parent():
         expect.assertEqual(sums, list(range(1, kv.incr(key + "/parent"))))
 
 
+def threads_in_child():
+    def slow_core(runtime):
+        time.sleep(0.2)
+        return real(runtime)
+
+    def child():
+        with mock.patch.object(nxkv._base, "Core", slow_core), ThreadPoolExecutor(4) as pool:
+            expect.assertEqual(len(set(pool.map(lambda _: kv._core, range(4)))), 1)
+
+    kv, real = nxkv.Client(ENDPOINTS), nxkv._base.Core
+    in_child(child)
+
+
 def asyncio_parent():
     def child():
         expect.assertEqual(asyncio.run(kv.incr(key)), 1)
@@ -78,6 +94,9 @@ class Forks(unittest.TestCase):
 
     def test_a_child_has_its_own_session_and_its_parent_keeps_its_lock_watch_and_count(self):
         self.passes(busy_parent)
+
+    def test_the_threads_of_a_child_share_one_fresh_start(self):
+        self.passes(threads_in_child)
 
     def test_an_async_client_works_in_the_child_only_if_its_parent_has_not_used_one(self):
         self.passes(asyncio_parent)

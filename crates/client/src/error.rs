@@ -2,6 +2,7 @@
 
 use std::{error::Error as _, fmt, iter};
 
+use bytes::Bytes;
 use tonic::Status;
 use tonic_types::StatusExt;
 
@@ -20,6 +21,7 @@ pub struct Error {
     kind: ErrorKind,
     outcome: Outcome,
     message: String,
+    result: Option<Bytes>,
 }
 
 /// What became of a failed call.
@@ -63,6 +65,8 @@ pub enum ErrorKind {
     Refused,
     /// `once` did its work, but another caller had taken the key over meanwhile.
     LockLost,
+    /// `once` did its work, but the result may not be stored.
+    NotStored,
 }
 
 impl Error {
@@ -81,6 +85,15 @@ impl Error {
         &self.message
     }
 
+    /// What the work returned, if [`once`](crate::Client::once) failed after doing it.
+    pub fn result(&self) -> Option<&Bytes> {
+        self.result.as_ref()
+    }
+
+    pub(crate) fn after_work(kind: ErrorKind, message: String, result: Bytes) -> Self {
+        Self { kind, outcome: Outcome::Unknown, message, result: Some(result) }
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::not_applied(ErrorKind::Invalid, message)
     }
@@ -90,11 +103,11 @@ impl Error {
     }
 
     pub(crate) fn not_applied(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, outcome: Outcome::NotApplied, message: message.into() }
+        Self { kind, outcome: Outcome::NotApplied, message: message.into(), result: None }
     }
 
     pub(crate) fn unavailable(outcome: Outcome, message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Unavailable, outcome, message: message.into() }
+        Self { kind: ErrorKind::Unavailable, outcome, message: message.into(), result: None }
     }
 
     pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
@@ -166,7 +179,7 @@ impl From<Failure> for Error {
             Reason::Refused | Reason::Unspecified => ErrorKind::Refused,
         };
         let outcome = if failure.not_applied { Outcome::NotApplied } else { Outcome::Unknown };
-        Self { kind, outcome, message: failure.message }
+        Self { kind, outcome, message: failure.message, result: None }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Client, Error, ErrorKind, Outcome, Reply, Result, Set, Txn, limits, lock};
+use crate::{Client, Error, ErrorKind, LockGuard, Reply, Result, Set, Txn, limits, lock};
 
 const UNDER_WAY: &str = "under way";
 const DONE: &[u8] = b"done:";
@@ -23,20 +23,26 @@ pub enum Once {
 }
 
 impl Client {
-    /// Runs `work` and stores its result for `keep`, or returns the result that an earlier caller stored.
+    /// Runs `work` and stores its result for `keep` (`None` is for ever), or returns the result that
+    /// an earlier caller stored.
     ///
     /// If `work` fails, nothing is stored and the next caller tries again. If the process dies between
-    /// the work and the record, the next caller does the work again, once `ttl` has passed. Dropping
-    /// the future there has the same effect, without the wait.
+    /// the work and the record, the next caller does the work again, once `ttl` has passed.
+    ///
+    /// The record is tried for as long as the claim has left, and at least for the client's timeout,
+    /// even if this future is dropped. If it fails, the error is [`ErrorKind::NotStored`] or
+    /// [`ErrorKind::LockLost`], and has the [result](Error::result).
     pub async fn once<T: AsRef<[u8]>, E: From<Error>>(
         &self,
         key: impl AsRef<[u8]>,
         ttl: Duration,
-        keep: Duration,
+        keep: impl Into<Option<Duration>>,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<Once, E> {
-        let key = key.as_ref();
-        limits::check_ttl(limits::millis(keep))?;
+        let (key, keep) = (key.as_ref(), keep.into());
+        if let Some(keep) = keep {
+            limits::check_ttl(limits::millis(keep))?;
+        }
         let claim = match self.lock(key, ttl).label(UNDER_WAY).try_acquire(Duration::ZERO).await? {
             Ok(claim) => claim,
             Err(holder) => return Ok(found(&holder.owner)?),
@@ -50,24 +56,34 @@ impl Client {
             }
         };
 
-        // A claim that ran out does no harm if nobody has taken its place.
-        let set = Set::new(key, &record).ttl(keep);
-        let store = Txn::new().when(claim.fence()).then(set.clone()).otherwise(set.if_absent());
-        let stored = self.txn(store).await;
-        // Without a record, a release would only have the work done again sooner.
-        claim.abandon();
-        let (kind, what) = match stored {
-            Ok(reply) if matches!(&reply.replies[..], [Reply::Set(set)] if set.set) => {
-                return Ok(Once::Done(record.slice(DONE.len()..)));
-            }
-            Ok(_) => (ErrorKind::LockLost, "another caller had taken it over".to_owned()),
-            Err(error) => {
-                (error.kind(), format!("its result may not be stored: {}", error.message()))
-            }
+        let mut set = Set::new(key, &record);
+        if let Some(keep) = keep {
+            set = set.ttl(keep);
+        }
+        let result = record.slice(DONE.len()..);
+        let not_stored =
+            |why| (ErrorKind::NotStored, format!("its result may not be stored: {why}"));
+        // In a task, since to drop the claim with this future would release it.
+        let (kind, what) = match tokio::spawn(store(self.clone(), claim, set)).await {
+            Ok(Ok(true)) => return Ok(Once::Done(result)),
+            Ok(Ok(false)) => (ErrorKind::LockLost, "another caller had taken it over".to_owned()),
+            Ok(Err(error)) => not_stored(error.message().to_owned()),
+            Err(error) => not_stored(error.to_string()),
         };
-        let error = Error::not_applied(kind, format!("the work was done, but {what}"));
-        Err(error.with_outcome(Outcome::Unknown).into())
+        Err(Error::after_work(kind, format!("the work was done, but {what}"), result).into())
     }
+}
+
+/// False if another caller has the key.
+async fn store(client: Client, claim: LockGuard, set: Set) -> Result<bool> {
+    // One long call, since a second would take the record of the first for another caller's.
+    let client = client.with_timeout(client.timeout.max(claim.time_left().unwrap_or_default()));
+    // A claim that ran out does no harm if nobody has taken its place.
+    let txn = Txn::new().when(claim.fence()).then(set.clone()).otherwise(set.if_absent());
+    let stored = client.txn(txn).await;
+    // Without a record, a release would only have the work done again sooner.
+    claim.abandon();
+    Ok(matches!(&stored?.replies[..], [Reply::Set(set)] if set.set))
 }
 
 fn found(value: &Bytes) -> Result<Once> {

@@ -26,6 +26,7 @@ var (
 		nxkv.ErrHistoryGone:     "HistoryGone",
 		nxkv.ErrInvalid:         "Invalid",
 		nxkv.ErrLockLost:        "LockLost",
+		nxkv.ErrNotStored:       "NotStored",
 		nxkv.ErrRefused:         "Refused",
 		nxkv.ErrSessionExpired:  "SessionExpired",
 		nxkv.ErrUnauthenticated: "Unauthenticated",

@@ -168,9 +168,9 @@ class AsyncClient(BaseClient):
         work: Callable[[], Awaitable[Data | None]],
         *,
         ttl: Duration = ONCE_TTL,
-        keep: Duration = ONCE_KEEP,
+        keep: Duration | None = ONCE_KEEP,
     ) -> bytes:
-        """As `Client.once`. To be cancelled between the work and the record is as to die there."""
+        """As `Client.once`. If it is cancelled after the work, the result is still stored."""
 
         async def call() -> Data | None:
             # A plain function has done its work by now, so its result must be stored all the same.

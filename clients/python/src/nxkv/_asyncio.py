@@ -1,7 +1,7 @@
 """The runtime of `AsyncClient`: grpc.aio, and a task for each piece of background work."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
@@ -92,7 +92,7 @@ class _Channel:
     def __init__(self, address: str, settings: Settings) -> None:
         gate.connecting_asyncio()
         self._address = address
-        self._closed = False
+        self.closed = False
         self._calls: WeakSet[Any] = WeakSet()
         if credentials := settings.credentials():
             self._channel = grpc.aio.secure_channel(f"dns:///{address}", credentials, CHANNEL_OPTIONS)
@@ -100,45 +100,48 @@ class _Channel:
             self._channel = grpc.aio.insecure_channel(f"dns:///{address}", CHANNEL_OPTIONS)
 
     def _start(self, method: Any, request: bytes, headers: Headers, timeout: float | None) -> Any:
-        if self._closed:
+        if self.closed:
             raise UnavailableError(f"{self._address}: the connection was closed")
         self._calls.add(call := method(request, timeout=timeout, metadata=headers))
         return call
 
     async def call(self, method: str, request: bytes, headers: Headers, timeout: float) -> tuple[bytes, bool]:
-        with _errors(self._address):
+        with _errors(self._address, lambda: self.closed):
             call = self._start(self._channel.unary_unary(method), request, headers, timeout)
             return await call, FOLLOWER_HEADER in await call.initial_metadata()
 
     def stream(self, method: str, request: bytes, headers: Headers) -> "_Stream":
-        return _Stream(self._address, self._start(self._channel.unary_stream(method), request, headers, None))
+        return _Stream(self, self._address, self._start(self._channel.unary_stream(method), request, headers, None))
 
     async def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for call in list(self._calls):
             call.cancel()
         await self._channel.close(None)
 
 
 class _Stream:
-    def __init__(self, address: str, call: Any) -> None:
+    def __init__(self, channel: _Channel, address: str, call: Any) -> None:
+        self._channel = channel
         self._address = address
         self._call = call
+        self._cancelled = False
 
     async def read(self) -> bytes:
-        with _errors(self._address):
+        with _errors(self._address, lambda: self._cancelled or self._channel.closed):
             message = await self._call.read()
         if not isinstance(message, bytes):
             raise broken(self._address, "it ended the stream")
         return message
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._call.cancel()
 
 
 @contextmanager
-def _errors(address: str) -> Iterator[None]:
-    """grpc.aio raises CancelledError for a cancelled call too, which must not pass for the task's own."""
+def _errors(address: str, hung_up: Callable[[], bool]) -> Iterator[None]:
+    """grpc.aio raises CancelledError for a call that the client hung up on too, which must not pass for the task's."""
     task = current_task()
     cancellations = task.cancelling()
     try:
@@ -146,6 +149,7 @@ def _errors(address: str) -> Iterator[None]:
     except grpc.RpcError as failure:
         raise from_status(address, failure) from None
     except asyncio.CancelledError:
-        if task.cancelling() > cancellations:
+        # The count alone would miss a cancellation that was asked for before the call, and is delivered in it.
+        if not hung_up() or task.cancelling() > cancellations:
             raise
         raise broken(address, "the connection was closed") from None

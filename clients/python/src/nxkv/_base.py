@@ -44,11 +44,14 @@ class BaseClient:
     @property
     def _core(self) -> Core:
         """A forked child starts afresh. In its parent's session, it would get the replies to its parent's writes."""
-        if (core := self._last_core).runtime.inherited:
-            gate.forsake()
-            self._last_core = Core(self._runtime(self._settings))
-            self._last_core.runtime.closed = core.runtime.closed
-            self._last_core.router.inherit(core.router)
+        if self._last_core.runtime.inherited:
+            with gate.restarting:
+                if (parent := self._last_core).runtime.inherited:
+                    gate.forsake()
+                    core = Core(self._runtime(self._settings))
+                    core.runtime.closed = parent.runtime.closed
+                    core.router.inherit(parent.router)
+                    self._last_core = core
         return self._last_core
 
 

@@ -43,7 +43,7 @@ class Lock(HeldLock):
         run(self._lease.release(quietly=kind is not None))
 
     def release(self) -> None:
-        """Frees the lock for the next waiter. Raises LockLostError if it had been lost."""
+        """Frees the lock for the next waiter. Raises LockLostError if it had been lost. If it fails, it can be repeated."""
         run(self._lease.release())
 
     def wait_lost(self, timeout: Duration | None = None) -> Loss | None:
@@ -52,7 +52,10 @@ class Lock(HeldLock):
 
 
 class Watch(OpenWatch):
-    """The changes to a key or prefix, in revision order, with none missed or repeated."""
+    """The changes to a key or prefix, in revision order, with none missed or repeated.
+
+    Consumers that share it take turns, and each event goes to one of them.
+    """
 
     def __enter__(self) -> Self:
         return self
@@ -132,16 +135,19 @@ class Client(BaseClient):
         return Lock(run(Lease(self._core, name, ttl, label).acquire(wait)))
 
     def once(
-        self, key: Data, work: Callable[[], Data | None], *, ttl: Duration = ONCE_TTL, keep: Duration = ONCE_KEEP
+        self, key: Data, work: Callable[[], Data | None], *, ttl: Duration = ONCE_TTL, keep: Duration | None = ONCE_KEEP
     ) -> bytes:
         """Calls `work` and stores its result, or returns the result that an earlier caller stored.
 
         It raises UnderWayError while another caller is at work. If `work` raises, nothing is stored and the next
         caller tries again. If the process dies between the work and the record, the work is done again.
 
+        The record is tried for as long as the claim has left, and at least for the client's timeout. If it fails,
+        the error is NotStoredError or LockLostError, and has the `result`.
+
         Args:
             ttl: How long after a caller's death the next may start.
-            keep: How long the result is stored.
+            keep: How long the result is stored. None is for ever.
         """
 
         async def call() -> Data | None:

@@ -74,13 +74,19 @@ class Core:
         result: T = (await self.txn((), (op,), ())).results[0]
         return result
 
-    async def txn(self, when: Iterable[Guard], then: Iterable[Op[Any]], otherwise: Iterable[Op[Any]]) -> TxnResult:
+    async def txn(
+        self,
+        when: Iterable[Guard],
+        then: Iterable[Op[Any]],
+        otherwise: Iterable[Op[Any]],
+        timeout: float | None = None,
+    ) -> TxnResult:
         when, then, otherwise = list(when), list(then), list(otherwise)
         if not all(isinstance(guard, Guard) for guard in when):
             raise InvalidError("a transaction's guards must come from nxkv.guard, or be a lock's fence")
-        request = kv_pb2.TxnRequest(guards=when)
-        for guard in request.guards:
-            guard.db = self.db
+        request = kv_pb2.TxnRequest(guards=[guard.condition for guard in when])
+        for guard, condition in zip(when, request.guards, strict=True):
+            condition.db = self.db if guard.db is None else guard.db
         for steps, ops in ((request.then, then), (request.otherwise, otherwise)):
             for op in ops:
                 if not isinstance(op, Op):
@@ -92,16 +98,20 @@ class Core:
             raise InvalidError(f"the request has {request.ByteSize():,} bytes, and the limit is 4 MiB")
 
         if any(op.writes for op in then + otherwise):
-            reply = await self.exactly_once("Kv/Txn", request, kv_pb2.TxnResponse)
+            reply = await self.exactly_once("Kv/Txn", request, kv_pb2.TxnResponse, timeout)
         else:
             reply = await self.retry(
-                Effect.READ, lambda node, end: self.send(node, end, "Kv/Txn", request, kv_pb2.TxnResponse)
+                Effect.READ, lambda node, end: self.send(node, end, "Kv/Txn", request, kv_pb2.TxnResponse), timeout
             )
         ran = zip(then if reply.succeeded else otherwise, reply.results, strict=True)
         return TxnResult(reply.succeeded, [op.decode(getattr(result, op.kind)) for op, result in ran], reply.revision)
 
     async def exactly_once(
-        self, method: str, request: kv_pb2.TxnRequest | lock_pb2.ReleaseRequest, reply: type[M]
+        self,
+        method: str,
+        request: kv_pb2.TxnRequest | lock_pb2.ReleaseRequest,
+        reply: type[M],
+        timeout: float | None = None,
     ) -> M:
         """Sends a write under one request id until it is answered."""
         session: Session | None = None
@@ -123,7 +133,7 @@ class Core:
                 raise error.with_outcome(Outcome.NOT_APPLIED) from None
 
         try:
-            return await self.retry(Effect.IDENTIFIED, attempt)
+            return await self.retry(Effect.IDENTIFIED, attempt, timeout)
         finally:
             if session is not None:
                 session.end(request.id)
@@ -154,9 +164,11 @@ class Core:
             data, follower = await node.channel.call(
                 f"/nxkv.v1.{method}", request.SerializeToString(), node.headers, end - time.monotonic()
             )
-        finally:
-            # Whatever a cluster says once the client has left it does not count.
+        except Error:
             self.router.check(node, Outcome.UNKNOWN)
+            raise
+        # Whatever a cluster says once the client has left it does not count.
+        self.router.check(node, Outcome.UNKNOWN)
         if follower:
             self.router.seek_leader()
         return reply.FromString(data)

@@ -94,6 +94,16 @@ class LockBusyError(Error):
 class LockLostError(Error):
     """A lock could not be trusted for as long as it was used, so another may have held it meanwhile."""
 
+    result: Any = None
+    """From `once`, the result of the work."""
+
+
+class NotStoredError(Error):
+    """`once` did the work, but its result may not be stored."""
+
+    result: Any = None
+    """The result, as bytes, or as the work returned it if that cannot be stored."""
+
 
 class UnderWayError(Error):
     """Another caller of `once` is doing the work. Ask again later."""

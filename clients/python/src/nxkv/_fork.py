@@ -34,6 +34,8 @@ class _Gate:
         self._reset()
 
     def _reset(self) -> None:
+        # Held while a client replaces what it inherited.
+        self.restarting = threading.Lock()
         self._changed = threading.Condition()
         self._channels: WeakSet[_Disconnects] = WeakSet()
         self._inside: list[int] = []

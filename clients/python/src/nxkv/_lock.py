@@ -14,7 +14,16 @@ from contextlib import suppress
 from . import _limits as limits
 from . import guard
 from ._core import Core, Effect
-from ._errors import ClosedError, Error, InvalidError, LockBusyError, LockLostError, Outcome, UnavailableError
+from ._errors import (
+    ClosedError,
+    Error,
+    InvalidError,
+    LockBusyError,
+    LockLostError,
+    Outcome,
+    OverloadedError,
+    UnavailableError,
+)
 from ._limits import Data, Duration
 from ._results import Loss
 from ._router import Node
@@ -51,6 +60,7 @@ class Lease:
         self._sent = _now()
         self._loss: Loss | None = None
         self._released = False
+        self._release_failed = False
         self._changed = core.runtime.signal()
 
     async def acquire(self, wait: Duration | None) -> "Lease":
@@ -61,10 +71,13 @@ class Lease:
                     raise _too_slow()
         except BaseException as error:
             if not (isinstance(error, Error) and error.outcome is Outcome.NOT_APPLIED):
-                # Nobody hears if this fails, and the TTL makes up for it.
-                self.core.runtime.spawn(self._free())
+                await self._withdraw()
             raise
-        self.core.runtime.spawn(self._keep())
+        try:
+            self.core.runtime.spawn(self._keep())
+        except OverloadedError as error:
+            await self._withdraw()
+            raise error.with_outcome(Outcome.UNKNOWN) from None
         return self
 
     async def _take(self, wait_end: float) -> bool:
@@ -119,6 +132,14 @@ class Lease:
         request = ReleaseRequest(key=self.key, owner=self.owner, db=self.core.db)
         return (await self.core.exactly_once("Lock/Release", request, ReleaseResponse)).released
 
+    async def _withdraw(self) -> None:
+        """Releases in the background, given a thread. Nobody hears if that fails, and the TTL makes up for it."""
+        try:
+            self.core.runtime.spawn(self._free())
+        except OverloadedError:
+            with suppress(Error):
+                await self._free()
+
     async def _keep(self) -> None:
         while not await self.wait_lost(max(self._interval - _since(self._sent), 0)):
             sent = _now()
@@ -168,9 +189,17 @@ class Lease:
         self.end(Loss.RELEASED)
         try:
             if self._loss is not None and self._loss is not Loss.RELEASED:
-                self.core.runtime.spawn(self._free())
+                await self._withdraw()
                 raise self.lost_error(self._loss)
-            if not await self._free():
+            try:
+                freed = await self._free()
+            except BaseException as error:
+                self._released, self._release_failed = False, True
+                if not isinstance(error, Error):
+                    await self._withdraw()
+                raise
+            # A release that failed may have freed it all the same.
+            if not freed and not self._release_failed:
                 raise self.lost_error(Loss.GONE)
         except Error:
             if not quietly:
@@ -198,7 +227,7 @@ class HeldLock:
     @property
     def fence(self) -> guard.Guard:
         """A guard for a transaction, which holds only while this grant does."""
-        return guard.token(self._lease.key, self.token)
+        return guard.Guard(guard.token(self._lease.key, self.token).condition, self._lease.core.db)
 
     @property
     def lost(self) -> Loss | None:

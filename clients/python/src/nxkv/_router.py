@@ -9,11 +9,12 @@ the one of the highest generation, and leaves it only for a higher. Every call n
 
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from . import _limits as limits
-from ._errors import Error, Outcome, RefusedError, UnavailableError
+from ._errors import Error, Outcome, OverloadedError, RefusedError, UnavailableError
 from ._runtime import Channel, Runtime
 from ._settings import Headers
 from .v1.cluster_pb2 import NodeStatus
@@ -90,7 +91,9 @@ class Router:
     def seek_leader(self) -> None:
         """Moves to the leader in the background, unless that was tried a moment ago."""
         if len(self._addresses) > 1 and time.monotonic() >= self._seek_at:
-            self._start_survey()
+            # The caller has a reply in hand, which the lack of a thread must not replace.
+            with suppress(OverloadedError):
+                self._start_survey()
 
     def check(self, node: Node, outcome: Outcome = Outcome.NOT_APPLIED) -> None:
         """Fails if the node is in another cluster. One that is in none refuses calls by itself."""

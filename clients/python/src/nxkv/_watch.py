@@ -5,6 +5,7 @@ node, from the revision after. The initial state has no such marks. It is gather
 any of it, and asked for again if the stream breaks meanwhile.
 """
 
+import threading
 import time
 import weakref
 from collections import deque
@@ -14,6 +15,7 @@ from contextlib import suppress
 from . import _limits as limits
 from ._core import Core, Effect
 from ._errors import ClosedError, Error, HistoryGoneError, Outcome, UnavailableError
+from ._job import Job
 from ._limits import Data
 from ._results import Event, event
 from ._router import Node
@@ -85,25 +87,47 @@ class Watcher:
         )
         self._cluster_id: int | None = None
         self._feed: _Feed | None = None
-        self._unserved = 0.0
+        # In the background, so that it gets its full time however briefly the caller waits.
+        self._reopening: Job[Watcher] | None = None
+        self._turn = threading.Lock()
+        self._turn_ended = core.runtime.signal()
         self._closed = False
 
     @property
     def resume_revision(self) -> int:
-        return self.received[0].revision if self.received else self._request.from_revision
+        # Read first, since a reopening may receive events meanwhile.
+        unreceived = self._request.from_revision
+        return self.received[0].revision if self.received else unreceived
 
     async def next(self, timeout: float) -> Event | None:
+        """Callers take turns, or each would open a stream of its own from the same revision."""
         deadline = time.monotonic() + timeout
+        while not self._turn.acquire(blocking=False):
+            if not await self._turn_ended.wait(lambda: not self._turn.locked(), deadline - time.monotonic()):
+                return None
+        try:
+            return await self._next(deadline)
+        finally:
+            self._turn.release()
+            self._turn_ended.notify()
+
+    async def _next(self, deadline: float) -> Event | None:
         while True:
             self._core.runtime.check()
             if self._closed:
                 self.close()
                 raise ClosedError("the watch is closed")
+            if (reopening := self._reopening) is not None:
+                if not await reopening.wait(deadline - time.monotonic()):
+                    return None
+                self._reopening = None
+                if not self._closed:
+                    reopening.result()
+                continue
             if self.received:
                 return self.received.popleft()
             if (feed := self._feed) is None:
-                if not await self._resume(deadline):
-                    return None
+                self._reopening = Job(self._core.runtime, self.open)
                 continue
             try:
                 if (response := await feed.next(deadline)) is None:
@@ -115,37 +139,25 @@ class Watcher:
                 if isinstance(error, UnavailableError):
                     self._core.router.abandon(feed.node)
 
-    async def _resume(self, deadline: float) -> bool:
-        """Short waits add up to the client's timeout, so that a caller who polls also hears of an outage."""
-        start = time.monotonic()
-        patience = self._core.timeout - self._unserved
-        try:
-            await self.open(max(min(deadline - start, patience), limits.RETRY_TIME_MIN))
-        except UnavailableError:
-            if deadline - start < patience:
-                self._unserved += time.monotonic() - start
-                return False
-            self._unserved = 0.0
-            raise
-        self._unserved = 0.0
-        return True
-
-    async def open(self, timeout: float | None = None) -> "Watcher":
+    async def open(self) -> "Watcher":
         core = self._core
-        deadline = time.monotonic() + core.timeout
         try:
-            await core.retry(Effect.READ, self._open_on, timeout)
+            await core.retry(Effect.READ, self._open_on)
         except HistoryGoneError:
-            # Each node has a history of its own, which a restart or a snapshot cuts short.
+            # Each node has a history of its own, which a restart or a snapshot cuts short. Each also gets its
+            # own time, or a silent one would use up that of the rest.
             for address in core.runtime.settings.addresses:
                 with suppress(Error):
-                    node = await core.router.greet(address, min(deadline - time.monotonic(), limits.GREETING_TIMEOUT))
-                    await self._open_on(node, min(deadline, time.monotonic() + limits.ATTEMPT_TIMEOUT))
+                    node = await core.router.greet(address)
+                    await self._open_on(node, time.monotonic() + limits.ATTEMPT_TIMEOUT)
                     return self
+            core.runtime.check()
             raise
         return self
 
     async def _open_on(self, node: Node, end: float) -> None:
+        if self._closed:
+            raise ClosedError("the watch is closed")
         if self._cluster_id not in (None, node.cluster_id) and node.cluster_id:
             raise HistoryGoneError("the cluster was replaced by a restored one, which has another history")
         feed = _Feed(self._core, node, self._request, weakref.ref(self))
@@ -164,6 +176,8 @@ class Watcher:
         self._request.initial_state = False
         self._feed, self._cluster_id = feed, node.cluster_id
         self._receive(response)
+        if self._closed:
+            feed.close()
 
     def _receive(self, response: WatchResponse) -> None:
         self.received += map(event, response.events)
