@@ -175,7 +175,7 @@ up() {
     sleep 0.1
   done
 
-  printf '%s\n\nTry:\n' "$table"
+  printf '%s\n\nStatus page: http://%s/\n\nTry:\n' "$table" "$(address 300 1)"
   [[ $base == 7400 ]] || echo "  export NXKV_ENDPOINTS=$(addresses 0)"
   cat <<END
   export PATH=$(printf %q "$dir"):\$PATH

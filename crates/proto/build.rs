@@ -4,12 +4,13 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const PUBLIC: [&str; 5] = [
+const PUBLIC: [&str; 6] = [
     "nxkv/v1/kv.proto",
     "nxkv/v1/lock.proto",
     "nxkv/v1/watch.proto",
     "nxkv/v1/cluster.proto",
     "nxkv/v1/users.proto",
+    "nxkv/v1/insight.proto",
 ];
 const INTERNAL: [&str; 6] = [
     "nxkv/internal/user.proto",

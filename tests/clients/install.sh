@@ -86,6 +86,8 @@ install_differential() {
   install_python
   PATH=$PATH:/usr/sbin
   command -v haproxy >/dev/null || debian haproxy
+  command -v prometheus-redis-exporter >/dev/null || debian prometheus-redis-exporter
+  command -v chromium >/dev/null || debian chromium
   if redis-server --version 2>/dev/null | grep -Eq ' v=8\.([4-9]|[1-9][0-9])\.'; then
     return
   fi

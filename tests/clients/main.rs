@@ -20,6 +20,7 @@ mod scenario;
 #[path = "../tests/operations/secrets.rs"]
 #[expect(dead_code, reason = "these tests need only a part of it")]
 mod secrets;
+mod status_page;
 #[expect(dead_code, reason = "these tests need only a part of it")]
 #[path = "../tests/redis/wire.rs"]
 mod wire;

@@ -4,7 +4,8 @@
 #   run.sh [java|go|php|ruby|python|node|failover|differential] [NAME] [OPTIONS]
 #
 # Installs and runs one part, or all if none is named. `failover` is the libraries in Sentinel mode, and
-# `differential` whatever needs Redis itself. NAME is the start of a test's name, as in
+# `differential` whatever needs Redis, its tools or
+# a browser. NAME is the start of a test's name, as in
 # `run.sh java redisson`, and OPTIONS go to the test program. NXKV_BIN names the binary to test; without it
 # a debug build is made.
 set -euo pipefail

@@ -30,7 +30,7 @@ pub use harness::{
     cluster::Cluster,
     grpc::{Refusal, refusal},
     node::Node,
-    probe::{client_of, connect_redis},
+    probe::{client_of, connect_redis, http_get},
     program::{Finished, checkout, command, example, nxkv, read, run, run_with_input},
     proxy::Proxy,
     wait::{PATIENCE, eventually, eventually_some, within},

@@ -98,6 +98,34 @@ async fn a_loaded_cluster_is_upgraded_a_node_at_a_time_and_its_level_then_rises(
 }
 
 #[tokio::test]
+async fn locks_clients_and_the_status_page_work_beside_released_nodes() {
+    let cluster = released_cluster(3).await;
+    fill(&cluster).await;
+    let refused = cluster.cli(&["clients"]).await;
+    assert!(refused.code == Some(3) && refused.stderr.contains("0.1.0"), "{refused:?}");
+
+    let new = cluster.node(1);
+    new.stop().await;
+    new.set_binary(binary());
+    new.start().await;
+    new.ready().await;
+    for leader in [cluster.node(2), new.clone()] {
+        cluster.make_leader(&leader).await;
+        assert!(cluster.cli(&["locks", "lease"]).await.success().contains("lease  ann"));
+        let clients = cluster.cli(&["clients"]).await;
+        assert!(clients.stderr.contains("it runs 0.1.0"), "{clients:?}");
+        assert!(clients.success().contains("grpc"));
+        eventually("a healthy page", async || {
+            let (_, page) = new.http_get("/").await;
+            page.contains("Healthy") && page.contains("it runs 0.1.0")
+        })
+        .await;
+    }
+    let info: String = redis::cmd("INFO").query_async(&mut new.redis().await).await.unwrap();
+    assert!(info.contains("db0:keys=201,expires=1\r"), "{info}");
+}
+
+#[tokio::test]
 async fn one_node_that_holds_the_level_keeps_the_way_back_open() {
     let cluster = released_cluster(3).await;
     let items = fill(&cluster).await;

@@ -44,7 +44,7 @@ pub struct Options {
     /// Read the token from this file instead of NXKV_TOKEN
     #[arg(long, env = "NXKV_TOKEN_FILE", global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// For cluster, user and backup: read the admin token from this file instead of NXKV_ADMIN_TOKEN
+    /// For cluster, clients, user and backup: read the admin token from this file instead of NXKV_ADMIN_TOKEN
     #[arg(long, env = "NXKV_ADMIN_TOKEN_FILE", global = true, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }
@@ -61,11 +61,15 @@ impl Options {
 
     /// A client with the admin token, if one is given.
     pub fn admin_client(&self) -> Result<Client> {
+        self.admin_client_of(&self.endpoints)
+    }
+
+    pub fn admin_client_of(&self, endpoints: &str) -> Result<Client> {
         let token = match first_token(self.admin_token_file.as_deref(), ADMIN_TOKEN_VARIABLE)? {
             None => self.token()?,
             token => token,
         };
-        self.build(&self.endpoints, token)
+        self.build(endpoints, token)
     }
 
     /// As [`Self::admin_client`], with time for slow work. A wrong address still fails soon.

@@ -13,6 +13,9 @@ pub const FILE_BYTES_MAX: usize = 4 << 20;
 
 /// The keys that `nxkv scan` asks for at a time.
 pub const PAGE_KEYS: u64 = 1_000;
+/// `nxkv locks` starts a new table after so many rows, and names so many waiters in each.
+pub const LOCK_TABLE_ROWS: usize = 1_000;
+pub const LOCK_WAITERS_NAMED: usize = 3;
 
 /// What `nxkv import` reads at once, and writes in one transaction. One value may pass the size.
 pub const IMPORT_BATCH_KEYS: usize = 1_000;

@@ -10,8 +10,9 @@ use crate::{
     limits::GREETING_TIMEOUT,
     pipeline::{self, Pipeline},
     proto::{
-        DescribeRequest, NodeStatus, cluster_client::ClusterClient, kv_client::KvClient,
-        lock_client::LockClient, users_client::UsersClient, watch_client::WatchClient,
+        DescribeRequest, NodeStatus, cluster_client::ClusterClient, insight_client::InsightClient,
+        kv_client::KvClient, lock_client::LockClient, users_client::UsersClient,
+        watch_client::WatchClient,
     },
     target::Target,
 };
@@ -82,6 +83,10 @@ impl Connection {
 
     pub fn cluster(&self) -> ClusterClient<Channel> {
         ClusterClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn insight(&self) -> InsightClient<Channel> {
+        InsightClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub fn users(&self) -> UsersClient<Channel> {

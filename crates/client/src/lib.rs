@@ -38,6 +38,7 @@ mod cluster;
 mod connection;
 mod election;
 mod error;
+mod insight;
 mod keys;
 mod limits;
 mod lock;

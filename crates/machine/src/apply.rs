@@ -73,6 +73,7 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
 
     if entry.level > level::of(&executor.pending.meta) {
         executor.pending.meta.level = entry.level;
+        sweep::count_expiring(&mut executor.keys());
         sweep::index_all_holders(&mut executor.keys());
     }
     if std::mem::replace(&mut executor.pending.meta.term, entry.term) != entry.term {

@@ -46,20 +46,21 @@ fn keys_of(view: &dyn View, name: u8) -> BTreeSet<Key> {
 }
 
 fn check_keys(view: &dyn View, meta: &Meta) {
-    let mut spaces = BTreeMap::<u64, (u64, u64)>::new();
+    let mut spaces = BTreeMap::<u64, (u64, u64, u64)>::new();
     for (stored, record) in table(view, layout::RECORDS) {
         let ((space, key), record) = (layout::split_record(&stored), decode::<Record>(record));
         assert!(
             0 < record.token && record.token <= record.revision && record.revision <= meta.revision
         );
-        let (keys, bytes) = spaces.entry(space).or_default();
+        let (keys, bytes, expiring) = spaces.entry(space).or_default();
         *keys += 1;
+        *expiring += u64::from(record.deadline.is_some() && meta.level >= LEVEL_2);
         *bytes += slot::size(&key, slot::value(&record));
     }
     for database in (0..DATABASES).map(|db| databases::get(meta, db)) {
         assert_eq!(
             spaces.remove(&database.space).unwrap_or_default(),
-            (database.keys, database.bytes)
+            (database.keys, database.bytes, database.expiring.unwrap_or(0))
         );
     }
     let is_discarded =

@@ -17,6 +17,7 @@
 //!
 //! ```text
 //! apply, read, speculation    the three ways to run: in the log, past it, and as a script's trial
+//! lock_list                   locks and their lines, for people to look at
 //! executor                    transactions: guards, atomicity, limits
 //! operations                  what each operation does
 //! keyspace, tables            keys, with members, deadlines and waiters; sessions, caches, reservations, users
@@ -37,6 +38,7 @@ mod invariants;
 mod keyspace;
 pub mod level;
 pub mod limits;
+mod lock_list;
 mod operations;
 mod read;
 mod report;
@@ -56,10 +58,11 @@ pub use form::{
     glob::Glob,
 };
 pub use invariants::check_invariants;
+pub use lock_list::{ListedLock, ListedWaiter, LockSlice, contended_locks, lock_slice};
 /// The command form and its replies.
 pub use nxkv_proto::command;
 pub use operations::integer;
-pub use read::{ListingRange, Reader, key_counts, summary};
+pub use read::{KeyCounts, ListingRange, Reader, key_counts, summary};
 pub use report::{Answer, Change, Event, Message, Report, Summary, Wake, type_name};
 pub use restore::restored;
 pub use rights::{Denied, PermittedTxn, Prefixes, Principal, Rights, TokenHash};

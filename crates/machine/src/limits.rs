@@ -88,6 +88,13 @@ pub const OLD_TOKEN_MS_MAX: u64 = 30 * 24 * 3600 * 1000;
 pub const OWNER_BYTES_MAX: usize = KIB;
 pub const WAITERS_MAX: u32 = 50_000;
 pub const WAITERS_PER_LOCK_MAX: u32 = 10_000;
+/// A listing of locks names so many in each line.
+pub(crate) const WAITERS_SHOWN_MAX: usize = 100;
+/// What it reads while it holds the state.
+pub(crate) const LOCK_SLICE_KEYS: usize = 1_000;
+pub(crate) const LOCK_SLICE_BYTES: usize = MIB;
+/// The lines among which the longest are looked for.
+pub(crate) const LOCK_LINES_READ_MAX: usize = 10_000;
 pub(crate) const CALLS_PER_WAITER_MAX: usize = 16;
 /// How long a node's waiters keep their places after it last vouched for them.
 pub const WAITER_LEASE_MS: u64 = 5_000;

@@ -83,12 +83,23 @@ impl ListingRange {
     }
 }
 
-/// Each database that has keys, and how many. Overdue ones count until they are swept.
-pub fn key_counts(view: &dyn View) -> impl Iterator<Item = (u32, u64)> + use<> {
-    (0..)
-        .zip(stored_meta(view).databases)
-        .map(|(db, it)| (db, it.keys))
-        .filter(|(_, keys)| *keys > 0)
+/// The size of one database. Overdue keys count until they are swept.
+pub struct KeyCounts {
+    pub db: u32,
+    pub keys: u64,
+    /// Those with a TTL. Level 1 counts them only for all databases together.
+    pub expiring: Option<u64>,
+}
+
+/// Each database that has keys.
+pub fn key_counts(view: &dyn View) -> Vec<KeyCounts> {
+    let meta = stored_meta(view);
+    let used = (0..).zip(&meta.databases).filter(|(_, it)| it.keys > 0);
+    let counts = used.map(|(db, it)| {
+        let expiring = it.expiring.or(databases::expiring_by_total(&meta));
+        KeyCounts { db, keys: it.keys, expiring }
+    });
+    counts.collect()
 }
 
 pub fn summary(view: &dyn View) -> Summary {

@@ -5,6 +5,8 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use nxkv_machine::{Principal, View};
 
+use crate::{ClientInfo, SlowCommand};
+
 /// The node, as commands and scripts see it.
 pub trait Host: Send + Sync {
     /// Calls `read` once, with the node's present state. The state cannot move meanwhile.
@@ -17,6 +19,20 @@ pub trait Host: Send + Sync {
     fn principal_of(&self, access_token: &[u8]) -> Option<Arc<Principal>>;
 
     fn server_info(&self) -> ServerInfo;
+
+    /// The memory that the process takes, where the system tells.
+    fn resident_bytes(&self) -> Option<u64>;
+
+    /// This port's connections in the order of their ids, or just the one with this id.
+    fn clients(&self, id: Option<u64>) -> Vec<ClientInfo>;
+
+    /// Closes a connection, at once or `after_replies` to what it has sent. False if it has gone already.
+    fn disconnect(&self, id: u64, after_replies: bool) -> bool;
+
+    /// Newest first.
+    fn slow_commands(&self) -> Vec<SlowCommand>;
+
+    fn forget_slow(&self, which: &dyn Fn(&SlowCommand) -> bool);
 
     /// The channels that have subscribers on this node.
     fn channels(&self) -> Vec<Bytes>;
@@ -46,8 +62,17 @@ pub struct ServerInfo {
     pub run_id: u64,
     pub uptime: Duration,
     pub connections: usize,
-    /// Those of them that are in a blocking pop.
+    /// Those of them that wait for an element or a lock, and those with subscriptions.
     pub blocked: usize,
+    pub subscribers: usize,
+    pub connections_max: usize,
+    pub port: u16,
+    /// Since the start.
+    pub connections_received: u64,
+    pub commands: u64,
+    pub expired_keys: u64,
+    /// Over the last whole second.
+    pub commands_per_second: u64,
     /// How many different ones have subscribers.
     pub channels: usize,
     pub patterns: usize,

@@ -15,6 +15,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `protocol` | RESP: requests from bytes, and replies to bytes |
+//! | `clients` | what is told of connections, and to whom |
 //! | `commands` | what each command means; new ones are added here |
 //! | `scripts` | running Lua, and commands, over a speculation |
 //! | `subscriptions` | a connection's channels and patterns |
@@ -23,6 +24,7 @@
 //! | `session` | one connection's state |
 //! | `sentinel` | the same on the Sentinel port, and that port's commands |
 
+mod clients;
 mod commands;
 mod dispatch;
 mod host;
@@ -34,6 +36,7 @@ mod session;
 mod subscriptions;
 mod transactions;
 
+pub use clients::{ClientInfo, SessionState, SlowCommand};
 pub use commands::{
     ErrorCode, KeyListing, LockRequest, PopWait, ReplyBuilder, command_names, spec::TopicKind,
 };

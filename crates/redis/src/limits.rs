@@ -31,6 +31,13 @@ pub const SENTINEL_SUBSCRIPTIONS_MAX: usize = 32;
 pub const PATTERNS_MAX: usize = 16;
 /// How many commands a costly one, such as INFO or SCAN, counts for in a MULTI or a batch.
 pub const COSTLY_WEIGHT: usize = 100;
+/// The same for one that goes through every connection. No command follows it in its batch.
+pub const HEAVY_WEIGHT: usize = 1_000;
+/// SLOWLOG keeps the latest commands that took this long, with the start of their first keys. Every write
+/// waits for disks, so Redis's 10 ms would fill it with ordinary ones.
+pub const SLOW_COMMAND: Duration = Duration::from_millis(100);
+pub const SLOWLOG_ENTRIES_MAX: usize = 128;
+pub const SLOWLOG_KEY_BYTES_MAX: usize = 128;
 /// Each page of a SCAN is a commit, so it looks at this many keys whatever COUNT says.
 pub const SCAN_KEYS_MIN: usize = 256;
 /// What HSCAN, SSCAN and ZSCAN look at without a COUNT, as in Redis.

@@ -15,10 +15,10 @@ use bytes::Bytes;
 use nxkv_machine::{Principal, command::Outcome, op};
 
 use crate::{
-    Host,
+    Host, SessionState,
     commands::{
         ParsedCommand, ReplyBuilder, Settings, no_permission,
-        spec::{CommandSpec, NO_AUTH, SessionCommand, TopicKind},
+        spec::{CommandSpec, NO_AUTH, NO_MULTI, SessionCommand, TopicKind},
         table::{self, LookupError},
     },
     dispatch::{Dispatch, permit},
@@ -32,6 +32,8 @@ use crate::{
 pub struct ReplySlot {
     /// The command's name in the table, or `unknown`.
     pub command: &'static str,
+    /// Its first key, should it prove slow.
+    pub key: Option<Bytes>,
     /// What it costs to run, counted in simple commands.
     pub weight: usize,
     /// The version in force when it was accepted. A HELLO behind it may have changed the session's since.
@@ -97,6 +99,13 @@ impl RedisSession {
         !self.subscriptions.is_empty()
     }
 
+    /// Brings `state` up to date, and tells whether the connection has a new principal or name.
+    pub fn describe(&self, state: &mut SessionState) -> bool {
+        (state.channels, state.patterns) = self.subscriptions.counts();
+        state.queued = self.queue.as_ref().map(MultiQueue::queued);
+        self.settings.describe(state)
+    }
+
     /// Whether the client has sent QUIT.
     pub fn is_closed(&self) -> bool {
         self.closed
@@ -115,10 +124,11 @@ impl RedisSession {
     /// Takes the next request. It must take effect after the requests before it.
     pub fn accept(&mut self, request: Request) -> (ReplySlot, Dispatch) {
         assert!(self.pending.is_none(), "the last reply has not been settled");
-        let (spec, dispatch) = self.route(request);
+        let (spec, key, dispatch) = self.route(request);
         let ops = if let Dispatch::Txn(planned) = &dispatch { planned.txn.ops.len() } else { 0 };
         let slot = ReplySlot {
             command: spec.map_or("unknown", |spec| spec.name),
+            key,
             weight: spec.map_or(1, CommandSpec::weight).max(ops),
             protocol: self.settings.protocol,
             is_awaited: self.pending.is_some(),
@@ -194,7 +204,10 @@ impl RedisSession {
         error
     }
 
-    fn route(&mut self, request: Request) -> (Option<&'static CommandSpec>, Dispatch) {
+    fn route(
+        &mut self,
+        request: Request,
+    ) -> (Option<&'static CommandSpec>, Option<Bytes>, Dispatch) {
         let args = match request {
             Request::Command(args) => args,
             Request::TooLarge { is_watch } => {
@@ -202,16 +215,16 @@ impl RedisSession {
                     self.watched.fail();
                 }
                 let error = Value::err("request is over the limit of 4 MiB or 32,768 arguments");
-                return (None, self.refuse(error));
+                return (None, None, self.refuse(error));
             }
         };
         match table::find(&args) {
-            Ok(spec) => (Some(spec), self.run(spec, args)),
+            Ok(spec) => (Some(spec), spec.first_key(&args).cloned(), self.run(spec, args)),
             Err(LookupError::Arity(spec)) if spec.control() == Some(SessionCommand::Exec) => {
                 (self.queue, self.watched) = Default::default();
-                (Some(spec), discarded("wrong number of arguments for 'exec' command"))
+                (Some(spec), None, discarded("wrong number of arguments for 'exec' command"))
             }
-            Err(unknown) => (None, self.refuse(unknown.error(&args))),
+            Err(unknown) => (None, None, self.refuse(unknown.error(&args))),
         }
     }
 
@@ -226,6 +239,7 @@ impl RedisSession {
             return Dispatch::Reply(reply);
         }
         match (spec.control(), &mut self.queue) {
+            (None, Some(_)) if spec.has(NO_MULTI) => self.refuse(not_in_multi()),
             (None | Some(SessionCommand::Unwatch), Some(queue)) => match queue.push(spec, args) {
                 Ok(()) => Dispatch::Reply(Value::status("QUEUED")),
                 Err(error) => self.refuse(error),
@@ -274,7 +288,7 @@ impl RedisSession {
                 return Dispatch::Reset(Value::status("RESET"));
             }
             (SessionCommand::Subscribe(_) | SessionCommand::Unsubscribe(_), true) => {
-                return self.refuse(Value::err("Command not allowed inside a transaction"));
+                return self.refuse(not_in_multi());
             }
             (SessionCommand::Subscribe(kind), false) => {
                 return self.subscription(true, kind, &args[1..]);
@@ -314,6 +328,10 @@ impl RedisSession {
         self.queue.iter_mut().for_each(MultiQueue::spoil);
         Dispatch::Reply(error)
     }
+}
+
+fn not_in_multi() -> Value {
+    Value::err("Command not allowed inside a transaction")
 }
 
 /// In RESP2 a reply could pass for a message, so a subscriber may send few commands. `None` for those

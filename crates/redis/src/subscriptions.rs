@@ -30,6 +30,11 @@ impl Subscriptions {
         self.channels.is_empty() && self.patterns.is_empty()
     }
 
+    /// How many channels, and how many patterns.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.channels.len(), self.patterns.len())
+    }
+
     pub fn len(&self) -> usize {
         self.channels.len() + self.patterns.len()
     }

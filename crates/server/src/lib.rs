@@ -7,11 +7,12 @@
 //! cluster  eligibility          what operators ask for; whether this node may go on as a member
 //! node                          writes, reads, locks and watches, over Raft and the store
 //! peer                          calls to other nodes
-//! access  audit                 who is calling; what the log says of that
+//! access  activity  audit       who is calling; how much; what the log says of that
 //! env  config  limits  error    time, chance and connections; settings; bounds; failures
 //! ```
 
 mod access;
+mod activity;
 mod audit;
 mod budget;
 mod clock;

@@ -189,7 +189,25 @@ pub const MASTER_DRAIN_MAX: Duration = Duration::from_secs(2);
 /// How long the Sentinel port waits for a successor, once it finds that the master cannot serve.
 pub const SUCCESSOR_WAIT: Duration = Duration::from_millis(500);
 
+/// How often callers' counts and the status page's plots take a step, and how many steps each keeps.
+pub const ACTIVITY_STEP_S: u64 = 5;
+pub const CALLER_STEPS: usize = 12;
+pub const PLOT_STEPS: usize = 120;
+/// The callers that a node tells apart. Past half as many, it does so without their names.
+pub const CALLERS_MAX: usize = 4_096;
+pub const CALLER_NAME_BYTES_MAX: usize = 64;
+/// The busiest callers that a node reports, and that are reported of the cluster.
+pub const CALLERS_REPORTED_MAX: usize = 1_000;
+/// The rows of locks, and of clients, on the status page, and the bytes that it shows of a key.
+pub const PAGE_ROWS_MAX: usize = 10;
+pub const PAGE_KEY_BYTES_MAX: usize = 128;
+/// A page of `Insight.Locks` ends once it has so many locks or bytes, or has taken so long.
+pub const LOCK_PAGE_LOCKS: usize = 1_000;
+pub const LOCK_PAGE_BYTES: usize = MIB;
+pub const LOCK_PAGE_TIME: Duration = Duration::from_millis(200);
+
 const _: () = {
+    assert!(REDIS_BATCH_COMMANDS <= nxkv_redis::limits::HEAVY_WEIGHT);
     assert!(BATCH_OPS_EARLY <= BATCH_OPS_AMPLE && BATCH_OPS_AMPLE <= BATCH_OPS);
     // The leader has room for a voiding copy of every batch in flight.
     assert!(2 * BATCHES_IN_FLIGHT <= PROPOSALS_MAX);

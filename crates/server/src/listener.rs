@@ -115,6 +115,7 @@ impl AcceptPolicy {
         permit: Option<OwnedSemaphorePermit>,
     ) -> io::Result<Accepted> {
         socket.set_nodelay(true)?;
+        let to = socket.local_addr()?;
         // A lock waiter whose machine has gone must not stay in line.
         let probes = TcpKeepalive::new().with_time(CLIENT_PING).with_interval(CLIENT_PING);
         SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(KEEPALIVE_PROBES))?;
@@ -144,7 +145,7 @@ impl AcceptPolicy {
             }
         };
         match permit {
-            Some(permit) => Ok(Accepted { io, from, _permit: permit }),
+            Some(permit) => Ok(Accepted { io, from, to, _permit: permit }),
             None => refuse(ConnectionRefusal::Crowded, io).await,
         }
     }
@@ -154,6 +155,7 @@ impl AcceptPolicy {
 pub struct Accepted {
     io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     pub from: SocketAddr,
+    pub to: SocketAddr,
     _permit: OwnedSemaphorePermit,
 }
 

@@ -16,7 +16,10 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use crate::error::Effect;
+use crate::{
+    activity::{Protocol, Traffic},
+    error::Effect,
+};
 
 /// Counted by whatever writes the log, which belongs to the process and starts before the node.
 pub static LOG_LINES_DROPPED: AtomicU64 = AtomicU64::new(0);
@@ -35,6 +38,8 @@ struct FailureLabels {
 pub struct Metrics {
     requests: Family<CommandLabels, Histogram, fn() -> Histogram>,
     unavailable: Family<FailureLabels, Counter>,
+    /// The same requests and failures, in a form that the node can read back.
+    pub traffic: Traffic,
     pub leader_changes: Counter,
     pub transactions_applied: Counter,
     pub expired_keys: Counter,
@@ -58,6 +63,7 @@ impl Metrics {
         let metrics = Self {
             requests: Family::new_with_constructor(seconds),
             unavailable: Family::default(),
+            traffic: Traffic::default(),
             leader_changes: Counter::default(),
             transactions_applied: Counter::default(),
             expired_keys: Counter::default(),
@@ -75,13 +81,25 @@ impl Metrics {
         metrics
     }
 
-    pub fn request(&self, protocol: &'static str, command: &'static str, took: Duration) {
+    pub fn request(&self, protocol: Protocol, command: &'static str, took: Duration) {
+        self.traffic.answered(protocol, Some(took));
+        self.observe(protocol, command, took);
+    }
+
+    /// For a request that asked to wait for a lock or an element. Its time says nothing of the node's speed.
+    pub fn waiting_request(&self, protocol: Protocol, command: &'static str, took: Duration) {
+        self.traffic.answered(protocol, None);
+        self.observe(protocol, command, took);
+    }
+
+    fn observe(&self, protocol: Protocol, command: &'static str, took: Duration) {
         self.requests
-            .get_or_create(&CommandLabels { protocol, command })
+            .get_or_create(&CommandLabels { protocol: protocol.name(), command })
             .observe(took.as_secs_f64());
     }
 
     pub fn unavailable(&self, effect: Effect) {
+        self.traffic.failed();
         let outcome = match effect {
             Effect::NotApplied => "not_applied",
             Effect::Unknown => "unknown",

@@ -91,16 +91,8 @@ impl Node {
 
     /// The status code and body of a GET from the HTTP port.
     pub async fn http_get(&self, path: &str) -> (u16, String) {
-        let exchange = async {
-            let mut stream = TcpStream::connect(self.http_address()).await?;
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-            let mut response = String::new();
-            stream.read_to_string(&mut response).await.map(|_| response)
-        };
-        let response = within(path, exchange).await.expect("the HTTP port answers");
-        let (head, body) = response.split_once("\r\n\r\n").expect("a response has a head");
-        let code = head.split(' ').nth(1).and_then(|code| code.parse().ok());
-        (code.expect("a response has a status"), body.to_owned())
+        let (code, _, body) = http_get(self.http_address(), path, "").await.expect("it answers");
+        (code, body)
     }
 
     /// The sum of a metric's samples. `name` may end in labels, exactly as they are printed.
@@ -127,4 +119,22 @@ pub async fn connect_redis(address: SocketAddr) -> RedisResult<MultiplexedConnec
         .set_response_timeout(Some(PATIENCE));
     let client = redis::Client::open(format!("redis://{address}"))?;
     client.get_multiplexed_async_connection_with_config(&config).await
+}
+
+/// The status code, head and body of a GET. Each of `headers` ends in CRLF.
+pub async fn http_get(
+    address: SocketAddr,
+    path: &str,
+    headers: &str,
+) -> std::io::Result<(u16, String, String)> {
+    let exchange = async {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).await?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).await.map(|_| response)
+    };
+    let response = within(path, exchange).await?;
+    let (head, body) = response.split_once("\r\n\r\n").expect("a response has a head");
+    let code = head.split(' ').nth(1).and_then(|code| code.parse().ok());
+    Ok((code.expect("a response has a status"), head.to_owned(), body.to_owned()))
 }

@@ -119,7 +119,7 @@ async fn a_scan_goes_through_every_page_and_ends_quietly_on_a_closed_pipe() {
     client_of(&cluster).txn(fill).await.unwrap();
     assert_eq!(cluster.cli(&["scan", "key/"]).await.success(), keys.join("\n") + "\n");
     assert_eq!(cluster.cli(&["scan", "--limit", "1500"]).await.success().lines().count(), 1_500);
-    let locks = cluster.cli(&["locks", "--json"]).await.success();
+    let locks = cluster.cli(&["locks", "--all", "--json"]).await.success();
     assert_eq!(locks.lines().count(), 2_500);
 
     for args in [&["scan"][..], &["completions", "bash"]] {

@@ -85,7 +85,7 @@ async fn a_busy_lock_is_waited_for_or_reported() {
     let mut waiter = Running::start(&mut lock(&cluster, "--ttl 10m", "echo ran"));
     in_line(&client, "name", 2).await;
     let table = cluster.cli(&["locks"]).await.success();
-    assert!(table.contains("name  ann#") && table.ends_with(" 2\n"), "{table}");
+    assert!(table.contains("name  ann#") && table.contains("s  2 "), "{table}");
     quitter.signal(Signal::SIGTERM);
     assert_eq!(quitter.finish().await.stdout, "");
     in_line(&client, "name", 1).await;

@@ -5,6 +5,7 @@ mod bench;
 mod client;
 mod examples;
 mod guard;
+mod insight;
 mod jobs;
 mod keys;
 mod lock;

@@ -75,7 +75,11 @@ impl Drop for Local {
 async fn the_cluster_goes_up_survives_its_leader_and_keeps_its_data_until_wiped() {
     let local = Local::new();
     let up = run(local.command("up").env("NXKV_LOG_FORMAT", "json").env("NXKV_JSON", "1")).await;
-    assert!(up.success().contains("nxkv setnx goldbucket 100"));
+    let up = up.success();
+    assert!(
+        up.contains("nxkv setnx goldbucket 100") && up.contains("Status page: http://"),
+        "{up}"
+    );
     assert!(fs::read_to_string(local.dir.join("node1.log")).unwrap().starts_with('{'));
     assert_eq!(local.cli("setnx goldbucket 100").await, "1\n");
     let mut sentinel = connect_redis(([127, 0, 0, 1], local.base + 403).into()).await.unwrap();

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod blocking;
+mod clients;
 mod clocks;
 mod commands;
 mod failover;

@@ -1,6 +1,7 @@
 //! Users on real nodes: what they may do, what they can see of each other, and how their tokens end.
 
 mod commands;
+mod insight;
 mod lifecycle;
 mod methods;
 mod neighbours;

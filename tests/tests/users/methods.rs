@@ -75,6 +75,10 @@ async fn call(node: &Node, token: &str, method: &str, key: &'static str) -> Resu
         "Lock/Renew" => unary!(locks.renew, RenewRequest { key, owner, ttl_ms: 100_000 }),
         "Lock/Release" => unary!(locks.release, ReleaseRequest { key, owner }),
         "Lock/List" => unary!(locks.list, ListRequest { limit: 100 }),
+        "Insight/Locks" => {
+            let mut insight = insight_client::InsightClient::new(channel);
+            unary!(insight.locks, LocksRequest { db: 0 })
+        }
         "Watch/Watch" => {
             let request = WatchRequest { key, initial_state: true, ..Default::default() };
             let mut responses = Watches::new(channel).watch(request).await?.into_inner();
@@ -94,7 +98,7 @@ async fn every_method_is_refused_unless_a_right_opens_it() {
     let cluster = cluster_with_tokens(1).await;
     let node = cluster.node(1);
     cli(&node, CLIENT_TOKEN, "set other:k secret").await.success();
-    let keyless = "Cluster/Describe Kv/OpenSession Kv/Scan Lock/List";
+    let keyless = "Cluster/Describe Kv/OpenSession Kv/Scan Lock/List Insight/Locks";
     let reads = format!("{keyless} Kv/Get Kv/Ttl Kv/Txn Kv/Pipeline Watch/Watch");
     let writes = format!(
         "{reads} Kv/Set Kv/SetNx Kv/GetSet Kv/Del Kv/Expire Kv/Persist Kv/Incr Lock/Acquire \
@@ -105,7 +109,11 @@ async fn every_method_is_refused_unless_a_right_opens_it() {
         (confined.clone(), "other:k", keyless),
         (confined, "own:k", &writes),
         (user(&node, "add reader --prefix own: --read-only").await, "own:k", &reads),
-        (user(&node, "add meter --metrics").await, "other:k", "Cluster/Describe Cluster/Status"),
+        (
+            user(&node, "add meter --metrics").await,
+            "other:k",
+            "Cluster/Describe Cluster/Status Insight/Clients",
+        ),
         (user(&node, "add saver --backup").await, "other:k", "Cluster/Describe Cluster/Backup"),
     ] {
         for method in methods() {

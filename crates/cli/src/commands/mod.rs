@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod bench;
+pub mod clients;
 pub mod cluster;
 pub mod completions;
 pub mod del;

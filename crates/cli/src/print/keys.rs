@@ -1,9 +1,9 @@
-//! Prints values, pages of keys, locks and events.
+//! Prints values, pages of keys, and events.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use nxkv_client::{Event, EventKind, HeldLock, Item};
+use nxkv_client::{Event, EventKind, Item};
 use serde_json::Value;
 
 use super::{
@@ -34,20 +34,6 @@ impl Printer {
         })
     }
 
-    /// One page of locks, as a table of its own.
-    pub fn locks(self, locks: &[HeldLock]) -> Result<()> {
-        if self.json || locks.is_empty() {
-            return lines(locks, |lock| json::lock(lock).to_string());
-        }
-        let row = |lock: &HeldLock| {
-            let (token, waiters) = (lock.token.to_string(), lock.waiters.to_string());
-            let owner = text::value(lock.r#type(), &lock.owner);
-            [escaped(&lock.key), owner, token, text::ttl(lock.ttl_ms), waiters]
-        };
-        let rows: Vec<_> = locks.iter().map(row).collect();
-        write(text::table(["LOCK", "OWNER", "TOKEN", "TTL", "WAITERS"], &rows) + "\n")
-    }
-
     pub fn events(self, events: &[Event]) -> Result<()> {
         lines(events, |event| {
             if self.json {
@@ -67,6 +53,6 @@ impl Printer {
     }
 }
 
-fn lines<T>(things: &[T], line: impl Fn(&T) -> String) -> Result<()> {
+pub(super) fn lines<T>(things: &[T], line: impl Fn(&T) -> String) -> Result<()> {
     write(things.iter().map(|thing| line(thing) + "\n").collect::<String>())
 }

@@ -2,6 +2,7 @@
 //! standard error.
 
 pub mod cluster;
+pub mod insight;
 pub mod json;
 pub mod keys;
 pub mod text;

@@ -2,7 +2,7 @@
 
 use nxkv_proto::state::{Database, Meta};
 
-use crate::limits::DATA_BYTES_DEFAULT;
+use crate::{limits::DATA_BYTES_DEFAULT, storage::Counts};
 
 pub fn get(meta: &Meta, db: u32) -> Database {
     let unused = Database { space: db.into(), ..Database::default() };
@@ -14,6 +14,20 @@ pub fn get_mut(meta: &mut Meta, db: u32) -> &mut Database {
         meta.databases.push(get(meta, unused));
     }
     &mut meta.databases[db as usize]
+}
+
+/// How many keys have a deadline in each database that has keys, where the total alone tells that.
+pub fn expiring_by_total(meta: &Meta) -> Option<u64> {
+    let used = meta.databases.iter().filter(|db| db.keys > 0).count();
+    (meta.deadlines == 0 || (used == 1 && meta.discarded.is_empty())).then_some(meta.deadlines)
+}
+
+/// Counts a key's change from having a deadline or not, to having one or not.
+pub fn recount_expiring(database: &mut Database, had: bool, has: bool, counts: Counts) {
+    if let Some(expiring) = &mut database.expiring {
+        *expiring += u64::from(has);
+        counts.lower(expiring, had.into());
+    }
 }
 
 pub fn data_bytes(meta: &Meta) -> u64 {

@@ -23,7 +23,7 @@ pub struct Now {
     pub unix_ms: i64,
     /// By which absolute deadlines are judged: `unix_ms`, unless that has just been set back.
     pub passed_unix_ms: i64,
-    has_absolute_deadlines: bool,
+    is_level_2: bool,
 }
 
 /// An expiry, worked out.
@@ -37,12 +37,7 @@ impl Now {
     pub fn of(meta: &Meta) -> Self {
         let unix_ms = meta.wall_offset_ms.saturating_add_unsigned(meta.now_ms);
         let passed_unix_ms = unix_ms.max(meta.unix_passed_ms);
-        Self {
-            ms: meta.now_ms,
-            unix_ms,
-            passed_unix_ms,
-            has_absolute_deadlines: meta.level >= LEVEL_2,
-        }
+        Self { ms: meta.now_ms, unix_ms, passed_unix_ms, is_level_2: meta.level >= LEVEL_2 }
     }
 
     /// `None` once it has passed. A key lives through its last millisecond, since stamps are rounded
@@ -53,6 +48,11 @@ impl Now {
             return Some(left_ms);
         }
         Some(left_ms.min(deadline.unix_ms.saturating_sub(self.passed_unix_ms).try_into().ok()?))
+    }
+
+    /// The time to store as that since which a key is held or waited for. Level 1 stores none.
+    pub fn since_unix_ms(self) -> Option<u64> {
+        self.unix_ms.try_into().ok().filter(|_| self.is_level_2)
     }
 
     pub fn is_past(self, record: &Record) -> bool {
@@ -71,8 +71,7 @@ impl Now {
         current: Option<Deadline>,
     ) -> Result<Lifetime, Refusal> {
         // A script's deadline may have passed before its commit, which must still find the key there.
-        let may_be_absolute =
-            |unix_ms| self.has_absolute_deadlines && unix_ms >= self.passed_unix_ms;
+        let may_be_absolute = |unix_ms| self.is_level_2 && unix_ms >= self.passed_unix_ms;
         let mut is_over = false;
         let deadline = match expiry.and_then(|expiry| expiry.kind) {
             None => None,

@@ -292,7 +292,7 @@ impl<'a> Keyspace<'a> {
         self.meta.spaces_made += 1;
         self.meta.discarded.push(layout::record(old.space, b"").into_vec().into());
         *databases::get_mut(self.meta, db) =
-            Database { space, keys: 0, bytes: 0, flushed_revision: revision };
+            Database { space, flushed_revision: revision, ..Database::default() };
         for (_, key) in self.queues().awaited(Some(db)) {
             self.hand_over(db, &key);
         }
@@ -319,19 +319,29 @@ impl<'a> Keyspace<'a> {
     ) -> u64 {
         self.meta.revision += 1;
         let revision = self.meta.revision;
-        let token = slot.record.as_ref().filter(|_| keeps_token).map_or(revision, |it| it.token);
+        let kept = slot.record.as_ref().filter(|_| keeps_token);
+        let token = kept.map_or(revision, |it| it.token);
+        let since_unix_ms = kept.map_or(self.now().since_unix_ms(), |it| it.since_unix_ms);
+        let is_level_2 = self.has_level(LEVEL_2);
+        let acquired = is_level_2 && kept.map_or(!tickets.is_empty(), |it| it.acquired);
         if slot.value().and_then(slot::members_id) != slot::members_id(&value) {
             self.discard_members(slot.value());
         }
 
         let database = databases::get_mut(self.meta, slot.db);
+        if is_level_2 && database.keys == 0 {
+            database.expiring = Some(0);
+        }
+        let had_deadline = slot.deadline().is_some();
+        databases::recount_expiring(database, had_deadline, deadline.is_some(), self.counts);
         database.keys += u64::from(!slot.exists());
         self.counts.lower(&mut database.bytes, slot.size());
         database.bytes += slot::size(&slot.key, &value);
         self.move_deadline(&slot.stored, slot.deadline(), deadline);
         self.queues().index_holder(slot.db, &slot.key, deadline);
 
-        let record = Record { value: Some(value), revision, token, deadline, tickets };
+        let value = Some(value);
+        let record = Record { value, revision, token, deadline, tickets, since_unix_ms, acquired };
         let record = Bytes::from(record.encode_to_vec());
         self.budget.spent += record.len();
         self.store.write(&slot.stored, Some(record.clone()));
@@ -344,6 +354,7 @@ impl<'a> Keyspace<'a> {
         let revision = self.announce(change, slot.db, slot.key.clone());
         let database = databases::get_mut(self.meta, slot.db);
         self.counts.lower(&mut database.keys, 1);
+        databases::recount_expiring(database, slot.deadline().is_some(), false, self.counts);
         self.counts.lower(&mut database.bytes, slot.size());
         self.move_deadline(&slot.stored, slot.deadline(), None);
         self.store.erase(&slot.stored);

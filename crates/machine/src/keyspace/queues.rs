@@ -8,6 +8,7 @@
 use bytes::Bytes;
 use nxkv_proto::state::{Deadline, Meta, Queue, Waiter, WaiterLease, waiter::Call};
 
+use super::deadlines::Now;
 use crate::{
     Key, Wake,
     command::{Acquire, Refusal},
@@ -27,6 +28,7 @@ pub struct WaitQueues<'a> {
     version: &'a mut u64,
     leases: &'a mut Vec<WaiterLease>,
     now_ms: u64,
+    since_unix_ms: Option<u64>,
     indexes_holders: bool,
     counts: Counts,
 }
@@ -53,6 +55,7 @@ impl Place {
 
 impl<'a> WaitQueues<'a> {
     pub fn new(store: Overlay<'a>, meta: &'a mut Meta, counts: Counts) -> Self {
+        let since_unix_ms = Now::of(meta).since_unix_ms();
         let Meta { waiters, queue_version: version, leases, now_ms, level, .. } = meta;
         Self {
             store,
@@ -60,6 +63,7 @@ impl<'a> WaitQueues<'a> {
             version,
             leases,
             now_ms: *now_ms,
+            since_unix_ms,
             indexes_holders: *level >= LEVEL_2,
             counts,
         }
@@ -186,7 +190,8 @@ impl<'a> WaitQueues<'a> {
         self.store
             .write(&layout::in_line(POSITIONS, db, key, owner), Some(position.to_vec().into()));
         let stored = layout::in_line(WAITERS, db, key, &position);
-        let waiter = Waiter { owner: owner.clone(), ..Waiter::default() };
+        let waiter =
+            Waiter { owner: owner.clone(), since_unix_ms: self.since_unix_ms, ..Waiter::default() };
         Ok(Place { db, key: key.clone(), stored, waiter })
     }
 

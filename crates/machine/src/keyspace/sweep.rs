@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use nxkv_proto::state::Record;
 
-use super::{Keyspace, deadlines::Timeline};
+use super::{Keyspace, databases, deadlines::Timeline};
 use crate::{
     limits::{SWEEP_RECORD_BYTES, SWEEP_RECORDS},
     storage::{decode, layout},
@@ -29,6 +29,24 @@ pub fn index_all_holders(keys: &mut Keyspace) {
     for (db, key) in keys.queues().awaited(None) {
         let deadline = keys.load(db, &key).deadline();
         keys.queues().index_holder(db, &key, deadline);
+    }
+}
+
+/// For the keys that were there before level 2. With several databases it reads the whole index, once.
+pub fn count_expiring(keys: &mut Keyspace) {
+    let spaces: Vec<_> = keys.meta.databases.iter().map(|db| db.space).collect();
+    let by_total = databases::expiring_by_total(keys.meta);
+    let mut counts = vec![by_total.unwrap_or(0); spaces.len()];
+    if by_total.is_none() {
+        for entry in keys.index(Timeline::Cluster).entries() {
+            let space = layout::split_record(&layout::split_deadline(&entry).1).0;
+            if let Some(db) = spaces.iter().position(|&it| it == space) {
+                counts[db] += 1;
+            }
+        }
+    }
+    for (database, count) in keys.meta.databases.iter_mut().zip(counts) {
+        database.expiring = Some(count.min(database.keys));
     }
 }
 

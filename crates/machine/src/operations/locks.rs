@@ -11,7 +11,7 @@ use crate::{
 
 /// `origin` is the process that holds the call.
 pub fn acquire(keys: &mut Keyspace, op: &Op, ask: &Acquire, origin: u64) -> Result<Reply, Refusal> {
-    let (slot, now) = (keys.load(op.db, &op.key), keys.now());
+    let (mut slot, now) = (keys.load(op.db, &op.key), keys.now());
     let (owner, deadline) = (Value::String(ask.owner.clone()), Some(now.after(ask.ttl_ms)));
     let Some(record) = &slot.record else {
         return keys.put_grant(slot, owner, deadline, vec![ask.ticket]).map(token);
@@ -22,6 +22,8 @@ pub fn acquire(keys: &mut Keyspace, op: &Op, ask: &Acquire, origin: u64) -> Resu
         let longer = record.deadline.filter(|&old| now.ms_until(old) > Some(ask.ttl_ms));
         let is_only_call = record.tickets == [ask.ticket];
         let tickets = if is_only_call { vec![ask.ticket] } else { Vec::new() };
+        // A SET may have taken it, or an Acquire at level 1.
+        slot.record.iter_mut().for_each(|record| record.acquired = true);
         return keys.put_grant(slot, owner, longer.or(deadline), tickets).map(token);
     }
     if ask.wait {

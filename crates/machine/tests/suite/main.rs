@@ -2,6 +2,7 @@
 
 mod bounds;
 mod collections;
+mod lock_list;
 mod properties;
 mod random_key;
 mod released;

@@ -138,13 +138,14 @@ fn setname(call: &mut Invocation) -> Parsed {
     reply(Value::OK)
 }
 
-/// No command shows a client's library, so it is checked and not kept.
 fn setinfo(call: &mut Invocation) -> Parsed {
     let what = excerpt(&call.args[2]);
-    if !is(&call.args[2], "lib-name") && !is(&call.args[2], "lib-ver") {
-        return Err(Value::err(format!("Unrecognized option '{what}'")));
-    }
-    label(&call.args[3], &what)?;
+    let setting = match &call.args[2] {
+        word if is(word, "lib-name") => &mut call.settings.lib_name,
+        word if is(word, "lib-ver") => &mut call.settings.lib_version,
+        _ => return Err(Value::err(format!("Unrecognized option '{what}'"))),
+    };
+    *setting = label(&call.args[3], &what)?;
     reply(Value::OK)
 }
 

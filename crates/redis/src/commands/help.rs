@@ -8,7 +8,13 @@ const USAGES: &[(&str, &str)] = &[
     ("CLIENT ID", "Return the ID of this connection."),
     ("CLIENT GETNAME", "Return the name of this connection."),
     ("CLIENT SETNAME <name>", "Give this connection a name."),
-    ("CLIENT SETINFO (LIB-NAME|LIB-VER) <value>", "Accept the client library's name or version."),
+    ("CLIENT SETINFO (LIB-NAME|LIB-VER) <value>", "Record the client library's name or version."),
+    ("CLIENT INFO", "Describe this connection."),
+    ("CLIENT LIST [TYPE (NORMAL|PUBSUB) | ID <id> ...]", "Describe the connections to this node."),
+    (
+        "CLIENT KILL <ip:port> | (ID|TYPE|ADDR|LADDR|USER|MAXAGE|SKIPME) <value> ...",
+        "Close the connections to this node that match.",
+    ),
     ("COMMAND INFO [<command-name> ...]", "Describe these commands, or all of them."),
     ("COMMAND DOCS [<command-name> ...]", "Name these commands, or all, without documentation."),
     ("COMMAND LIST", "Return the names of all commands and subcommands."),
@@ -24,6 +30,9 @@ const USAGES: &[(&str, &str)] = &[
     ("SCRIPT LOAD <script>", "Store a script in the cluster, and return its SHA1 digest."),
     ("SCRIPT EXISTS <sha1> [<sha1> ...]", "Tell which of these scripts are stored."),
     ("SCRIPT FLUSH [ASYNC|SYNC]", "Remove all stored scripts."),
+    ("SLOWLOG GET [<count>]", "Return this node's latest slow commands: 10, or with -1 all."),
+    ("SLOWLOG LEN", "Return the number of slow commands that are kept."),
+    ("SLOWLOG RESET", "Forget them."),
 ];
 
 /// In the layout of Redis: a heading, then two lines for each subcommand.

@@ -14,7 +14,7 @@ use super::{
     reply::{ReplyBuilder, of_string},
 };
 use crate::{
-    Host,
+    Host, SessionState,
     protocol::{RespVersion, Value},
 };
 
@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub db: u32,
     pub protocol: RespVersion,
     pub name: Bytes,
+    pub lib_name: Bytes,
+    pub lib_version: Bytes,
     pub authenticated: bool,
     /// Until it is authenticated, one with no rights.
     pub principal: Arc<Principal>,
@@ -39,8 +41,31 @@ impl Settings {
 
     /// Not from the default, which would allocate a principal for each script.
     pub fn of_script(db: u32, principal: Arc<Principal>) -> Settings {
-        let (protocol, name) = Default::default();
-        Settings { id: 0, db, protocol, name, authenticated: true, principal }
+        let (protocol, name, lib_name, lib_version) = Default::default();
+        Settings {
+            id: 0,
+            db,
+            protocol,
+            name,
+            lib_name,
+            lib_version,
+            authenticated: true,
+            principal,
+        }
+    }
+
+    /// Brings `state` up to date, and tells whether the connection has a new principal or name. Nothing
+    /// shared is written otherwise.
+    pub fn describe(&self, state: &mut SessionState) -> bool {
+        (state.db, state.is_resp3) = (self.db, self.protocol == RespVersion::Resp3);
+        let is_same = Arc::ptr_eq(&state.principal, &self.principal)
+            && (&state.name, &state.lib_name) == (&self.name, &self.lib_name)
+            && state.lib_version == self.lib_version;
+        if !is_same {
+            (state.principal, state.name) = (self.principal.clone(), self.name.clone());
+            (state.lib_name, state.lib_version) = (self.lib_name.clone(), self.lib_version.clone());
+        }
+        !is_same
     }
 }
 

@@ -35,10 +35,12 @@ pub(crate) mod table;
 // The families.
 mod bits;
 mod blocking;
+mod clients;
 mod connection;
 mod expiry;
 mod hashes;
 mod help;
+mod info;
 mod keys;
 mod lists;
 mod locks;

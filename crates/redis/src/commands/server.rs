@@ -1,32 +1,24 @@
-//! Commands that describe the server.
+//! Commands that describe the server. INFO has a file of its own.
 //!
 //! Every node presents itself as a standalone master, since every node takes every command. Only TIME
 //! needs a quorum: some clients will not finish connecting until INFO has answered.
 
 use nxkv_machine::{
-    View,
     command::{Unit, op::Kind},
-    key_counts,
     limits::DATABASES,
     op, summary,
 };
 
-use super::{
-    Invocation, Parsed,
-    args::{integer, is},
-    help::help,
-    invocation::reply,
-    spec::*,
-    table,
-};
+use super::{Invocation, Parsed, args::integer, help::help, invocation::reply, spec::*, table};
 use crate::{
-    Glob, REDIS_VERSION,
-    limits::{COMMAND_NAMES_MAX, PATTERNS_MAX, REQUEST_BYTES_MAX},
+    Glob,
+    limits::{
+        COMMAND_NAMES_MAX, PATTERNS_MAX, REQUEST_BYTES_MAX, SLOW_COMMAND, SLOWLOG_ENTRIES_MAX,
+    },
     protocol::{Value, number},
 };
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
-    command("info", -1, COSTLY, NONE, info),
     command("role", 1, NO_SCRIPT, NONE, role),
     command("time", 1, 0, NONE, time),
     command("wait", 3, 0, NONE, wait),
@@ -41,58 +33,6 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     command("command|count", 2, 0, NONE, command_count),
     command("command|help", 2, 0, NONE, help),
 ];
-
-/// The sections of INFO that count nothing of other users'. Libraries read them as they connect.
-const SECTIONS_FOR_ANYONE: [&str; 4] = ["Server", "Persistence", "Replication", "Cluster"];
-
-fn info(call: &mut Invocation) -> Parsed {
-    let node = call.host.server_info();
-    let (store, keyspace) = call.host.view(|view| (summary(view), keyspace(view)));
-    let server = format!(
-        "redis_version:{REDIS_VERSION}\nredis_mode:standalone\nnxkv_version:{}\nprocess_id:{}\n\
-         run_id:{:040x}\nuptime_in_seconds:{}\n",
-        env!("CARGO_PKG_VERSION"),
-        std::process::id(),
-        node.run_id,
-        node.uptime.as_secs(),
-    );
-    let memory = format!(
-        "used_memory_dataset:{}\nmaxmemory:{}\nmaxmemory_policy:noeviction\n",
-        store.data_bytes, store.data_bytes_max,
-    );
-    let raft = format!(
-        "raft_node_id:{}\nraft_leader_id:{}\nraft_voters:{}\nraft_revision:{}\n",
-        node.node_id, node.leader_id, node.voters, store.revision,
-    );
-    let sections = [
-        ("Server", server),
-        (
-            "Clients",
-            format!("connected_clients:{}\nblocked_clients:{}\n", node.connections, node.blocked),
-        ),
-        ("Memory", memory),
-        ("Persistence", "loading:0\naof_enabled:1\n".into()),
-        ("Replication", "role:master\nconnected_slaves:0\n".into()),
-        (
-            "Stats",
-            format!("pubsub_channels:{}\npubsub_patterns:{}\n", node.channels, node.patterns),
-        ),
-        ("Cluster", "cluster_enabled:0\n".into()),
-        ("Raft", raft),
-        ("Keyspace", keyspace),
-    ];
-    let asked = |name: &str| call.args[1..].iter().any(|word| is(word, name));
-    let all = call.args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
-    let may_see = |name| call.principal().sees_totals() || SECTIONS_FOR_ANYONE.contains(name);
-    let shown = sections.iter().filter(|(name, _)| (all || asked(name)) && may_see(name));
-    let shown: Vec<_> = shown.map(|(name, lines)| format!("# {name}\n{lines}")).collect();
-    reply(Value::Verbatim(*b"txt", shown.join("\n").replace('\n', "\r\n").into()))
-}
-
-/// The number of keys in each database, as far as this node has applied the log.
-fn keyspace(view: &dyn View) -> String {
-    key_counts(view).map(|(db, keys)| format!("db{db}:keys={keys}\n")).collect()
-}
 
 /// Sentinel clients ask this of the node that they were sent to.
 fn role(call: &mut Invocation) -> Parsed {
@@ -131,10 +71,13 @@ fn config_get(call: &mut Invocation) -> Parsed {
         ("appendfsync", "always".to_owned()),
         ("appendonly", "yes".to_owned()),
         ("databases", DATABASES.to_string()),
+        ("maxclients", call.host.server_info().connections_max.to_string()),
         ("maxmemory", call.host.view(summary).data_bytes_max.to_string()),
         ("maxmemory-policy", "noeviction".to_owned()),
         ("proto-max-bulk-len", REQUEST_BYTES_MAX.to_string()),
         ("save", String::new()),
+        ("slowlog-log-slower-than", SLOW_COMMAND.as_micros().to_string()),
+        ("slowlog-max-len", SLOWLOG_ENTRIES_MAX.to_string()),
         ("timeout", "0".to_owned()),
     ];
     let asked = |(name, _): &(&str, _)| globs.iter().any(|glob| glob.matches(name.as_bytes()));

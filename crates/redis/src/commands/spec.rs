@@ -7,7 +7,11 @@ use super::{
     invocation::{Invocation, Parsed, Settings},
     parsed::ParsedCommand,
 };
-use crate::{Host, limits::COSTLY_WEIGHT, protocol::Value};
+use crate::{
+    Host,
+    limits::{COSTLY_WEIGHT, HEAVY_WEIGHT},
+    protocol::Value,
+};
 
 pub(crate) const READ: u8 = 1;
 pub(crate) const WRITE: u8 = 2;
@@ -16,6 +20,9 @@ pub(crate) const NO_SCRIPT: u8 = 4;
 pub(crate) const NO_AUTH: u8 = 8;
 /// It counts as [`COSTLY_WEIGHT`] commands.
 pub(super) const COSTLY: u8 = 16;
+/// It counts as [`HEAVY_WEIGHT`] commands.
+pub(super) const HEAVY: u8 = 32;
+pub(crate) const NO_MULTI: u8 = 64;
 
 /// Which arguments are keys: the first, the last (from the end if negative), and the stride.
 pub(crate) type KeyPositions = (i8, i8, i8);
@@ -99,7 +106,22 @@ impl CommandSpec {
     }
 
     pub fn weight(&self) -> usize {
-        if self.has(COSTLY) { COSTLY_WEIGHT } else { 1 }
+        match self.flags & (COSTLY | HEAVY) {
+            0 => 1,
+            COSTLY => COSTLY_WEIGHT,
+            _ => HEAVY_WEIGHT,
+        }
+    }
+
+    /// The first key of a request, where no option has to be read to find it.
+    pub fn first_key<'a>(&self, args: &'a [Bytes]) -> Option<&'a Bytes> {
+        match self.keys {
+            COUNTED if self.name.starts_with("eval") => {
+                args.get(3).filter(|_| matches!(args[2].first(), Some(b'1'..=b'9')))
+            }
+            (first @ 1.., _, _) => args.get(first as usize),
+            _ => None,
+        }
     }
 
     pub fn control(&self) -> Option<SessionCommand> {

@@ -9,8 +9,8 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    bits, blocking, connection, errors::wrong_arity, expiry, hashes, keys, lists, locks, multi,
-    pubsub, scripting, server, sets, sorted_sets, spec::CommandSpec, strings,
+    bits, blocking, clients, connection, errors::wrong_arity, expiry, hashes, info, keys, lists,
+    locks, multi, pubsub, scripting, server, sets, sorted_sets, spec::CommandSpec, strings,
 };
 use crate::protocol::{Value, excerpt};
 
@@ -30,6 +30,8 @@ static FAMILIES: &[&[CommandSpec]] = &[
     pubsub::COMMANDS,
     scripting::COMMANDS,
     connection::COMMANDS,
+    clients::COMMANDS,
+    info::COMMANDS,
     server::COMMANDS,
 ];
 

@@ -43,6 +43,9 @@ const SHARED: [&str; 10] = [
     "unsubscribe",
 ];
 
+/// The port may be open to all, so it tells nothing of connections.
+const NOT_SHARED: [&str; 3] = ["client|info", "client|kill", "client|list"];
+
 /// The way to the reply to a request on the Sentinel port.
 pub enum SentinelDispatch {
     Reply(Value),
@@ -81,6 +84,9 @@ impl SentinelSession {
         };
         let reply = if SHARED.iter().any(|name| args[0].eq_ignore_ascii_case(name.as_bytes())) {
             match table::find(&args) {
+                Ok(spec) if NOT_SHARED.contains(&spec.name) => {
+                    Value::err(format!("the Sentinel port has no '{}' command", spec.name))
+                }
                 Ok(spec) => self.shared(spec, args),
                 Err(unknown) => unknown.error(&args),
             }

@@ -52,6 +52,10 @@ impl MultiQueue {
         if self.spoiled { 0 } else { self.bytes + overhead }
     }
 
+    pub fn queued(&self) -> usize {
+        self.commands.len()
+    }
+
     /// What EXEC amounts to. `settings` ends as the commands leave it, should they run.
     pub fn exec(self, watched: &WatchedKeys, settings: &mut Settings, host: &dyn Host) -> Dispatch {
         if self.spoiled {

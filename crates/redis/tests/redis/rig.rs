@@ -15,8 +15,8 @@ use nxkv_machine::{
     level::LEVEL_MAX,
 };
 use nxkv_redis::{
-    Dispatch, Host, KeyListing, PlannedTxn, RedisSession, ReplySlot, Request, RoundResult,
-    ScriptEngine, ScriptJob, ScriptLane, ServerInfo, Value,
+    ClientInfo, Dispatch, Host, KeyListing, PlannedTxn, RedisSession, ReplySlot, Request,
+    RoundResult, ScriptEngine, ScriptJob, ScriptLane, ServerInfo, SlowCommand, Value,
 };
 
 use crate::scenario::{Subject, read_reply};
@@ -50,6 +50,24 @@ impl Host for Store {
     fn server_info(&self) -> ServerInfo {
         ServerInfo::default()
     }
+
+    fn resident_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    fn clients(&self, _: Option<u64>) -> Vec<ClientInfo> {
+        Vec::new()
+    }
+
+    fn disconnect(&self, _: u64, _: bool) -> bool {
+        false
+    }
+
+    fn slow_commands(&self) -> Vec<SlowCommand> {
+        Vec::new()
+    }
+
+    fn forget_slow(&self, _: &dyn Fn(&SlowCommand) -> bool) {}
 
     fn channels(&self) -> Vec<Bytes> {
         Vec::new()

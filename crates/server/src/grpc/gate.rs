@@ -35,6 +35,8 @@ fn is_open_to_all(path: &str) -> bool {
 fn check_method(principal: &Principal, path: &str) -> Result<(), Denied> {
     let (allowed, denied) = match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
         ("nxkv.v1.Kv" | "nxkv.v1.Lock" | "nxkv.v1.Watch", _) => return principal.check_has_data(),
+        ("nxkv.v1.Insight", "Locks") => return principal.check_has_data(),
+        ("nxkv.v1.Insight", "Clients") => (principal.rights.metrics, Denied::Metrics),
         // Every client greets a node with Describe.
         ("nxkv.v1.Cluster", "Describe") | (_, "ServerReflectionInfo") => return Ok(()),
         ("nxkv.v1.Cluster", "Status") => (principal.sees_totals(), Denied::Metrics),
@@ -92,7 +94,9 @@ async fn run_logged_in(
     check_method(&principal, head.uri.path())?;
     let ended = service.node.access().ended(&principal);
     let address = *head.extensions.get().expect("tonic passes on the connection's address");
-    head.extensions.insert(Caller { principal, address });
+    let caller = Caller { principal, address };
+    service.tally(&caller, &head.headers).add(1);
+    head.extensions.insert(caller);
 
     let response = tokio::select! {
         biased;

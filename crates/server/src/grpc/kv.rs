@@ -122,6 +122,7 @@ impl Kv for GrpcService {
         request: Request<Streaming<PipelineRequest>>,
     ) -> RpcResult<Self::PipelineStream> {
         let by = caller(&request).principal.clone();
-        Ok(pipeline::serve(self.clone(), by, request.into_inner()))
+        let tally = self.tally(caller(&request), request.metadata().as_ref());
+        Ok(pipeline::serve(self.clone(), by, tally, request.into_inner()))
     }
 }

@@ -15,12 +15,14 @@ use tonic::Request;
 
 use super::{GrpcService, RpcResult, caller, methods, txn};
 use crate::{
+    activity::Protocol,
     error::Error,
     limits::WAIT,
+    metrics::Metrics,
     node::{LockClaim, LockResult, only_reply},
 };
 
-fn held(key: Bytes, item: Item) -> HeldLock {
+pub fn held(key: Bytes, item: Item) -> HeldLock {
     HeldLock {
         key,
         r#type: methods::value_type(item.r#type()),
@@ -68,25 +70,20 @@ impl Lock for GrpcService {
         let by = caller(&request).principal.clone();
         let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();
         let claim = LockClaim { db, key: key.clone(), owner, ttl_ms };
-        self.reply("acquire", async {
-            Ok(
-                match self
-                    .node
-                    .acquire(&by, claim, Duration::from_millis(wait_ms), deadline, pending())
-                    .await?
-                {
-                    LockResult::Granted { token } => {
-                        AcquireResponse { acquired: true, token, holder: None }
-                    }
-                    LockResult::Busy { holder } => AcquireResponse {
-                        acquired: false,
-                        token: 0,
-                        holder: holder.map(|it| held(key, it)),
-                    },
-                },
-            )
+        let (started, wait) = (Instant::now(), Duration::from_millis(wait_ms));
+        let result = self.node.acquire(&by, claim, wait, deadline, pending()).await;
+        let count = if wait.is_zero() { Metrics::request } else { Metrics::waiting_request };
+        count(self.node.metrics(), Protocol::Grpc, "acquire", started.elapsed());
+        self.small_reply(match result? {
+            LockResult::Granted { token } => {
+                AcquireResponse { acquired: true, token, holder: None }
+            }
+            LockResult::Busy { holder } => AcquireResponse {
+                acquired: false,
+                token: 0,
+                holder: holder.map(|it| held(key, it)),
+            },
         })
-        .await
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> RpcResult<RenewResponse> {

@@ -15,7 +15,8 @@
 //!
 //! A failure at any step is an [`Error`], which `status` turns into a code and a note of whether the
 //! write may have happened. `pipeline` takes many calls from one stream through the same translation;
-//! the Rust client sends all its key operations that way. `lock`, `watch`, `cluster`, `users` and `health` are
+//! the Rust client sends all its key operations that way. `lock`, `watch`, `cluster`, `users`, `insight` and
+//! `health` are
 //! the other services.
 
 mod admission;
@@ -23,6 +24,7 @@ mod cluster;
 mod ending;
 mod gate;
 mod health;
+mod insight;
 mod kv;
 mod limits;
 mod lock;
@@ -33,14 +35,14 @@ mod txn;
 mod users;
 mod watch;
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, header::USER_AGENT};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use nxkv_proto::v1::{
-    DESCRIPTORS, cluster_server::ClusterServer, kv_server::KvServer, lock_server::LockServer,
-    users_server::UsersServer, watch_server::WatchServer,
+    DESCRIPTORS, cluster_server::ClusterServer, insight_server::InsightServer, kv_server::KvServer,
+    lock_server::LockServer, users_server::UsersServer, watch_server::WatchServer,
 };
 use prost::Message;
 use tokio::time::Instant;
@@ -51,6 +53,7 @@ use self::{
     limits::DEADLINE_MARGIN_MAX,
 };
 use crate::{
+    activity::{Protocol, Tally},
     audit::Caller,
     budget::MemoryBudget,
     error::Error,
@@ -88,6 +91,7 @@ pub async fn serve(
             .add_service(LockServer::new(service.clone()))
             .add_service(WatchServer::new(service.clone()))
             .add_service(ClusterServer::new(service.clone()))
+            .add_service(InsightServer::new(service.clone()))
             .add_service(UsersServer::new(service.clone()))
             .add_service(tonic_health::pb::health_server::HealthServer::new(service.clone()))
             .add_service(reflection().build_v1()?)
@@ -158,11 +162,17 @@ impl GrpcService {
         self.node.arrival() + header.and_then(parse_timeout).map_or(WAIT, with_margin)
     }
 
+    /// Where a caller's requests are counted.
+    fn tally(&self, caller: &Caller, headers: &HeaderMap) -> Arc<Tally> {
+        let name = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+        self.node.callers().tally(&caller.principal.name, caller.address.ip(), Protocol::Grpc, name)
+    }
+
     /// Runs a call, and records its duration in the metrics.
     async fn counted<T>(&self, command: &'static str, call: impl Future<Output = T>) -> T {
         let started = Instant::now();
         let result = call.await;
-        self.node.metrics().request("grpc", command, started.elapsed());
+        self.node.metrics().request(Protocol::Grpc, command, started.elapsed());
         result
     }
 
@@ -172,7 +182,10 @@ impl GrpcService {
         command: &'static str,
         call: impl Future<Output = Result<T, Error>>,
     ) -> RpcResult<T> {
-        let reply = self.counted(command, call).await?;
+        self.small_reply(self.counted(command, call).await?)
+    }
+
+    fn small_reply<T: Message>(&self, reply: T) -> RpcResult<T> {
         let permit = self.admission.unreserved_reply(reply.encoded_len())?;
         Ok(respond(reply, permit))
     }

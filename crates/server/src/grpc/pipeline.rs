@@ -31,6 +31,7 @@ use super::{
     with_margin,
 };
 use crate::{
+    activity::{Protocol, Tally},
     budget::{MemoryPermit, RESERVED_BYTES_MAX, over_budget},
     error::Error,
     limits::WAIT,
@@ -91,13 +92,15 @@ impl InputAge {
 pub fn serve(
     service: GrpcService,
     by: Arc<Principal>,
+    tally: Arc<Tally>,
     requests: Streaming<PipelineRequest>,
 ) -> Response<RpcStream<PipelineResponse>> {
     let (outbox, responses) = mpsc::channel(OUTBOX_RESPONSES_MAX);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
         // The gate ends the responses, but cannot while the client does not read them.
         let ended = service.node.access().ended(&by);
-        let taken = ended.run_until_cancelled(take_calls(&service, &by, requests, &outbox)).await;
+        let taking = take_calls(&service, &by, &tally, requests, &outbox);
+        let taken = ended.run_until_cancelled(taking).await;
         if let Err(status) = taken.unwrap_or_else(|| Err(token_ended().into())) {
             let _ = outbox.send(Err(status)).await;
         }
@@ -118,6 +121,7 @@ pub fn serve(
 async fn take_calls(
     service: &GrpcService,
     by: &Principal,
+    tally: &Tally,
     mut requests: Streaming<PipelineRequest>,
     outbox: &Outbox,
 ) -> Result<(), Status> {
@@ -139,6 +143,7 @@ async fn take_calls(
             // Calls may have been on their way, so this says nothing of their outcomes.
             None => break Err(Error::stopping().unknown().into()),
         };
+        tally.add(calls.len() as u64);
         let mut permit = service.admission.permit();
         let fits_budget = permit.try_hold(calls.as_slice().iter().map(Message::encoded_len).sum());
         let permit = Arc::new(permit);
@@ -224,7 +229,11 @@ async fn run(
     while let Some((place, outcome)) = execution.next().await {
         let PendingCall { tag, command, decoder } =
             calls[place].take().expect("each has one result");
-        node.metrics().request("grpc", command, *took.get_or_insert_with(|| started.elapsed()));
+        node.metrics().request(
+            Protocol::Grpc,
+            command,
+            *took.get_or_insert_with(|| started.elapsed()),
+        );
         answers.push(answer(tag, outcome.and_then(accepted).map(|it| decoder.response(it))));
         // Others wait for a reservation to end, so it must not last while a slow client is waited for.
         if execution.is_between_rounds() && reservation.is_none() {

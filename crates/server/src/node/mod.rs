@@ -46,10 +46,14 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use nxkv_machine::{
-    PermittedTxn, Principal,
+    LockSlice, PermittedTxn, Principal,
     command::{Clock, Outcome},
+    lock_slice,
 };
-use nxkv_proto::{peer::Greeting, v1::NodeStatus};
+use nxkv_proto::{
+    peer::Greeting,
+    v1::{LocksRequest, NodeStatus},
+};
 use nxkv_store::{DataDir, StateGuard};
 use tokio::{
     sync::watch,
@@ -75,6 +79,7 @@ pub use self::{
 };
 use crate::{
     access::PortAccess,
+    activity::Callers,
     budget::{MemoryBudget, MemoryPermit},
     config::Config,
     env::Env,
@@ -161,6 +166,12 @@ impl Node {
     /// How many keys the caller has. It takes time in proportion.
     pub async fn count(&self, by: &Principal, db: u32) -> Result<u64, Error> {
         self.0.listings.count(db, &by.rights.keys.under(&Bytes::new()), Self::deadline()).await
+    }
+
+    /// A stretch of the caller's keys as locks. It is current only after [`Self::barrier`].
+    pub fn lock_slice(&self, by: &Principal, request: &LocksRequest) -> LockSlice {
+        let (prefixes, after) = (by.rights.keys.under(&request.prefix), request.after.as_deref());
+        lock_slice(&self.view(), request.db, &prefixes, after, request.only_acquired)
     }
 
     /// Returns the watch, and the initial state if that was asked for.
@@ -278,6 +289,11 @@ impl Node {
 
     pub fn metrics(&self) -> &Metrics {
         &self.0.metrics
+    }
+
+    /// How busy each of this node's callers is.
+    pub fn callers(&self) -> &Callers {
+        &self.0.callers
     }
 
     /// This process's random name.

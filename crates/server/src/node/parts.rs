@@ -25,8 +25,8 @@ use super::{
     write::{self, Route, Writer},
 };
 use crate::{
-    access::PortAccess, budget::MemoryBudget, config::Config, env::Env, metrics::Metrics,
-    peer::Peers, stalls::Stalls,
+    access::PortAccess, activity::Callers, budget::MemoryBudget, config::Config, env::Env,
+    metrics::Metrics, peer::Peers, stalls::Stalls,
 };
 
 /// What `cluster`, `peer_port` and `server` work with.
@@ -59,6 +59,7 @@ pub struct Parts {
     pub state: State,
     pub stalls: Stalls,
     pub metrics: Arc<Metrics>,
+    pub callers: Arc<Callers>,
     pub env: Env,
     pub origin: u64,
     pub stopping: CancellationToken,
@@ -156,6 +157,10 @@ impl Parts {
         tasks.spawn(pubsub.clone().fan_out(metrics.clone()));
         tasks.spawn(pubsub.clone().disconnect_when_cut_off());
 
+        let callers = Arc::new(Callers::new());
+        let sampled = (metrics.clone(), callers.clone());
+        tasks.spawn(async move { crate::activity::sample(&sampled.0.traffic, &sampled.1).await });
+
         let reporter = Reporter {
             config: config.clone(),
             origin,
@@ -197,6 +202,7 @@ impl Parts {
             state,
             stalls,
             metrics,
+            callers,
             env,
             origin,
             stopping,

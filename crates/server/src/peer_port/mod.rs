@@ -20,6 +20,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use nxkv_proto::{
     peer::{peer_server::PeerServer, *},
     raft,
+    v1::ClientsResponse,
 };
 use nxkv_store::codec;
 use openraft::Snapshot;
@@ -278,6 +279,11 @@ impl peer_server::Peer for PeerService {
         self.addressed(&request)?;
         let unlisted = || Status::unimplemented("this node has no Sentinel port");
         Ok(Response::new(self.directory.clone().ok_or_else(unlisted)?.beacons().map(Ok).boxed()))
+    }
+
+    async fn clients(&self, request: Request<Empty>) -> PeerResult<ClientsResponse> {
+        let clients = self.node.callers().busiest(self.addressed(&request)?.id);
+        Ok(Response::new(ClientsResponse { clients, missing: Vec::new() }))
     }
 
     async fn digest(&self, request: Request<DigestRequest>) -> PeerResult<DigestResponse> {

@@ -9,8 +9,10 @@
 //! - `scheduler` sees scripts through the Lua threads and the log;
 //! - `keys` lists and counts a caller's keys;
 //! - `login` knows who the client is, and when its token ends;
+//! - `clients` keeps the list of connections, and of their slow commands;
 //! - `host` tells commands about the node.
 
+mod clients;
 mod connection;
 mod feed;
 mod host;
@@ -21,13 +23,7 @@ mod scheduler;
 pub mod sentinel;
 mod socket;
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{io, sync::Arc};
 
 use anyhow::Context;
 use futures::{Stream, StreamExt};
@@ -105,8 +101,6 @@ async fn serve_each<F: Future<Output = ()> + Send + 'static>(
 #[derive(Clone)]
 struct RedisServer {
     host: Arc<NodeHost>,
-    /// The id of the newest connection.
-    last_id: Arc<AtomicU64>,
     budget: MemoryBudget,
     quick: Arc<ScriptScheduler>,
     slow: Arc<ScriptScheduler>,
@@ -118,26 +112,29 @@ impl RedisServer {
         let host = Arc::new(NodeHost::new(node));
         let [quick, slow] =
             [ScriptLane::Quick, ScriptLane::Slow].map(|lane| ScriptScheduler::start(&host, lane));
-        Self { host, last_id: Arc::default(), budget, quick, slow }
+        Self { host, budget, quick, slow }
     }
 
     /// Serves one connection. Once `closing` is cancelled it answers what it has read, and ends.
     async fn serve(self, stream: listener::Accepted, closing: CancellationToken) {
         let host = self.host.clone();
-        let session = RedisSession::new(host.clone(), self.last_id.fetch_add(1, Relaxed) + 1);
+        let killed = CancellationToken::new();
+        let client = host.clients.open(&stream, closing.clone(), killed.clone());
+        let session = RedisSession::new(host.clone(), client.id());
         let login = Login::new(stream.from, &session, host.node.access());
+        let ended = login.ended();
         let socket = Socket::new(stream, self.budget.permit(REDIS_BYTES_FREE));
-        host.connections.fetch_add(1, Relaxed);
+        let connection = RedisConnection::new(self, socket, session, login, client, closing);
         let served = tokio::select! {
             // First, so that nothing is sent once the token has ended.
             biased;
-            () = login.ended() => Err(io::Error::other("its token has ended")),
-            served = RedisConnection::new(self, socket, session, login, closing).serve() => served,
+            () = ended => Err(io::Error::other("its token has ended")),
+            () = killed.cancelled() => Err(io::Error::other("CLIENT KILL has closed it")),
+            served = connection.serve() => served,
         };
         if let Err(error) = served {
             tracing::debug!("a Redis connection ended: {error}");
         }
-        host.connections.fetch_sub(1, Relaxed);
     }
 }
 

@@ -24,12 +24,13 @@ use nxkv_redis::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::unconstrained,
-    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    RedisServer, failure,
+    RedisServer,
+    clients::OpenClient,
+    failure,
     feed::MessageFeed,
     keys::list_keys,
     login::Login,
@@ -52,10 +53,10 @@ pub struct RedisConnection<S> {
     parser: Parser,
     session: RedisSession,
     login: Login,
+    client: OpenClient,
     feed: MessageFeed,
     /// The requests of the batch that have not been begun, oldest first.
     batch: VecDeque<(ReplySlot, Dispatch)>,
-    began: Instant,
     /// Set when a command has waited out its limit. The commands behind it have waited as long, and their
     /// client may have given up, so they fail with this error. It is cleared once the input runs dry.
     outage: Option<Error>,
@@ -69,8 +70,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         socket: Socket<S>,
         session: RedisSession,
         login: Login,
+        mut client: OpenClient,
         closing: CancellationToken,
     ) -> Self {
+        client.publish(&session);
         Self {
             node: server.host.node.clone(),
             server,
@@ -78,9 +81,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             parser: Parser::default(),
             session,
             login,
+            client,
             feed: MessageFeed::default(),
             batch: VecDeque::new(),
-            began: Instant::now(),
             outage: None,
             closing,
         }
@@ -146,7 +149,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     }
 
     async fn answer_batch(&mut self) -> io::Result<()> {
-        self.began = Instant::now();
+        self.client.begin_batch();
         if self.feed.is_subscribed() {
             // What was published through this node before a request comes before its reply.
             if !self.batch.is_empty() {
@@ -185,6 +188,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             self.flush_if_full().await?;
             self.note_lateness();
         }
+        self.client.publish(&self.session);
         self.socket.flush().await
     }
 
@@ -319,11 +323,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     /// Answers the oldest unanswered request. `outcome` is that of its transaction, if it had one.
     fn reply(&mut self, slot: ReplySlot, result: Value, outcome: Option<&Outcome>) {
-        let command = slot.command;
+        self.client.answered(&slot, &self.session);
         let (reply, protocol) = self.session.settle(slot, result, outcome);
         reply.encode(protocol, &mut self.socket.output);
         self.feed.protocol = protocol;
-        self.node.metrics().request("redis", command, self.began.elapsed());
     }
 
     async fn flush_if_full(&mut self) -> io::Result<()> {

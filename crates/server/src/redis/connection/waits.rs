@@ -12,6 +12,7 @@ use crate::{
     error::Error,
     limits::{POP_KEY_OVERHEAD_BYTES, WAIT},
     node::{BlockingPop, LockClaim, LockResult},
+    redis::clients::Blocked,
     redis::replies::reply_bytes_max,
 };
 
@@ -33,6 +34,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     pub(super) async fn lock(&mut self, slot: ReplySlot, lock: LockRequest) -> io::Result<()> {
         let LockRequest { db, key, owner, ttl_ms, wait } = lock;
         self.socket.flush().await?;
+        if !wait.is_zero() {
+            self.client.block(Blocked::ForLock, slot.command, &self.session);
+        }
         let claim = LockClaim { db, key, owner, ttl_ms };
         // A client that has closed its sending side may have gone, or may be waiting for this reply.
         let gone = async {
@@ -61,6 +65,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             self.fail(slot, &budget::over_budget());
             return Ok(());
         }
+        self.client.block(Blocked::ForElement, slot.command, &self.session);
         let gone = async {
             self.feed.deliver_until_gone(&mut self.socket).await;
             self.outage =

@@ -1,0 +1,48 @@
+//! `nxkv clients`
+
+use anyhow::{Result, bail};
+use futures::future::select_ok;
+use nxkv_client::proto::ClientsResponse;
+
+use crate::{
+    connect::Options,
+    exit::{Exit, Failure},
+    print,
+};
+
+/// List the busiest callers of the whole cluster, over both protocols
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many to list
+    #[arg(long, env = "NXKV_CLIENTS_LIMIT", value_name = "N", default_value_t = 20)]
+    limit: usize,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn run(Args { limit, options }: Args) -> Result<Exit> {
+    let ClientsResponse { clients, missing } =
+        match options.admin_client()?.busiest_clients().await? {
+            Some(answer) => answer,
+            None => ask_any(&options).await?,
+        };
+    options.printer().clients(&clients[..limit.min(clients.len())])?;
+    for node in missing {
+        print::note(format_args!("without the callers of node {}: {}", node.id, node.error));
+    }
+    Ok(Exit::DONE)
+}
+
+/// During an upgrade the leader may be too old to answer, and another node not.
+async fn ask_any(options: &Options) -> Result<ClientsResponse> {
+    let endpoints = options.endpoints.split(',').map(str::trim).filter(|it| !it.is_empty());
+    let clients = endpoints.map(|it| options.admin_client_of(it)).collect::<Result<Vec<_>>>()?;
+    let asked = clients.iter().map(|client| {
+        Box::pin(async move { client.busiest_clients().await.ok().flatten().ok_or(()) })
+    });
+    let Ok((answer, _)) = select_ok(asked).await else {
+        let why = "the nodes that answer run 0.1.0, which does not count its callers";
+        bail!(Failure(Exit::NOT_APPLIED, why.to_owned()));
+    };
+    Ok(answer)
+}

@@ -1,0 +1,249 @@
+//! The Redis port's connections and slow commands, for CLIENT LIST, CLIENT KILL and SLOWLOG.
+//!
+//! A connection counts its commands by itself, and publishes its state once a batch, under a lock that
+//! only a listing ever contends for.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use nxkv_redis::{
+    ClientInfo, RedisSession, ReplySlot, SessionState, SlowCommand,
+    limits::{SLOW_COMMAND, SLOWLOG_ENTRIES_MAX, SLOWLOG_KEY_BYTES_MAX},
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    activity::{Protocol, Tally},
+    listener::Accepted,
+    node::Node,
+};
+
+/// Every open connection, and the latest slow commands.
+pub struct Clients {
+    node: Node,
+    open: Mutex<BTreeMap<u64, Arc<Entry>>>,
+    last_id: AtomicU64,
+    lock_waits: AtomicUsize,
+    slow: Mutex<SlowLog>,
+}
+
+#[derive(Default)]
+struct SlowLog {
+    next_id: u64,
+    /// Newest first.
+    commands: VecDeque<SlowCommand>,
+}
+
+struct Entry {
+    id: u64,
+    address: SocketAddr,
+    local_address: SocketAddr,
+    opened: Instant,
+    /// The first lets it answer what it has read, and the second does not.
+    closing: CancellationToken,
+    killed: CancellationToken,
+    published: Mutex<Published>,
+}
+
+struct Published {
+    session: SessionState,
+    active: Instant,
+    command: &'static str,
+    commands: u64,
+    is_blocked: bool,
+}
+
+/// What a connection waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Blocked {
+    ForLock,
+    ForElement,
+}
+
+impl Clients {
+    pub fn new(node: Node) -> Self {
+        let (open, last_id, lock_waits, slow) = Default::default();
+        Self { node, open, last_id, lock_waits, slow }
+    }
+
+    /// Lists a connection until the result is dropped.
+    pub fn open(
+        self: &Arc<Self>,
+        stream: &Accepted,
+        closing: CancellationToken,
+        killed: CancellationToken,
+    ) -> OpenClient {
+        let (id, now) = (self.last_id.fetch_add(1, Relaxed) + 1, Instant::now());
+        let (session, command, commands, is_blocked) = Default::default();
+        let published =
+            Mutex::new(Published { session, active: now, command, commands, is_blocked });
+        let (address, local_address) = (stream.from, stream.to);
+        let entry =
+            Arc::new(Entry { id, address, local_address, opened: now, closing, killed, published });
+        self.open.lock().insert(id, entry.clone());
+        let (tally, unpublished, blocked, took) = Default::default();
+        let clients = self.clone();
+        OpenClient { clients, entry, tally, began: now, took, command, unpublished, blocked }
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.lock().len()
+    }
+
+    pub fn received(&self) -> u64 {
+        self.last_id.load(Relaxed)
+    }
+
+    pub fn lock_waits(&self) -> usize {
+        self.lock_waits.load(Relaxed)
+    }
+
+    pub fn list(&self, id: Option<u64>) -> Vec<ClientInfo> {
+        let ids = id.map_or(0..=u64::MAX, |id| id..=id);
+        let entries: Vec<_> = self.open.lock().range(ids).map(|(_, it)| it.clone()).collect();
+        let now = Instant::now();
+        let describe = |entry: Arc<Entry>| {
+            let published = entry.published.lock();
+            ClientInfo {
+                id: entry.id,
+                address: entry.address,
+                local_address: entry.local_address,
+                age: now - entry.opened,
+                idle: now - published.active,
+                is_blocked: published.is_blocked,
+                command: published.command,
+                commands: published.commands,
+                session: published.session.clone(),
+            }
+        };
+        entries.into_iter().map(describe).collect()
+    }
+
+    pub fn disconnect(&self, id: u64, after_replies: bool) -> bool {
+        let Some(entry) = self.open.lock().remove(&id) else { return false };
+        if after_replies { &entry.closing } else { &entry.killed }.cancel();
+        true
+    }
+
+    pub fn slow_commands(&self) -> Vec<SlowCommand> {
+        self.slow.lock().commands.iter().cloned().collect()
+    }
+
+    pub fn forget_slow(&self, which: &dyn Fn(&SlowCommand) -> bool) {
+        self.slow.lock().commands.retain(|it| !which(it));
+    }
+}
+
+/// One connection's side of the list, through which it also reports to the metrics.
+pub struct OpenClient {
+    clients: Arc<Clients>,
+    entry: Arc<Entry>,
+    /// Looked up when there is something to count under its present name.
+    tally: Option<Arc<Tally>>,
+    /// When the batch began, and how long after that the latest reply came.
+    began: Instant,
+    took: Duration,
+    command: &'static str,
+    unpublished: u64,
+    blocked: Option<Blocked>,
+}
+
+impl OpenClient {
+    pub fn id(&self) -> u64 {
+        self.entry.id
+    }
+
+    pub fn begin_batch(&mut self) {
+        (self.began, self.took) = (Instant::now(), Duration::ZERO);
+    }
+
+    /// It lasts until the next reply.
+    pub fn block(&mut self, blocked: Blocked, command: &'static str, session: &RedisSession) {
+        (self.blocked, self.command) = (Some(blocked), command);
+        if blocked == Blocked::ForLock {
+            self.clients.lock_waits.fetch_add(1, Relaxed);
+        }
+        self.publish(session);
+    }
+
+    /// A command is slow by the time since the reply before it, so a pipeline has only the one that
+    /// held it up in the log.
+    pub fn answered(&mut self, slot: &ReplySlot, session: &RedisSession) {
+        let took = self.began.elapsed();
+        let own_time = took.saturating_sub(mem::replace(&mut self.took, took));
+        self.command = slot.command;
+        self.unpublished += 1;
+        if self.unblock() {
+            self.clients.node.metrics().waiting_request(Protocol::Redis, slot.command, took);
+            // The rest of the batch was not waiting for the node.
+            self.begin_batch();
+            return self.publish(session);
+        }
+        self.clients.node.metrics().request(Protocol::Redis, slot.command, took);
+        if own_time >= SLOW_COMMAND {
+            self.log_slow(slot, own_time, session);
+        }
+    }
+
+    pub fn publish(&mut self, session: &RedisSession) {
+        let mut published = self.entry.published.lock();
+        if session.describe(&mut published.session) {
+            self.tally = None;
+        }
+        (published.command, published.is_blocked) = (self.command, self.blocked.is_some());
+        let commands = mem::take(&mut self.unpublished);
+        if commands > 0 || published.is_blocked {
+            published.active = self.began + self.took;
+        }
+        if commands > 0 {
+            published.commands += commands;
+            let SessionState { principal, name, lib_name, .. } = &published.session;
+            let name = if name.is_empty() { lib_name } else { name };
+            let (callers, host) = (self.clients.node.callers(), self.entry.address.ip());
+            let look_up = || callers.tally(&principal.name, host, Protocol::Redis, name);
+            self.tally.get_or_insert_with(look_up).add(commands);
+        }
+    }
+
+    /// Tells whether it was blocked.
+    fn unblock(&mut self) -> bool {
+        if self.blocked == Some(Blocked::ForLock) {
+            self.clients.lock_waits.fetch_sub(1, Relaxed);
+        }
+        self.blocked.take().is_some()
+    }
+
+    fn log_slow(&mut self, slot: &ReplySlot, took: Duration, session: &RedisSession) {
+        self.publish(session);
+        let SessionState { principal, name, .. } = self.entry.published.lock().session.clone();
+        // A copy, so that the log does not keep the whole request.
+        let start =
+            |key: &Bytes| Bytes::copy_from_slice(&key[..key.len().min(SLOWLOG_KEY_BYTES_MAX)]);
+        let (key, unix_time) = (slot.key.as_ref().map(start), self.clients.node.env().unix());
+        let (command, address) = (slot.command, self.entry.address);
+        let mut log = self.clients.slow.lock();
+        let id = log.next_id;
+        log.next_id += 1;
+        log.commands.truncate(SLOWLOG_ENTRIES_MAX - 1);
+        let slow = SlowCommand { id, unix_time, took, command, key, address, name, principal };
+        log.commands.push_front(slow);
+    }
+}
+
+impl Drop for OpenClient {
+    fn drop(&mut self) {
+        self.unblock();
+        self.clients.open.lock().remove(&self.entry.id);
+    }
+}
