@@ -100,7 +100,8 @@ async fn reflection_lists_the_public_services_only() {
             names
         }};
     }
-    let public = ["nxkv.v1.Cluster", "nxkv.v1.Kv", "nxkv.v1.Lock", "nxkv.v1.Watch"];
+    let public = ["Cluster", "Insight", "Kv", "Lock", "Users", "Watch"];
+    let public = public.map(|name| format!("nxkv.v1.{name}"));
     assert_eq!(services!(v1), public);
     assert_eq!(services!(v1alpha), public);
 }
