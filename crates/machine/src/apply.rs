@@ -164,6 +164,8 @@ fn run_all(executor: &mut Executor, txns: &[Txn]) -> Vec<Outcome> {
 fn run(executor: &mut Executor, txn: &Txn) -> Outcome {
     let outcome = match txn.id {
         None => executor.transact(txn),
+        // This is not kept as the id's outcome, so the request may come again with a newer token.
+        Some(_) if executor.has_token_ended(txn) => refused(Refusal::TokenEnded),
         Some(id) => match deduplicate(executor, id, txn.user, |it| vec![it.transact(txn)]) {
             Ok(mut first) => first.pop().unwrap_or_default(),
             Err(refusal) => refused(refusal),

@@ -86,10 +86,14 @@ impl Executor<'_> {
         })
     }
 
+    /// The node that took a transaction may have been behind, or cut off, when its token ended.
+    pub fn has_token_ended(&mut self, txn: &Txn) -> bool {
+        txn.user != 0 && !self.users().accepts(txn.user, &txn.tokens)
+    }
+
     fn try_transact(&mut self, txn: &Txn) -> Result<Outcome, Refused> {
-        // The node that took it may have been behind, or cut off, when the user was removed.
-        if txn.user != 0 && !self.users().has(txn.user) {
-            return Err(Refusal::UserRemoved.into());
+        if self.has_token_ended(txn) {
+            return Err(Refusal::TokenEnded.into());
         }
         self.pending.user = txn.user;
         let (mut kind, mut ops) = (outcome::Kind::Done, &txn.ops);
@@ -282,6 +286,11 @@ impl Executor<'_> {
         let id = self.users().change(action)?;
         if let Action::Remove(_) = action {
             self.scripts().clear(&scripts_of(id));
+        }
+        // The first user's id is random, and no caller is shown it.
+        let meta = &mut self.pending.meta;
+        if meta.delete_salt == 0 {
+            (meta.delete_salt, meta.salted_revision) = (id, meta.revision);
         }
         Ok(done(true))
     }

@@ -66,6 +66,7 @@ impl Dispatch {
     pub(crate) fn command(command: ParsedCommand, principal: &Arc<Principal>) -> Dispatch {
         match command {
             ParsedCommand::Reply(value) => Dispatch::Reply(value),
+            ParsedCommand::Forbidden(denied) => Dispatch::Reply(no_permission(denied)),
             ParsedCommand::Ops(Operations { ops, reply, in_script }) => {
                 match permit(op::txn(ops), principal) {
                     Ok(txn) => Dispatch::Txn(PlannedTxn { txn, reply, in_script: Some(in_script) }),

@@ -35,6 +35,13 @@ impl Caller {
         result
     }
 
+    /// Call before a flush is sent, since nobody may be left to read its outcome.
+    pub fn asks_to_flush(&self, databases: DatabaseSet) {
+        if !databases.is_empty() {
+            self.log(format_args!("asked to flush database {databases}"));
+        }
+    }
+
     pub fn flushed(&self, databases: DatabaseSet) {
         if !databases.is_empty() {
             self.log(format_args!("done: flush database {databases}"));

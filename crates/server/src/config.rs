@@ -34,7 +34,7 @@ pub struct Config {
     pub connections_max: usize,
     pub tls: Option<TlsFiles>,
     pub tokens: Option<Tokens>,
-    /// Listen beyond loopback without TLS or tokens.
+    /// Listen beyond loopback, or be a member of a cluster with users, without TLS or tokens.
     pub insecure: bool,
 }
 

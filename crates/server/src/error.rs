@@ -100,7 +100,7 @@ impl From<Refusal> for Error {
             Refusal::WrongType => because(Reason::WrongType),
             Refusal::Full => because(Reason::Full),
             Refusal::TooManyWaiters => because(Reason::Overloaded),
-            Refusal::UserRemoved => because(Reason::Unauthenticated),
+            Refusal::TokenEnded => because(Reason::Unauthenticated),
             Refusal::UserExists
             | Refusal::NoSuchUser
             | Refusal::TooManyUsers

@@ -30,9 +30,16 @@ pub async fn when_asked(
     let (config, peers) = (&node.control().config, node.control().consensus.peers());
     loop {
         reloads.asked.notified().await;
-        if let Some((files, current)) = config.tls.clone().zip(tls.as_ref()) {
-            let has_peers = !config.join.is_empty();
-            match spawn_blocking(move || Tls::load(&files, has_peers)).await? {
+        if let Some((files, current)) = config.tls.as_ref().zip(tls.as_ref()) {
+            let (paths, has_peers) = (files.clone(), !config.join.is_empty());
+            let loaded = spawn_blocking(move || Tls::load(&paths, has_peers)).await?;
+            let checked = loaded.and_then(|new| match own_address(&node) {
+                Some(address) => {
+                    new.check_replaces(&current.borrow(), &address, files).map(|()| new)
+                }
+                None => Ok(new),
+            });
+            match checked {
                 Ok(tls) => {
                     peers.set_tls(tls.outgoing.clone());
                     current.send_replace(tls);
@@ -53,4 +60,10 @@ pub async fn when_asked(
             Err(cause) => error!("kept the old tokens: {cause:#}"),
         }
     }
+}
+
+/// Where the other members call this node. `None` until it is one.
+fn own_address(node: &Node) -> Option<String> {
+    let member = node.control().consensus.member().ok()?;
+    Some(member.membership().get_node(&member.id)?.addr.clone())
 }

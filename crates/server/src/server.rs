@@ -59,6 +59,7 @@ pub async fn serve(
         let node = Node::open(config.clone(), env, dir.clone(), peers, &mut tasks).await?;
         let listeners = async {
             take_identity(&node, &dir, &config).await?;
+            check_knows_peers(&node, &config)?;
             check_eligibility(&node, &eligibility).await?;
             bind_all(&mut config).await
         };
@@ -176,6 +177,13 @@ async fn bind(address: &mut SocketAddr, flag: &str) -> Result<Listener> {
     let listener = Listener::bind(*address, flag).await?;
     *address = listener.address;
     Ok(listener)
+}
+
+/// Such a node's peer port lets nobody in, so it would look like a member and never hear from the others.
+fn check_knows_peers(node: &Node, config: &Config) -> Result<()> {
+    let is_shut = config.tls.is_none() && config.tokens.is_none() && !node.access().is_open();
+    ensure!(!is_shut || config.insecure || config.join.is_empty(), peer_port::CANNOT_KNOW_PEERS);
+    Ok(())
 }
 
 /// Comes before the ports open, so that a node which the others know to be unfit takes no request, and

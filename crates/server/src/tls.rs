@@ -4,18 +4,22 @@ use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nxkv_tls::{KEY_KINDS, certificate_fault};
-use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject};
 use tokio::sync::watch;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         CertificateError, Error, RootCertStore, ServerConfig,
+        client::verify_server_name,
         crypto::{CryptoProvider, ring},
-        server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+        server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
         sign::{CertifiedKey, SingleCertAndKey},
     },
 };
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use tonic::{
+    codegen::http::uri::Authority,
+    transport::{Certificate, ClientTlsConfig, Identity},
+};
 use x509_cert::{
     certificate::{CertificateInner, Raw},
     der::Decode,
@@ -43,6 +47,7 @@ pub struct Tls {
     pub peer: TlsAcceptor,
     pub outgoing: ClientTlsConfig,
     pub expiry_unix_s: Option<u64>,
+    own: CertificateDer<'static>,
 }
 
 impl Tls {
@@ -66,7 +71,7 @@ impl Tls {
         if let Err(error) = peers.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
             check_usable(&error, files, has_peers)?;
         }
-        let expiry_unix_s = expiry_unix_s(&chain[0]);
+        let (expiry_unix_s, own) = (expiry_unix_s(&chain[0]), chain[0].clone());
         let identity = Arc::new(SingleCertAndKey::from(with_key(chain, &key_pem, files, &crypto)?));
 
         let acceptor = |callers: Arc<dyn ClientCertVerifier>, http2: bool| -> Result<TlsAcceptor> {
@@ -79,6 +84,7 @@ impl Tls {
         };
         Ok(Self {
             expiry_unix_s,
+            own,
             grpc: acceptor(WebPkiClientVerifier::no_client_auth(), true)?,
             plain: acceptor(WebPkiClientVerifier::no_client_auth(), false)?,
             peer: acceptor(peers, true)?,
@@ -86,6 +92,21 @@ impl Tls {
                 .ca_certificate(Certificate::from_pem(ca_pem))
                 .identity(Identity::from_pem(cert_pem, key_pem)),
         })
+    }
+
+    /// Refuses to take the place of a certificate that names the host of this node's member address, unless
+    /// it does too. A node that began alone may be on record at an address that nobody calls.
+    pub fn check_replaces(&self, old: &Self, address: &str, files: &TlsFiles) -> Result<()> {
+        let address: Authority = address.parse()?;
+        let Ok(host) = ServerName::try_from(address.host().trim_matches(['[', ']'])) else {
+            return Ok(());
+        };
+        let verify =
+            |tls: &Self| verify_server_name(&ParsedCertificate::try_from(&tls.own)?, &host);
+        match (verify(old), verify(self)) {
+            (Ok(()), Err(error)) => Err(unusable(&error, &files.cert, files)),
+            _ => Ok(()),
+        }
     }
 }
 

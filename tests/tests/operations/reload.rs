@@ -72,7 +72,8 @@ impl Load<'_> {
         let authority = self.secrets.path("ca.pem");
         let mut stream =
             BufReader::new(wire::connect(node.redis_address(), &authority, None).await.unwrap());
-        let increments = (0..Self::REQUESTS_A_CONNECTION).map(|_| "INCR app:n\r\n".to_owned());
+        let forms = ["EVAL \"return redis.call('incr', KEYS[1])\" 1 app:n\r\n", "INCR app:n\r\n"];
+        let increments = (0..Self::REQUESTS_A_CONNECTION).map(|n| forms[n as usize % 2].to_owned());
         for request in [format!("AUTH {token}\r\n")].into_iter().chain(increments) {
             let mut reply = String::new();
             stream.write_all(request.as_bytes()).await.unwrap();
@@ -186,6 +187,18 @@ async fn a_bad_file_is_reported_and_the_old_one_kept() {
     }
     let ended = within("the old token's connection to close", open.read(&mut [0])).await;
     assert!(!matches!(ended, Ok(1)));
+}
+
+#[tokio::test]
+async fn a_certificate_for_another_host_is_not_taken() {
+    let (cluster, secrets) = secure_cluster(2, &[]).await;
+    let (node, other) = (cluster.node(1), cluster.node(2));
+    copy(secrets.cert(&other), secrets.cert(&node));
+    copy(secrets.key(&other), secrets.key(&node));
+    reload(std::slice::from_ref(&node)).await;
+    await_log(&node, "kept the old certificates: ").await;
+    await_log(&node, &format!("is not valid for {}", node.ip())).await;
+    secrets.cli(&node, &["set", "k", "v"]).await.success();
 }
 
 #[tokio::test]

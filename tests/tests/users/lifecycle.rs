@@ -2,21 +2,20 @@
 
 use std::{fs, io::Read, time::Duration};
 
-use nxkv_proto::v1::{GetRequest, SetRequest, WatchRequest};
+use nxkv_proto::{
+    peer::{Empty, peer_client::PeerClient},
+    v1::{GetRequest, SetRequest, WatchRequest},
+};
 use nxkv_tests::{
     Cluster, Node, PATIENCE, eventually,
     harness::grpc::{Access, Kv, Watches},
     nxkv, run, within,
 };
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 use tonic::{Code, Request};
 
 use crate::{
     ADMIN_TOKEN, CLIENT_TOKEN, assert_says, channel, cli, cluster_with_tokens, give_tokens,
-    logged_in,
+    logged_in, metrics,
     scenario::{Subject, encode},
     user,
     wire::Wire,
@@ -31,15 +30,6 @@ fn assert_closes(mut wire: Wire) {
     let mut rest = String::new();
     let read = wire.0.read_to_string(&mut rest).map_err(|error| error.kind());
     assert!(matches!(read, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{read:?} {rest}");
-}
-
-async fn metrics(node: &Node, token: &str) -> String {
-    let (mut stream, mut answer) =
-        (TcpStream::connect(node.http_address()).await.unwrap(), String::new());
-    let request = format!("GET /metrics HTTP/1.0\r\nauthorization: Bearer {token}\r\n\r\n");
-    stream.write_all(request.as_bytes()).await.unwrap();
-    stream.read_to_string(&mut answer).await.unwrap();
-    answer
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -138,14 +128,18 @@ async fn an_old_token_and_its_connections_last_for_the_stated_time() {
     node.start().await;
     node.ready().await;
 
-    let olds = [&first, &second].map(|token| logged_in(&node, token));
+    let (mut oldest, old) = (logged_in(&node, &first), logged_in(&node, &second));
     let (mut moved, asked) = (logged_in(&node, &second), std::time::Instant::now());
     let third = user(&node, "rotate app --keep 3s").await;
     assert_eq!(moved.send(&["AUTH", "app", &third]), "OK");
-    olds.into_iter().for_each(assert_closes);
+    assert_closes(old);
     assert!(asked.elapsed() >= Duration::from_secs(3), "it ended early");
     assert_eq!(moved.send(&["INCR", "n"]), "2");
     assert_says(&auth(&node, &second), "WRONGPASS");
+
+    assert_eq!(oldest.send(&["INCR", "n"]), "3");
+    user(&node, "rotate app --keep 0s").await;
+    [oldest, moved].into_iter().for_each(assert_closes);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -223,6 +217,46 @@ async fn a_node_without_tokens_adds_no_user_and_is_not_open_if_there_are_any() {
     assert_says(&Wire::to(node.redis_address()).send(&["GET", "app:k"]), "NOAUTH");
     assert_says(&cli(&node, "", "get app:k").await.stderr, "the cluster has users");
     assert_says(&logged_in(&node, &token).send(&["GET", "k"]), "NOPERM");
+    for token in [None, Some(token)] {
+        let peer = Access { tls: None, token }.channel(node.peer_listen_address());
+        let refused = PeerClient::new(peer).hello(Empty {}).await.unwrap_err();
+        assert_says(refused.message(), "the cluster has users");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn members_of_a_cluster_with_users_start_without_tokens_only_if_insecure() {
+    let cluster = cluster_with_tokens(2).await;
+    let token = user(&cluster.node(1), "add app").await;
+    for node in cluster.nodes() {
+        assert_eq!(logged_in(&node, &token).send(&["SET", "k", "v"]), "OK");
+    }
+    for node in cluster.nodes() {
+        node.stop().await;
+        ["NXKV_TOKEN", "NXKV_ADMIN_TOKEN"].into_iter().for_each(|name| node.set_env(name, ""));
+        let refused = run(&mut node.serve_command()).await;
+        assert_eq!(refused.code, Some(2), "{refused:?}");
+        assert_says(
+            &refused.stderr,
+            "the cluster has users, and a node with neither tokens nor TLS",
+        );
+        node.add_flags(["--insecure"]);
+        node.set_access(Access { tls: None, token: Some(token.clone()) });
+    }
+    cluster.start_all().await;
+    cluster.ready().await;
+    assert_eq!(logged_in(&cluster.node(2), &token).send(&["GET", "k"]), r#""v""#);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flush_is_logged_though_its_reply_is_never_read() {
+    let cluster = cluster_with_tokens(1).await;
+    let node = cluster.node(1);
+    let mut wire = logged_in(&node, &user(&node, "add ops").await);
+    wire.send(&["SET", "big", &"v".repeat(1_000_000)]);
+    wire.write(&[encode(&["GET", "big"]).repeat(12), encode(&["FLUSHDB"])].concat());
+    let line = "asked to flush database 0 user=ops";
+    eventually("the flush to be logged", async || node.log().contains(line)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -261,6 +295,9 @@ async fn the_log_says_who_flushed_and_who_changed_users_and_members() {
     eventually("the log to have it all", async || node.log().contains(&last)).await;
     let log = node.log();
     for line in [
+        &format!("asked to flush database 1 {from}"),
+        &format!("asked to flush database 2 {from}"),
+        &format!("asked to flush database 3 {from}"),
         &format!("done: flush database 1 {from}"),
         &format!("done: flush database 2 {from}"),
         &format!("done: flush database 3 {from}"),
@@ -271,5 +308,6 @@ async fn the_log_says_who_flushed_and_who_changed_users_and_members() {
     ] {
         assert_says(&log, line);
     }
-    assert_eq!(log.matches("flush database").count(), 3, "{log}");
+    assert_eq!(log.matches("done: flush database").count(), 3, "{log}");
+    assert!(!log.contains("user=app"), "{log}");
 }

@@ -1,6 +1,7 @@
 //! Users on real nodes: what they may do, what they can see of each other, and how their tokens end.
 
 mod commands;
+mod endings;
 mod insight;
 mod lifecycle;
 mod methods;
@@ -16,6 +17,10 @@ use nxkv_tests::{
     Cluster, Finished, Node,
     harness::grpc::{Access, Channel},
     run,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
 };
 
 use crate::{scenario::Subject, wire::Wire};
@@ -57,6 +62,15 @@ fn logged_in(node: &Node, token: &str) -> Wire {
 
 fn channel(node: &Node, token: &str) -> Channel {
     Access { tls: None, token: Some(token.into()) }.channel(node.grpc_address())
+}
+
+async fn metrics(node: &Node, token: &str) -> String {
+    let (mut stream, mut answer) =
+        (TcpStream::connect(node.http_address()).await.unwrap(), String::new());
+    let request = format!("GET /metrics HTTP/1.0\r\nauthorization: Bearer {token}\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream.read_to_string(&mut answer).await.unwrap();
+    answer
 }
 
 #[track_caller]

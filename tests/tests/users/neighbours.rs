@@ -37,8 +37,11 @@ INFO server => "...redis_version:..."
 SELECT 1 => OK
 DBSIZE => 0
 RANDOMKEY => nil
+lua return redis.call('randomkey') => nil
 SET c:only v => OK
 RANDOMKEY => "c:only"
+lua return redis.call('randomkey') => "c:only"
+lua redis.call('del', 'c:only') redis.call('sadd', 'a:new', 1) return redis.call('randomkey') => "a:new"
 
 ## a transaction with one forbidden command runs none
 AUTH ANN => OK
@@ -54,6 +57,14 @@ MULTI => OK
 SET a:1 changed => QUEUED
 AUTH BOB => QUEUED
 EXEC => (EXECABORT ...another token)
+MULTI => OK
+SET a:1 changed => QUEUED
+PUBSUB NUMSUB b:c => QUEUED
+EXEC => (EXECABORT Transaction discarded because of: NOPERM ...)
+MULTI => OK
+SET a:1 changed => QUEUED
+PUBSUB NUMPAT => QUEUED
+EXEC => (EXECABORT Transaction discarded because of: NOPERM ...)
 GET a:1 => "v"
 
 ## each user has its own scripts
@@ -63,6 +74,10 @@ AUTH BOB => OK
 SCRIPT EXISTS e0e1f9fabfc9d4800c877a703b823ac0578ff8db => [0]
 EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 0 => (NOSCRIPT ...)
 SCRIPT FLUSH => OK
+AUTH the-client-token => OK
+SCRIPT LOAD "return 1" => "e0e1f9fabfc9d4800c877a703b823ac0578ff8db"
+SCRIPT FLUSH => OK
+SCRIPT EXISTS e0e1f9fabfc9d4800c877a703b823ac0578ff8db => [0]
 AUTH ANN => OK
 EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 0 => 1
 SCRIPT FLUSH => OK

@@ -30,7 +30,8 @@ impl Cluster {
         Ok(call_users!(self, Once, add, request).await?.token)
     }
 
-    /// Returns a new token for a user. Its earlier ones work for at most `keep` longer.
+    /// Returns a new token for a user. The one that it replaces works for `keep` longer; with zero, all
+    /// earlier ones end at once.
     pub async fn rotate_user(&self, name: &str, keep: Duration) -> Result<String> {
         let keep_ms = keep.as_millis().try_into().unwrap_or(u64::MAX);
         let request = RotateUserRequest { name: name.to_owned(), keep_ms };

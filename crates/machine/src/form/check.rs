@@ -73,7 +73,7 @@ pub fn explain(refusal: Refusal) -> &'static str {
         Refusal::NotANumber => "resulting score is not a number (NaN)",
         Refusal::TooManyOverdue => "too many keys have just expired to find a live one among them",
         Refusal::TtlTooLong => "invalid expire time",
-        Refusal::UserRemoved => "this user has been removed",
+        Refusal::TokenEnded => "the token has ended: it was replaced, or its user was removed",
         Refusal::UserExists => "there is a user of that name already",
         Refusal::NoSuchUser => "there is no user of that name",
         Refusal::TooManyUsers => "a cluster is limited to 1,024 users",
@@ -162,8 +162,11 @@ impl CheckedTxn {
         self.txn.follows = follows;
     }
 
-    pub(crate) fn set_user(&mut self, id: u64) {
+    pub(crate) fn add_sender(&mut self, id: u64, token: u64) {
         self.txn.user = id;
+        if id != 0 && !self.txn.tokens.contains(&token) {
+            self.txn.tokens.push(token);
+        }
     }
 
     pub fn into_inner(self) -> Txn {

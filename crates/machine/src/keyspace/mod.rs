@@ -160,9 +160,12 @@ impl<'a> Keyspace<'a> {
         if let Some(record) = &slot.record {
             return record.revision;
         }
-        let deleted = self.store.get(&layout::last_delete(slot.db, &slot.key));
+        let deleted =
+            self.store.get(&layout::last_delete(self.meta.delete_salt, slot.db, &slot.key));
         let flushed = self.database(slot.db).flushed_revision;
-        deleted.map_or(0, |revision| layout::last_number(&revision)).max(flushed)
+        // A delete from before the salt was noted in some other bucket.
+        let unknown_until = flushed.max(self.meta.salted_revision);
+        deleted.map_or(0, |revision| layout::last_number(&revision)).max(unknown_until)
     }
 
     /// Stores a value and returns its fencing token, which stays the same while the value does. It is
@@ -360,7 +363,8 @@ impl<'a> Keyspace<'a> {
         self.store.erase(&slot.stored);
 
         let stamp = Bytes::copy_from_slice(&revision.to_be_bytes());
-        self.store.write(&layout::last_delete(slot.db, &slot.key), Some(stamp));
+        self.store
+            .write(&layout::last_delete(self.meta.delete_salt, slot.db, &slot.key), Some(stamp));
         self.hand_over(slot.db, &slot.key);
     }
 

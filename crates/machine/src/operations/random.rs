@@ -62,6 +62,13 @@ pub fn key(keys: &mut Keyspace, op: &Op, seed: u64) -> Result<Reply, Refusal> {
     Err(Refusal::TooManyOverdue)
 }
 
+/// The name that [`key`] would try first, which may be overdue. It changes nothing.
+pub fn candidate(keys: &mut Keyspace, op: &Op, seed: u64) -> Option<Bytes> {
+    let (start, end) = layout::records_in(keys.database(op.db).space, &op.key, None);
+    let mut search = Search { spent_before: keys.budget.spent, keys, draws: Draws::new(seed) };
+    Some(layout::split_record(&search.choose(&start, &end)?).1)
+}
+
 /// It deals in storage keys, overdue ones included.
 struct Search<'a, 'k> {
     keys: &'a mut Keyspace<'k>,

@@ -13,7 +13,7 @@
 //! The node runs no client's transaction but a [`PermittedTxn`], which only this module makes. The match
 //! on operations has no wildcard, so a new one does not compile until somebody has said who may send it.
 //!
-//! It runs on the node that receives a request. `apply` checks only that the user still exists.
+//! It runs on the node that receives a request. `apply` checks only that the user's token has not ended.
 
 mod prefixes;
 mod principal;
@@ -22,7 +22,7 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 
-pub(crate) use self::principal::scripts_of;
+pub(crate) use self::principal::{USER_SCRIPTS, scripts_of, token_id};
 pub use self::{
     prefixes::Prefixes,
     principal::{Principal, Rights, TokenHash},
@@ -71,6 +71,12 @@ impl PermittedTxn {
     pub fn into_checked(self) -> CheckedTxn {
         self.0
     }
+
+    /// Says that it holds the effects of this caller's scripts too, and so needs its token as well.
+    pub fn add_sender(&mut self, sender: &Principal) {
+        assert_eq!(sender.user_id, self.user, "a transaction is one user's");
+        self.0.add_sender(sender.user_id, token_id(&sender.token_hash));
+    }
 }
 
 impl Deref for PermittedTxn {
@@ -92,7 +98,7 @@ impl Principal {
     /// store; all that they can tell a script is to run again.
     pub fn permit_effects(&self, mut txn: CheckedTxn) -> Result<PermittedTxn, Denied> {
         txn.ops.iter().chain(&txn.otherwise).try_for_each(|op| self.check_op(op))?;
-        txn.set_user(self.user_id);
+        txn.add_sender(self.user_id, token_id(&self.token_hash));
         Ok(PermittedTxn(txn))
     }
 
@@ -152,7 +158,7 @@ impl Principal {
     }
 
     fn check_keys_of(&self, op: &Op) -> Result<(), Denied> {
-        if self.rights.keys.is_all() && !self.rights.read_only {
+        if self.writes_every_key() {
             return Ok(());
         }
         let info = describe(op);

@@ -70,6 +70,20 @@ impl Principal {
         Self { name: user.name.clone(), user_id: user.id, rights, token_hash }
     }
 
+    /// Whether a script would run the same for both, as it does under two tokens of one user.
+    pub fn runs_scripts_as(&self, other: &Self) -> bool {
+        // No script can use the two that are left out.
+        let Rights { keys, channels, read_only, metrics, backup: _, admin: _ } = &self.rights;
+        let theirs = &other.rights;
+        self.user_id == other.user_id
+            && (keys, channels) == (&theirs.keys, &theirs.channels)
+            && (*read_only, *metrics) == (theirs.read_only, theirs.metrics)
+    }
+
+    pub fn writes_every_key(&self) -> bool {
+        self.rights.keys.is_all() && !self.rights.read_only
+    }
+
     /// Whether it may see figures that count other users' keys and channels too.
     pub fn sees_totals(&self) -> bool {
         self.rights.metrics || self.rights.keys.is_all()
@@ -85,9 +99,17 @@ impl Principal {
     }
 }
 
-/// How the names of a user's scripts start, and no SHA-1 in hexadecimal does.
+/// Tells a user's few tokens apart, in less room than their hashes.
+pub(crate) fn token_id(hash: &[u8]) -> u64 {
+    hash.first_chunk().map_or(0, |start| u64::from_be_bytes(*start))
+}
+
+/// The name of every user's script starts with this, and no SHA-1 in hexadecimal does.
+pub(crate) const USER_SCRIPTS: u8 = b':';
+
+/// How the names of one user's scripts start.
 pub(crate) fn scripts_of(user_id: u64) -> [u8; 9] {
-    let mut start = [b':'; 9];
+    let mut start = [USER_SCRIPTS; 9];
     start[1..].copy_from_slice(&user_id.to_be_bytes());
     start
 }

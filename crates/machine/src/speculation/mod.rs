@@ -28,14 +28,15 @@ use prost::Message;
 use self::recorder::Recorder;
 use crate::{
     Access, Change, CheckedTxn, Glob, Keys, Reader, View,
-    command::{Clock, Guard, Op, Refusal, Reply, Txn, op::Kind, outcome},
+    command::{Clock, Guard, Item, Op, Refusal, Reply, Scan, Txn, op::Kind, outcome},
     describe,
     executor::{Executor, Pending},
     keyspace::{databases, deadlines::Now, growth::Growth},
     level::LEVEL_2,
     op,
-    operations::done,
+    operations::{done, random},
     storage::{Counts, decode, layout},
+    tables::reservations::Reservations,
 };
 
 /// One run of one or more scripts.
@@ -122,7 +123,31 @@ impl Speculation {
     /// Runs an operation that has passed [`crate::check_op`], and is of its level. It must not wait for
     /// a lock, or concern sessions or the cluster.
     pub fn run(&mut self, view: &dyn View, op: &Op) -> Reply {
+        if let Some(Kind::RandomKey(seed)) = op.kind
+            && self.pending.user != 0
+            && let Some(reply) = self.draw_key(view, op, seed)
+        {
+            return reply;
+        }
         self.run_seeing(view, op, None)
+    }
+
+    /// A random key that other users' writes cannot void. Any live key is a right answer, so the search
+    /// goes unrecorded, and what is guarded is the key that it finds, or that there is none. `None` if
+    /// overdue keys are in the way.
+    fn draw_key(&mut self, view: &dyn View, op: &Op, seed: u64) -> Option<Reply> {
+        let found = |key| Reply { item: Some(Item { key, ..Item::default() }), ..done(false) };
+        if let Some(key) = random::candidate(&mut self.pending.over(view).keys(), op, seed)
+            && self.run_seeing(view, &op::inspect(op.db, key.clone()), None).item.is_some()
+        {
+            return Some(found(key));
+        }
+        let first = Kind::Scan(Scan { limit: 1, without_values: true, ..Scan::default() });
+        let mut page = self.run_seeing(view, &op::new(op.db, op.key.clone(), first), None).page?;
+        match page.items.pop() {
+            Some(item) => Some(found(item.key)),
+            None => page.next_after.is_none().then(|| done(false)),
+        }
     }
 
     /// [`Self::run`] for a scan of which only the names that match are wanted, and so guarded.
@@ -218,6 +243,12 @@ impl Speculation {
     /// The records loaded and stored so far. The commit may need twice as much, as its guards load them too.
     pub fn record_bytes(&self) -> usize {
         self.pending.budget.spent
+    }
+
+    /// Whether [`Self::finish_reserving`] could hold back the writers of every key in the store.
+    pub fn would_reserve_everything(&mut self) -> bool {
+        let txn = Txn { guards: self.recorder.guards(), ..Txn::default() };
+        Reservations::new(&mut self.pending.meta, 0).would_cover_everything(&txn)
     }
 
     pub fn finish(self, view: &dyn View) -> Conclusion {

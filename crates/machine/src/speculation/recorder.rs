@@ -124,6 +124,10 @@ impl Recorder {
         self.reads.borrow().has_met_overdue
     }
 
+    pub fn guards(&self) -> Vec<Guard> {
+        self.reads.borrow().guards.clone()
+    }
+
     pub fn into_guards(self) -> Vec<Guard> {
         self.reads.into_inner().guards
     }

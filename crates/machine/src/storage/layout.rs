@@ -123,8 +123,10 @@ pub fn garbage(place: u64) -> Key {
     join(&[&[GARBAGE], &place.to_be_bytes()])
 }
 
-pub fn last_delete(db: u32, key: &[u8]) -> Key {
-    join(&[&[DELETES], &((hash(db, key) % DELETE_BUCKETS) as u16).to_be_bytes()])
+/// The salt keeps a user from choosing a key of its own to WATCH the bucket of another's.
+pub fn last_delete(salt: u64, db: u32, key: &[u8]) -> Key {
+    let bucket = xxh3_64_with_seed(key, salt ^ u64::from(db)) % DELETE_BUCKETS;
+    join(&[&[DELETES], &(bucket as u16).to_be_bytes()])
 }
 
 pub fn user(id: u64) -> Key {

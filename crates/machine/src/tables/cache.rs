@@ -8,6 +8,7 @@ use nxkv_proto::state::{CacheEntry, CacheSize, Meta};
 
 use crate::{
     limits::{CACHE_BYTES_MAX, CURSORS_MAX, SCRIPTS_MAX},
+    rights::USER_SCRIPTS,
     storage::{
         Counts, decode,
         layout::{self, CURSORS, SCRIPTS},
@@ -33,15 +34,20 @@ impl<'a> Cache<'a> {
         self.store.fetch(&layout::join(&[&[self.table], name]))
     }
 
-    /// Drops the entries whose names start with `prefix`.
+    /// Drops the entries whose names start with `prefix`. An empty one leaves users' scripts.
     pub fn clear(&mut self, prefix: &[u8]) {
+        let mut is_emptied = prefix.is_empty();
         for (stored, entry) in self.store.all(&layout::join(&[&[self.table], prefix])) {
+            if prefix.is_empty() && stored.get(1) == Some(&USER_SCRIPTS) {
+                is_emptied = false;
+                continue;
+            }
             let size = self.size.get_or_insert_default();
             self.counts.lower(&mut size.entries, 1);
             self.counts.lower(&mut size.bytes, decode::<CacheEntry>(entry).body.len() as u64);
             self.store.erase(&stored);
         }
-        if prefix.is_empty() {
+        if is_emptied {
             *self.size = None;
         }
     }

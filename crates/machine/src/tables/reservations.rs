@@ -93,6 +93,10 @@ impl<'a> Reservations<'a> {
         }
     }
 
+    pub fn would_cover_everything(&self, txn: &Txn) -> bool {
+        covers_everything(&self.of_guards(txn))
+    }
+
     /// A reservation of what a transaction guards.
     fn of_guards(&self, txn: &Txn) -> Reservation {
         let mut new = Reservation { origin: self.origin, ..Reservation::default() };

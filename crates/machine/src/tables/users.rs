@@ -8,11 +8,12 @@ use nxkv_proto::state::Meta;
 use crate::{
     View,
     command::{
-        Refusal, User,
+        Refusal, User, UserTokens,
         user::OldToken,
         user_change::{Action, Rotation},
     },
     limits::{OLD_TOKENS_MAX, USERS_MAX},
+    rights::token_id,
     storage::{
         decode,
         layout::{self, USERS},
@@ -39,8 +40,16 @@ impl<'a> UserTable<'a> {
         Self { store, now_ms: *now_ms, count, old_token_until_ms }
     }
 
-    pub fn has(&self, id: u64) -> bool {
+    fn has(&self, id: u64) -> bool {
         self.store.get(&layout::user(id)).is_some()
+    }
+
+    /// Whether there is such a user, and all of these tokens of its still work.
+    pub fn accepts(&self, id: u64, tokens: &[u64]) -> bool {
+        self.store.get(&layout::user(id)).map(decode::<UserTokens>).is_some_and(|user| {
+            let hashes = || user.old_tokens.iter().map(|old| &old.hash).chain([&user.token_hash]);
+            tokens.iter().all(|&token| hashes().any(|hash| token_id(hash) == token))
+        })
     }
 
     pub fn all(&self) -> Vec<User> {
@@ -78,7 +87,6 @@ impl<'a> UserTable<'a> {
         let mut user = self.named(&rotation.name)?;
         let hash = std::mem::replace(&mut user.token_hash, rotation.token_hash.clone());
         let until_ms = self.now_ms.saturating_add(rotation.keep_ms);
-        user.old_tokens.iter_mut().for_each(|old| old.until_ms = old.until_ms.min(until_ms));
         user.old_tokens.push(OldToken { hash, until_ms });
         if rotation.keep_ms == 0 {
             user.old_tokens.clear();

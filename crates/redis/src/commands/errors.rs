@@ -47,7 +47,7 @@ pub fn refusal(refusal: Refusal) -> Value {
         Refusal::Full => ErrorCode::Full,
         Refusal::TooManyOverdue => ErrorCode::TryAgain,
         Refusal::WrongType => ErrorCode::WrongType,
-        Refusal::UserRemoved => ErrorCode::NoPermission,
+        Refusal::TokenEnded => ErrorCode::NoPermission,
         _ => ErrorCode::Refused,
     };
     code.reply(explain(refusal))

@@ -13,7 +13,7 @@ use nxkv_machine::{
 use super::{
     InScript, Invocation, KeyListing, Operations, Parsed, ParsedCommand,
     args::{cursor, database, integer, is, is_flush_mode},
-    errors::{no_permission, syntax_error, wrong_arity},
+    errors::{syntax_error, wrong_arity},
     reply::{ReplyBuilder, counted, done, ok},
     spec::*,
 };
@@ -185,7 +185,9 @@ fn page(call: &Invocation, glob: &Glob, limit: usize, cursor: Option<u64>) -> Op
 
 /// Draws a key under each of the caller's prefixes, and then one of those.
 fn randomkey(call: &mut Invocation) -> Parsed {
-    call.principal().check_has_data().map_err(no_permission)?;
+    if let Err(denied) = call.principal().check_has_data() {
+        return Ok(ParsedCommand::Forbidden(denied));
+    }
     let (prefixes, seed) = (call.principal().rights.keys.under(&Bytes::new()), call.host.random());
     if prefixes.is_empty() {
         return Ok(ParsedCommand::Reply(Value::Null));

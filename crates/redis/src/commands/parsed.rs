@@ -16,6 +16,8 @@ use crate::protocol::{Value, number::LongDouble};
 pub(crate) enum ParsedCommand {
     /// The reply is known already.
     Reply(Value),
+    /// The caller may not send it, though no operation shows that. `check_rights` lets it go no further.
+    Forbidden(Denied),
     Ops(Operations),
     /// NX.LOCK with WAIT. In a MULTI nothing may wait, so there it is `atomic`, a single try.
     WaitForLock {
@@ -47,6 +49,7 @@ impl ParsedCommand {
         match self {
             Self::Eval(_) | Self::LoadScript(_) | Self::IncrByFloat { .. } => true,
             Self::Reply(_)
+            | Self::Forbidden(_)
             | Self::Ops(_)
             | Self::WaitForLock { .. }
             | Self::WaitForElement { .. }
@@ -61,6 +64,7 @@ impl ParsedCommand {
             | Self::WaitForElement { atomic, .. }
             | Self::ListKeys { atomic, .. } => Self::Ops(atomic),
             Self::Reply(_)
+            | Self::Forbidden(_)
             | Self::Ops(_)
             | Self::Eval(_)
             | Self::LoadScript(_)
@@ -73,6 +77,7 @@ impl ParsedCommand {
     pub fn check_rights(&self, principal: &Principal) -> Result<(), Denied> {
         match self {
             Self::Reply(_) => Ok(()),
+            Self::Forbidden(denied) => Err(denied.clone()),
             Self::Ops(atomic)
             | Self::WaitForLock { atomic, .. }
             | Self::WaitForElement { atomic, .. }

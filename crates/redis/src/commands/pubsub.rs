@@ -4,8 +4,7 @@
 use nxkv_machine::{Denied, command::op::Kind, limits::REPLY_BYTES_MAX, op};
 
 use super::{
-    Invocation, Parsed,
-    errors::no_permission,
+    Invocation, Parsed, ParsedCommand,
     help::help,
     invocation::reply,
     spec::{
@@ -61,8 +60,10 @@ fn channels(call: &mut Invocation) -> Parsed {
 
 /// A flat array in RESP3 too, as in Redis.
 fn numsub(call: &mut Invocation) -> Parsed {
-    let check = |channel: &_| call.principal().check_channel(channel);
-    call.args[2..].iter().try_for_each(|channel| check(&channel[..])).map_err(no_permission)?;
+    if let Err(denied) = call.args[2..].iter().try_for_each(|it| call.principal().check_channel(it))
+    {
+        return Ok(ParsedCommand::Forbidden(denied));
+    }
     let counted = call.args[2..].iter().flat_map(|channel| {
         [Value::Bulk(channel.clone()), Value::Integer(call.host.subscribers_of(channel) as i64)]
     });
@@ -71,7 +72,7 @@ fn numsub(call: &mut Invocation) -> Parsed {
 
 fn numpat(call: &mut Invocation) -> Parsed {
     if !call.principal().sees_totals() {
-        return Err(no_permission(Denied::Metrics));
+        return Ok(ParsedCommand::Forbidden(Denied::Metrics));
     }
     reply(Value::Integer(call.host.server_info().patterns as i64))
 }

@@ -81,10 +81,10 @@ impl ScriptEngine {
     /// its keys against other writers, so that the next round can win.
     pub fn run(&mut self, clock: Clock, mut jobs: &[&ScriptJob], losses: u32) -> RoundResult {
         assert!(!jobs.is_empty(), "a round has a job");
-        // A round is one user's. Another's jobs would share its fate, and run under its rights.
+        // A round is one user's, under any of its tokens. Another's jobs would run under its rights.
         let principal = jobs[0].principal();
         let is_own = |job: &&&ScriptJob| {
-            Arc::ptr_eq(job.principal(), principal) || job.principal() == principal
+            Arc::ptr_eq(job.principal(), principal) || job.principal().runs_scripts_as(principal)
         };
         jobs = &jobs[..jobs.iter().take_while(is_own).count()];
         loop {
@@ -92,8 +92,11 @@ impl ScriptEngine {
             let context = Rc::new(ScriptContext::new(self.host.clone(), principal.clone(), clock));
             let ran = self.run_jobs(&context, jobs, started);
             let context = Rc::into_inner(context).expect("no script is running");
-            let speculation = context.speculation.into_inner();
-            let reserve_ms = (losses > 0).then(|| reservation_ms(losses, started.elapsed()));
+            let mut speculation = context.speculation.into_inner();
+            // Only a caller who may write every key may hold back every writer.
+            let reserves = losses > 0
+                && (principal.writes_every_key() || !speculation.would_reserve_everything());
+            let reserve_ms = reserves.then(|| reservation_ms(losses, started.elapsed()));
             let (index, limit) = match ran {
                 Ok(replies) => {
                     return RoundResult::Ran(replies, self.conclude(speculation, reserve_ms));

@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use nxkv_machine::{
     Conclusion, ListingRange, Memory, Principal, View, apply,
-    command::{Batch, Clock, Entry, Outcome, Txn, outcome},
+    command::{Batch, Clock, Entry, Outcome, Txn, User, outcome},
     level::LEVEL_MAX,
 };
 use nxkv_redis::{
@@ -27,6 +27,9 @@ struct Store {
     seeds: AtomicU64,
 }
 
+/// A read-only user's, in a rig that has a token.
+pub const READER_TOKEN: &str = "reader";
+
 impl Host for Store {
     fn with_view(&self, read: &mut dyn FnMut(&dyn View)) {
         read(&*self.memory.lock().unwrap());
@@ -39,6 +42,10 @@ impl Host for Store {
     fn principal_of(&self, token: &[u8]) -> Option<Arc<Principal>> {
         match self.token {
             None => Some(Principal::anonymous().into()),
+            Some(_) if token == READER_TOKEN.as_bytes() => {
+                let reader = User { id: 1, all_keys: true, read_only: true, ..User::default() };
+                Some(Principal::user(&reader, [2; 32]).into())
+            }
             Some(right) => (right.as_bytes() == token).then(|| Principal::client([1; 32]).into()),
         }
     }
@@ -87,7 +94,7 @@ pub struct Rig {
     pub clock: Clock,
     pub session: RedisSession,
     pub quick: ScriptEngine,
-    slow: ScriptEngine,
+    pub slow: ScriptEngine,
 }
 
 impl Rig {

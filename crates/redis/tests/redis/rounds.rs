@@ -1,9 +1,15 @@
 //! Script jobs that share a round.
 
-use nxkv_machine::{Conclusion, command::outcome};
+use nxkv_machine::{
+    Conclusion, Principal,
+    command::{User, outcome},
+};
 use nxkv_redis::{Dispatch, RoundResult, ScriptJob, Value};
 
-use crate::{rig::Rig, scenario::Subject};
+use crate::{
+    rig::{READER_TOKEN, Rig},
+    scenario::Subject,
+};
 
 const COUNT: &[&str] = &["EVAL", "return redis.call('incr', KEYS[1])", "1", "n"];
 
@@ -72,4 +78,41 @@ fn a_token_is_read_only_after_the_write_before_it_has_committed() {
     let mut rig = Rig::new();
     let replies = finish(&mut rig, &[COUNT, &["NX.TOKEN", "n"]]);
     assert_eq!(replies[1], Value::Integer(rig.send(&["NX.TOKEN", "n"]).parse().unwrap()));
+}
+
+fn job_of(rig: &mut Rig, by: Principal, command: &[&str]) -> ScriptJob {
+    let Dispatch::Script(job) = rig.accept(command).1.fold_into_script_job(&by.into()) else {
+        panic!("not a job")
+    };
+    job
+}
+
+#[test]
+fn tokens_with_the_same_reach_share_a_round() {
+    let user = |id, token| Principal::user(&User { id, all_keys: true, ..User::default() }, token);
+    let mut rig = Rig::new();
+    for (first, second, together) in [
+        (user(7, [1; 32]), user(7, [2; 32]), 2),
+        (Principal::client([1; 32]), Principal::admin([2; 32]), 2),
+        (user(7, [1; 32]), user(8, [2; 32]), 1),
+    ] {
+        let [first, second] = [first, second].map(|by| job_of(&mut rig, by, &["INCR", "n"]));
+        // The most of many, since a busy machine may cut a round short.
+        let most = (0..100).map(|_| rig.round(&[&first, &second]).0.len()).max();
+        assert_eq!(most, Some(together));
+    }
+}
+
+#[test]
+fn only_a_caller_who_may_write_every_key_reserves_them_all() {
+    for (token, reserves) in [("right", true), (READER_TOKEN, false)] {
+        let mut rig = Rig::with_token(Some("right"));
+        assert_eq!(rig.send(&["AUTH", token]), "OK");
+        let count = jobs(&mut rig, &[&["EVAL", "return redis.call('dbsize')", "0"]]);
+        let RoundResult::Ran(_, Conclusion::Commit(txn)) = rig.slow.run(rig.clock, &[&count[0]], 2)
+        else {
+            panic!("it stores its script")
+        };
+        assert_eq!(txn.reserve_ms > 0, reserves);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -11,7 +12,8 @@ use axum::{
 };
 use bytes::Bytes;
 use hyper::body::Frame;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use parking_lot::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 use tonic::Status;
 
 use crate::error::{Error, Reason};
@@ -56,5 +58,40 @@ impl HttpBody for UntilEnded {
 
     fn is_end_stream(&self) -> bool {
         self.messages.as_ref().is_none_or(Body::is_end_stream)
+    }
+}
+
+/// Frees what a stream holds as soon as its token ends. [`UntilEnded`], which must go round it, acts only
+/// when it is polled, and that stops while the caller reads nothing.
+pub fn dropped_when_ended(messages: Body, ended: &CancellationToken) -> Body {
+    let (messages, over) = (Arc::new(Mutex::new(Some(messages))), ended.child_token());
+    let body = Droppable { messages: messages.clone(), _ends_task: over.clone().drop_guard() };
+    tokio::spawn(async move {
+        over.cancelled().await;
+        messages.lock().take();
+    });
+    Body::new(body)
+}
+
+/// Messages that a task may take away.
+struct Droppable {
+    messages: Arc<Mutex<Option<Body>>>,
+    _ends_task: DropGuard,
+}
+
+impl HttpBody for Droppable {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        // If they have just gone, `UntilEnded` is woken to say why.
+        self.messages.lock().as_mut().map_or(Poll::Pending, |it| Pin::new(it).poll_frame(cx))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.messages.lock().as_ref().is_some_and(Body::is_end_stream)
     }
 }

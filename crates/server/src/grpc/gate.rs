@@ -14,7 +14,7 @@ use tonic::{Code, Status};
 
 use super::{
     GrpcService,
-    ending::{UntilEnded, token_ended},
+    ending::{UntilEnded, dropped_when_ended, token_ended},
 };
 use crate::{
     access::bearer_token,
@@ -29,6 +29,11 @@ const CLUSTER_HEADER: &str = "nxkv-cluster";
 /// Load balancers have no access token, and learn nothing here that /readyz would not tell them.
 fn is_open_to_all(path: &str) -> bool {
     matches!(path, "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch")
+}
+
+/// The calls whose responses hold something for as long as they go unread.
+fn is_stream(path: &str) -> bool {
+    matches!(path, "/nxkv.v1.Watch/Watch" | "/nxkv.v1.Cluster/Backup" | "/nxkv.v1.Kv/Pipeline")
 }
 
 /// What is not named here needs the admin token. Which keys a call may reach is the node's to check.
@@ -98,11 +103,15 @@ async fn run_logged_in(
     service.tally(&caller, &head.headers).add(1);
     head.extensions.insert(caller);
 
-    let response = tokio::select! {
+    let is_stream = is_stream(head.uri.path());
+    let mut response = tokio::select! {
         biased;
         () = ended.cancelled() => return Err(token_ended()),
         response = run(service, Request::from_parts(head, body), next) => response?,
     };
+    if is_stream {
+        response = response.map(|body| dropped_when_ended(body, &ended));
+    }
     Ok(response.map(|body| Body::new(UntilEnded::new(body, ended))))
 }
 

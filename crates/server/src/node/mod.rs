@@ -195,8 +195,7 @@ impl Node {
         deadline: Instant,
         gone: impl Future<Output = ()>,
     ) -> Result<LockResult, Error> {
-        by.check_writes().and(by.check_key(&claim.key))?;
-        self.0.locks.acquire(claim, wait, deadline, gone).await
+        self.0.locks.acquire(by, claim, wait, deadline, gone).await
     }
 
     /// Returns once the lock calls whose callers have gone are out of their queues.

@@ -39,6 +39,9 @@ use crate::{
     peer::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER, wire},
 };
 
+pub const CANNOT_KNOW_PEERS: &str = "the cluster has users, and a node with neither tokens nor TLS \
+    cannot tell its peers from them: start it with --token-file and --admin-token-file, or else --insecure";
+
 type PeerResult<T> = Result<Response<T>, Status>;
 type PeerStream<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -49,14 +52,18 @@ pub async fn serve(
     connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
     // With TLS, a caller has shown a peer's certificate before it gets here.
-    let access = node.access().clone();
-    let needs_token = access.has_tokens() && node.control().config.tls.is_none();
+    let (access, config) = (node.access().clone(), &node.control().config);
+    let needs_token = config.tls.is_none() && (access.has_tokens() || !config.insecure);
     let admit = move |request: Request<()>| {
+        // Without tokens everybody is an admin until the cluster has users, and then nobody is.
         let is_admin =
             || access.bearer(request.metadata().as_ref()).is_some_and(|it| it.rights.admin);
         match !needs_token || is_admin() {
             true => Ok(request),
-            false => Err(Status::unauthenticated("the peer port needs the admin token")),
+            false if access.has_tokens() => {
+                Err(Status::unauthenticated("the peer port needs the admin token"))
+            }
+            false => Err(Status::unauthenticated(CANNOT_KNOW_PEERS)),
         }
     };
     let timeout = node.control().consensus.peers().answer_timeout();

@@ -16,12 +16,13 @@ use std::{
     collections::{HashMap, VecDeque, hash_map::Entry},
     hash::{BuildHasher, RandomState},
     io,
+    net::SocketAddr,
     sync::Arc,
     thread,
 };
 
 use nxkv_machine::{
-    CheckedTxn, Conclusion, Principal,
+    CheckedTxn, Conclusion, DatabaseSet,
     command::{Clock, Refusal, outcome},
 };
 use nxkv_redis::{RoundResult, ScriptEngine, ScriptJob, ScriptLane, Value};
@@ -33,6 +34,7 @@ use tokio::{
 
 use super::host::NodeHost;
 use crate::{
+    audit::Caller,
     budget::{self, MemoryPermit},
     error::{Effect, Error, Reason},
     limits::{
@@ -55,6 +57,9 @@ pub struct ScriptScheduler {
 /// Script jobs of one connection, which must take effect in order.
 struct Submission {
     jobs: Vec<ScriptJob>,
+    from: SocketAddr,
+    /// The flushes that the log has been told of, so that a round which runs again does not repeat them.
+    logged: DatabaseSet,
     arrival: Instant,
     /// How many of its rounds have found their guards broken.
     losses: u32,
@@ -88,6 +93,16 @@ struct RoundRequest {
 }
 
 impl Submission {
+    /// Logs what its first `count` jobs are about to flush.
+    fn log_flushes(&mut self, count: usize) {
+        let flushes = self.jobs.iter().take(count).fold(0, |bits, job| bits | job.flushed().0);
+        if flushes & !self.logged.0 != 0 {
+            self.logged.0 |= flushes;
+            let caller = Caller { principal: self.jobs[0].principal().clone(), address: self.from };
+            caller.asks_to_flush(DatabaseSet(flushes));
+        }
+    }
+
     fn complete(self, results: JobResults) {
         // The connection may have gone.
         let _ = self.caller.send(Completion { jobs: self.jobs, results, room: self.room });
@@ -114,12 +129,14 @@ impl ScriptScheduler {
     pub async fn run(
         self: &Arc<Self>,
         jobs: Vec<ScriptJob>,
+        from: SocketAddr,
         arrival: Instant,
     ) -> io::Result<Completion> {
         let first_key = jobs.iter().find_map(ScriptJob::first_key);
         let key_hash = self.hasher.hash_one((jobs[0].principal().user_id, first_key));
         let (caller, completion) = oneshot::channel();
-        let submission = Submission { jobs, arrival, losses: 0, room: None, caller };
+        let logged = DatabaseSet::default();
+        let submission = Submission { jobs, from, logged, arrival, losses: 0, room: None, caller };
         match self.queues.lock().entry(key_hash) {
             Entry::Occupied(mut waiting) => waiting.get_mut().push(submission),
             Entry::Vacant(vacant) => {
@@ -211,12 +228,28 @@ impl ScriptScheduler {
             Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
             Conclusion::Commit(txn) => {
-                let by = submissions[0].jobs[0].principal();
-                self.commit(by, txn, arrival + SCRIPT_WAIT).await
+                self.commit(&mut submissions, replies.len(), txn, arrival + SCRIPT_WAIT).await
             }
         };
+        if let Err(error) = &committed
+            && (error.reason, error.effect()) == (Reason::Unauthenticated, Effect::NotApplied)
+        {
+            return self.without_ended_tokens(submissions);
+        }
         settle(&mut submissions, replies, &committed);
         submissions
+    }
+
+    /// Fails the submissions whose tokens have ended. Those that shared a round with them run again.
+    fn without_ended_tokens(&self, submissions: VecDeque<Submission>) -> VecDeque<Submission> {
+        let (ended, others): (VecDeque<_>, _) = submissions
+            .into_iter()
+            .partition(|it| self.node.access().ended(it.jobs[0].principal()).is_cancelled());
+        for submission in ended {
+            let count = submission.jobs.len();
+            submission.complete(JobResults::Failed(count, Refusal::TokenEnded.into()));
+        }
+        others
     }
 
     /// Takes the memory for large replies before their effects are committed. The error is the place of
@@ -240,21 +273,30 @@ impl ScriptScheduler {
         Ok(())
     }
 
-    /// Tells whether the effects were applied. A refusal, as by a store that has just filled, is a loss
-    /// like any other: the next run meets it at the command that causes it.
+    /// Tells whether the effects of the first `jobs` jobs were applied. A refusal, as by a store that has
+    /// just filled, is a loss like any other: the next run meets it at the command that causes it.
     async fn commit(
         &self,
-        by: &Principal,
+        submissions: &mut VecDeque<Submission>,
+        mut jobs: usize,
         txn: CheckedTxn,
         deadline: Instant,
     ) -> Result<bool, Error> {
         if deadline <= Instant::now() + LAST_CHANCE {
             return Ok(false);
         }
-        let txn = by.permit_effects(txn)?;
+        let mut txn = submissions[0].jobs[0].principal().permit_effects(txn)?;
+        for submission in submissions {
+            if jobs == 0 {
+                break;
+            }
+            txn.add_sender(submission.jobs[0].principal());
+            submission.log_flushes(jobs);
+            jobs = jobs.saturating_sub(submission.jobs.len());
+        }
         let outcome = self.node.transact(txn, deadline.min(Node::deadline())).await?;
         match outcome.refusal() {
-            Refusal::UserRemoved => Err(Refusal::UserRemoved.into()),
+            Refusal::TokenEnded => Err(Refusal::TokenEnded.into()),
             _ => Ok(outcome.kind() == outcome::Kind::Done),
         }
     }

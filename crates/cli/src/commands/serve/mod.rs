@@ -83,7 +83,7 @@ pub struct Args {
     /// Read the admin token from this file instead of NXKV_ADMIN_TOKEN
     #[arg(long, env = "NXKV_ADMIN_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
     admin_token_file: Option<PathBuf>,
-    /// Listen beyond loopback without TLS or tokens
+    /// Listen beyond loopback, or be a member of a cluster with users, without TLS or tokens
     #[arg(long, env = "NXKV_INSECURE", help_heading = "Security")]
     insecure: bool,
 

@@ -15,7 +15,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use nxkv_machine::{
-    CheckedTxn, Wake,
+    CheckedTxn, Principal, Wake,
     command::{Acquire, Item, Op, Reply, Unit, op::Kind},
     op,
 };
@@ -134,6 +134,7 @@ impl Locks {
     /// releases a grant that raced with that, unless somebody has read who holds the lock.
     pub async fn acquire(
         &self,
+        by: &Principal,
         claim: LockClaim,
         wait: Duration,
         deadline: Instant,
@@ -142,9 +143,11 @@ impl Locks {
         let mut gone = pin!(gone);
         let (LockClaim { db, key, owner, ttl_ms }, ticket) = (claim, self.env.random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
-        let asking = |wait| {
+        // Asking is the caller's act. Withdrawing is this node's, and must work once the token has ended.
+        let asking = |wait| -> Result<CheckedTxn, Error> {
             let acquire = Acquire { owner: owner.clone(), ttl_ms, ticket, wait };
-            CheckedTxn::of(op::new(db, key.clone(), Kind::Acquire(acquire)))
+            let txn = CheckedTxn::of(op::new(db, key.clone(), Kind::Acquire(acquire)))?;
+            Ok(by.permit(txn)?.into_checked())
         };
         let ask = asking(!wait.is_zero())?;
         let waiters = &*self.waiters;

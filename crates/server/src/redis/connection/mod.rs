@@ -230,6 +230,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             }
             return Ok(());
         }
+        for (_, source) in &replies {
+            if let ReplySource::Outcome(_, flushes) = source {
+                self.login.caller.asks_to_flush(*flushes);
+            }
+        }
         let node = self.node.clone();
         let mut outcomes = node.execute(txns, Order::AsGiven, node.arrival() + WAIT);
         for (slot, source) in replies {
@@ -280,10 +285,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         if self.node.budget().is_short() {
             self.socket.flush().await?;
         }
-        let mut completion = self.server.quick.run(jobs, arrival).await?;
+        let from = self.login.caller.address;
+        let mut completion = self.server.quick.run(jobs, from, arrival).await?;
         if let JobResults::TooSlow = completion.results {
             self.socket.flush().await?;
-            completion = self.server.slow.run(completion.jobs, arrival).await?;
+            completion = self.server.slow.run(completion.jobs, from, arrival).await?;
         }
         assert_eq!(completion.jobs.len(), slots.len(), "every job comes back");
         if let Some(room) = completion.room {
