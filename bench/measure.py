@@ -54,7 +54,8 @@ def failover(scratch: Path, runs: int) -> None:
 
 
 def scale(scratch: Path, sizes: list[int]) -> None:
-    table_head("Keys", "Claims a second", "Peak memory, MiB", "Disk, MiB", "Stop, s", "Restart, s", "Rebuild, s")
+    waits = ("Start after a kill, s", "Stop, s", "Start after that, s")
+    table_head("Keys", "Claims a second", "Peak memory, MiB", "Disk, MiB", *waits)
     with Nxkv(scratch, nodes=1) as store:
 
         def seconds_to_stop(how: signal.Signals) -> float:
@@ -69,15 +70,14 @@ def scale(scratch: Path, sizes: list[int]) -> None:
             return time.monotonic() - began
 
         for size in sizes:
-            # The rate is that of the last half million. They follow the others at once, so the write buffer is
-            # full already, and they fall all over them.
+            # The rate is that of the last half million. They follow the others at once, and fall all over them.
             measured = min(500_000, size // 2)
             store.bench(*CLAIMS, f"--count={size - measured - int(store.metric(0, 'keys'))}")
             rate = store.bench(*CLAIMS, f"--count={measured}")["per_second"]
             memory, disk = store.memory_mib(0, "VmHWM"), store.disk_mib(0)
-            times = [seconds_to_stop(signal.SIGTERM), seconds_to_serve()]
+            # The kill comes first, as a clean stop leaves no log to replay.
             store.stop(0, signal.SIGKILL)
-            times.append(seconds_to_serve())
+            times = [seconds_to_serve(), seconds_to_stop(signal.SIGTERM), seconds_to_serve()]
             if store.metric(0, "keys") != size:
                 raise RuntimeError("keys were lost")
             table_row(f"{size:,}", f"{rate:,}", f"{memory:.0f}", f"{disk:.0f}", *(f"{it:.1f}" for it in times))
