@@ -149,9 +149,9 @@ async fn history_is_gone_only_when_no_endpoint_has_it() {
     let cluster = Cluster::start(3).await;
     let revision = cluster.client().set("k", "v").await.unwrap();
     let watch = format!("watch k {revision}");
-    // A node that stops cleanly starts again from its state, with no events.
+    let latest = cluster.outgrow_replay().await;
     for (node, last) in cluster.nodes().into_iter().zip([false, false, true]) {
-        eventually("the write", async || node.status().await.revision >= revision).await;
+        eventually("the writes", async || node.status().await.revision >= latest).await;
         node.stop().await;
         node.start().await;
         cluster.ready().await;

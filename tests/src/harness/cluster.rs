@@ -275,6 +275,13 @@ impl Cluster {
         .await;
     }
 
+    /// Writes so much that a node which is stopped takes a snapshot, and starts again with no events for
+    /// watchers. Returns the revision that it must have reached first.
+    pub async fn outgrow_replay(&self) -> u64 {
+        let fill = async || self.client().set("filler", vec![0; 1 << 20]).await.unwrap();
+        fill().await.max(fill().await)
+    }
+
     /// Every node's gRPC address.
     pub fn endpoints(&self) -> Vec<String> {
         self.nodes().iter().map(|node| node.grpc_address().to_string()).collect()

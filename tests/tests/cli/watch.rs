@@ -90,9 +90,9 @@ async fn history_is_gone_only_when_no_endpoint_has_it() {
     let revision = client.set("k", "v").await.unwrap();
     let watch = client.watch("k").from_revision(revision);
 
-    // A node that stops cleanly starts again from its state, with no events.
+    let latest = cluster.outgrow_replay().await;
     for (node, last) in cluster.nodes().into_iter().zip([false, false, true]) {
-        eventually("the write", async || node.status().await.revision >= revision).await;
+        eventually("the writes", async || node.status().await.revision >= latest).await;
         node.stop().await;
         node.start().await;
         node.ready().await;
