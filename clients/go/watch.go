@@ -91,6 +91,7 @@ func (c *Client) Watch(ctx context.Context, key string, options ...WatchOption) 
 //
 // It fails with [ErrHistoryGone] rather than skip an event, and with [ErrUnavailable] if no node has served it
 // for the client's timeout. After that, or the end of a context, calling it again goes on from the same place.
+// That opens a new stream, so a context must last longer than a round trip.
 func (w *Watcher) Next(ctx context.Context) (Event, error) {
 	for {
 		switch {
