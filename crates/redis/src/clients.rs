@@ -68,7 +68,8 @@ impl Reach {
         if rights.admin || (viewer.user_id, &viewer.name) == (other.user_id, &other.name) {
             return Self::Control;
         }
-        match (rights.metrics, rights.keys.is_all()) {
+        // The client token belongs to no user, and is shared by whoever runs the cluster.
+        match (rights.metrics, viewer.user_id == 0) {
             (true, true) => Self::Commands,
             (true, false) => Self::Presence,
             (false, _) => Self::Nothing,

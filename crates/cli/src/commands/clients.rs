@@ -1,7 +1,7 @@
 //! `nxkv clients`
 
-use anyhow::{Result, bail};
-use futures::future::select_ok;
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream::FuturesUnordered};
 use nxkv_client::proto::ClientsResponse;
 
 use crate::{
@@ -37,12 +37,18 @@ pub async fn run(Args { limit, options }: Args) -> Result<Exit> {
 async fn ask_any(options: &Options) -> Result<ClientsResponse> {
     let endpoints = options.endpoints.split(',').map(str::trim).filter(|it| !it.is_empty());
     let clients = endpoints.map(|it| options.admin_client_of(it)).collect::<Result<Vec<_>>>()?;
-    let asked = clients.iter().map(|client| {
-        Box::pin(async move { client.busiest_clients().await.ok().flatten().ok_or(()) })
-    });
-    let Ok((answer, _)) = select_ok(asked).await else {
-        let why = "the nodes that answer run 0.1.0, which does not count its callers";
-        bail!(Failure(Exit::NOT_APPLIED, why.to_owned()));
-    };
-    Ok(answer)
+    let mut failure = None;
+    let mut answers: FuturesUnordered<_> = clients.iter().map(|it| it.busiest_clients()).collect();
+    while let Some(answer) = answers.next().await {
+        match answer {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) => {}
+            Err(error) => failure = Some(error),
+        }
+    }
+    let why = "the leader runs 0.1.0, which does not count its callers";
+    match failure {
+        Some(error) => Err(error).context(format!("{why}, and another node failed")),
+        None => bail!(Failure(Exit::NOT_APPLIED, format!("{why}, and so does every endpoint"))),
+    }
 }

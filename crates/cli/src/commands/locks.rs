@@ -9,7 +9,7 @@ use crate::{connect::Options, exit::Exit, input::Word, limits::LOCK_TABLE_ROWS, 
 
 /// List locks: holder, fencing token, time left, since when, and who waits
 ///
-/// Among more than 1,000 keys, it lists only those that `nxkv lock`, NX.LOCK or a client's lock call took
+/// Among more than 1,000 keys or 1 MiB, it lists only those that `nxkv lock`, NX.LOCK or a client's lock call took
 /// or waits for. For locks that a plain SET or a script took, give their prefix.
 #[derive(clap::Args)]
 pub struct Args {

@@ -95,13 +95,14 @@ async fn run_logged_in(
     next: Next,
 ) -> Result<Response, Error> {
     let (mut head, body) = request.into_parts();
-    let principal = log_in(service, &head.headers).await?;
+    let address = *head.extensions.get().expect("tonic passes on the connection's address");
+    let principal = log_in(service, &head.headers).await;
+    // A caller that is refused again and again is worth finding too.
+    service.tally(principal.as_ref().map_or("", |it| &it.name), address, &head.headers).add(1);
+    let principal = principal?;
     check_method(&principal, head.uri.path())?;
     let ended = service.node.access().ended(&principal);
-    let address = *head.extensions.get().expect("tonic passes on the connection's address");
-    let caller = Caller { principal, address };
-    service.tally(&caller, &head.headers).add(1);
-    head.extensions.insert(caller);
+    head.extensions.insert(Caller { principal, address });
 
     let is_stream = is_stream(head.uri.path());
     let mut response = tokio::select! {

@@ -122,7 +122,8 @@ impl Kv for GrpcService {
         request: Request<Streaming<PipelineRequest>>,
     ) -> RpcResult<Self::PipelineStream> {
         let by = caller(&request).principal.clone();
-        let tally = self.tally(caller(&request), request.metadata().as_ref());
+        let caller = caller(&request);
+        let tally = self.tally(&caller.principal.name, caller.address, request.metadata().as_ref());
         Ok(pipeline::serve(self.clone(), by, tally, request.into_inner()))
     }
 }

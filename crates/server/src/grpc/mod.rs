@@ -16,8 +16,7 @@
 //! A failure at any step is an [`Error`], which `status` turns into a code and a note of whether the
 //! write may have happened. `pipeline` takes many calls from one stream through the same translation;
 //! the Rust client sends all its key operations that way. `lock`, `watch`, `cluster`, `users`, `insight` and
-//! `health` are
-//! the other services.
+//! `health` are the other services.
 
 mod admission;
 mod cluster;
@@ -35,7 +34,7 @@ mod txn;
 mod users;
 mod watch;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use axum::http::{HeaderMap, header::USER_AGENT};
@@ -163,9 +162,9 @@ impl GrpcService {
     }
 
     /// Where a caller's requests are counted.
-    fn tally(&self, caller: &Caller, headers: &HeaderMap) -> Arc<Tally> {
+    fn tally(&self, user: &str, address: SocketAddr, headers: &HeaderMap) -> Arc<Tally> {
         let name = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
-        self.node.callers().tally(&caller.principal.name, caller.address.ip(), Protocol::Grpc, name)
+        self.node.callers().tally(user, address.ip(), Protocol::Grpc, name)
     }
 
     /// Runs a call, and records its duration in the metrics.

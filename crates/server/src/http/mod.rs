@@ -4,12 +4,12 @@ mod page;
 mod plot;
 mod report;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     Router,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode, header, uri::Authority},
     response::{Html, IntoResponse, Response},
     routing::get,
 };
@@ -102,7 +102,22 @@ async fn admit(
     }
 }
 
+/// Whether the request calls this node by a name that a stranger could own. A page from there, once the
+/// name has been pointed at this machine, could read whatever needs no token.
+fn has_foreign_host(headers: &HeaderMap) -> bool {
+    let is_own = |host: &str| {
+        host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    };
+    let authority = headers.get(header::HOST).map(|host| Authority::try_from(host.as_bytes()));
+    authority.is_some_and(|authority| !authority.is_ok_and(|it| is_own(it.host())))
+}
+
 async fn status(State(Pages { node, .. }): State<Pages>, headers: HeaderMap) -> Response {
+    if node.access().is_open() && has_foreign_host(&headers) {
+        let why = "this node has no tokens, so it shows this page only at an IP address or at localhost\n";
+        return (StatusCode::FORBIDDEN, why).into_response();
+    }
     let challenge = r#"Basic realm="nxkv: any name, and a token as the password""#;
     let viewer = match admit(&node, &headers, challenge).await {
         Ok(viewer) => viewer,

@@ -131,9 +131,13 @@ impl Clients {
     }
 
     pub fn disconnect(&self, id: u64, after_replies: bool) -> bool {
-        let Some(entry) = self.open.lock().remove(&id) else { return false };
-        if after_replies { &entry.closing } else { &entry.killed }.cancel();
-        true
+        let mut open = self.open.lock();
+        match after_replies {
+            // Its replies can take any time, so it stays where it can be seen and killed.
+            true => open.get(&id).map(|entry| entry.closing.cancel()),
+            false => open.remove(&id).map(|entry| entry.killed.cancel()),
+        }
+        .is_some()
     }
 
     pub fn slow_commands(&self) -> Vec<SlowCommand> {
@@ -177,8 +181,8 @@ impl OpenClient {
         self.publish(session);
     }
 
-    /// A command is slow by the time since the reply before it, so a pipeline has only the one that
-    /// held it up in the log.
+    /// A command is slow by the time since the reply before it. So of those in a pipeline that ran
+    /// together, only the first is in the log.
     pub fn answered(&mut self, slot: &ReplySlot, session: &RedisSession) {
         let took = self.began.elapsed();
         let own_time = took.saturating_sub(mem::replace(&mut self.took, took));
