@@ -137,8 +137,12 @@ async fn a_gauge_counts_the_deleted_collections_that_are_not_yet_cleared_out() {
         let members: Vec<_> = (first..first + 5_000).map(|number| number.to_string()).collect();
         redis(&cluster, &format!("SADD large {}", members.join(" "))).await.unwrap();
     }
+    let before = node.status().await.applied_index;
     node.client().del(["large"]).await.unwrap();
-    assert_eq!(node.metric("nxkv_garbage_collections").await, 1.0);
+    // The node does not wait for this look. But an entry clears 2,048 members at most.
+    let gauge = node.metric("nxkv_garbage_collections").await;
+    let entries = node.status().await.applied_index - before;
+    assert!(gauge == 1.0 || entries > 50_000 / 2_048, "{gauge} after {entries} entries");
     eventually("it to be cleared out", async || {
         node.metric("nxkv_garbage_collections").await == 0.0
     })
