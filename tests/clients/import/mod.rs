@@ -15,7 +15,7 @@ use std::{
     process::Stdio,
 };
 
-use nxkv_tests::{Cluster, Finished, command, connect_redis, eventually, run};
+use nxkv_tests::{Cluster, Finished, command, connect_redis, eventually, harness::program, run};
 use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection, cmd};
 use tokio::process::{Child, Command};
 
@@ -153,8 +153,11 @@ async fn pair(settings: &str) -> (Cluster, Redis) {
 }
 
 fn import_command(cluster: &Cluster, url: &str, flags: &str) -> Command {
-    let mut import = cluster.cli_command();
-    import.env("NXKV_TIMEOUT", "60s").args(["import", url]).args(flags.split_whitespace());
+    // Tests that run as a background job ignore SIGINT, and the import would leave it so.
+    let mut import = program::command("env");
+    import.arg("--default-signal").arg(program::binary());
+    import.env("NXKV_ENDPOINTS", cluster.endpoints().join(",")).env("NXKV_TIMEOUT", "60s");
+    import.args(["import", url]).args(flags.split_whitespace());
     import
 }
 
