@@ -15,7 +15,9 @@ use std::{
     process::Stdio,
 };
 
-use nxkv_tests::{Cluster, Finished, command, connect_redis, eventually, harness::program, run};
+use nxkv_tests::{
+    Cluster, Finished, command, connect_redis, eventually, harness::program::binary, run,
+};
 use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection, cmd};
 use tokio::process::{Child, Command};
 
@@ -154,8 +156,8 @@ async fn pair(settings: &str) -> (Cluster, Redis) {
 
 fn import_command(cluster: &Cluster, url: &str, flags: &str) -> Command {
     // Tests that run as a background job ignore SIGINT, and the import would leave it so.
-    let mut import = program::command("env");
-    import.arg("--default-signal").arg(program::binary());
+    let mut import = command("env");
+    import.arg("--default-signal").arg(binary());
     import.env("NXKV_ENDPOINTS", cluster.endpoints().join(",")).env("NXKV_TIMEOUT", "60s");
     import.args(["import", url]).args(flags.split_whitespace());
     import
