@@ -1,4 +1,4 @@
-//! Tests of nxkv on real processes.
+//! Tests of nxkv on real processes. The simulation shares their traffic and their checks.
 //!
 //! [`harness`] runs clusters and breaks them. [`traffic`] keeps one busy and records a [`history`],
 //! which [`checks`] judges. [`faults`] puts them together under a seeded schedule.

@@ -7,7 +7,7 @@ use crate::{
     limits::{self, DURATION_MAX},
     router::Router,
     session::Sessions,
-    target::Target,
+    target::{Connector, Target},
 };
 
 /// The gRPC addresses of the local cluster. The first is also that of a lone `nxkv serve`.
@@ -47,6 +47,7 @@ pub struct Builder {
     endpoints: String,
     tls_ca: Option<Vec<u8>>,
     token: Option<String>,
+    connector: Connector,
     db: u32,
     timeout: Duration,
 }
@@ -64,6 +65,7 @@ impl Client {
             endpoints: endpoints.into(),
             tls_ca: None,
             token: None,
+            connector: |endpoint| Box::pin(async move { endpoint.connect().await }),
             db: 0,
             timeout: Duration::from_secs(5),
         }
@@ -107,6 +109,13 @@ impl Builder {
         self
     }
 
+    /// Connects by other means than this machine's TCP, as over a simulated network.
+    #[doc(hidden)]
+    pub fn connector(mut self, connector: Connector) -> Self {
+        self.connector = connector;
+        self
+    }
+
     /// Checks the settings. It does not connect.
     pub fn build(self) -> Result<Client> {
         limits::check_db(self.db)?;
@@ -115,7 +124,9 @@ impl Builder {
         }
         let targets = (self.endpoints.split(',').map(str::trim))
             .filter(|address| !address.is_empty())
-            .map(|address| Target::new(address, self.tls_ca.as_deref(), self.token.as_deref()))
+            .map(|address| {
+                Target::new(address, self.tls_ca.as_deref(), self.token.as_deref(), self.connector)
+            })
             .collect::<Result<Vec<_>>>()?;
         if targets.is_empty() {
             return Err(Error::invalid("no endpoint was given"));

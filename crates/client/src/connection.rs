@@ -46,7 +46,7 @@ impl Connection {
     ) -> Result<(Arc<Self>, NodeStatus)> {
         let address = &target.address;
         let greet = async {
-            let channel = target.endpoint.connect().await;
+            let channel = (target.connector)(target.endpoint.clone()).await;
             let channel = channel.map_err(|error| Error::from_connect(address, &error))?;
             let mut this = Self {
                 target: target.clone(),

@@ -1,9 +1,10 @@
 //! A node that the client may connect to.
 
+use futures::future::BoxFuture;
 use tonic::{
     Status,
     metadata::AsciiMetadataValue,
-    transport::{Certificate, ClientTlsConfig, Endpoint, Uri},
+    transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
 use crate::{
@@ -11,16 +12,25 @@ use crate::{
     limits::{CONNECTION_WINDOW_BYTES, GREETING_TIMEOUT, PING_INTERVAL, PING_TIMEOUT},
 };
 
+/// Opens a connection.
+pub type Connector = fn(Endpoint) -> BoxFuture<'static, Result<Channel, transport::Error>>;
+
 /// A node's address, and what is needed to talk to it.
 pub struct Target {
     pub address: String,
     pub endpoint: Endpoint,
+    pub connector: Connector,
     /// The header that carries the access token.
     pub authorization: Option<AsciiMetadataValue>,
 }
 
 impl Target {
-    pub fn new(address: &str, tls_ca: Option<&[u8]>, token: Option<&str>) -> Result<Self> {
+    pub fn new(
+        address: &str,
+        tls_ca: Option<&[u8]>,
+        token: Option<&str>,
+        connector: Connector,
+    ) -> Result<Self> {
         let malformed = || Error::invalid(format!("the endpoint {address:?} is not HOST:PORT"));
         let scheme = if tls_ca.is_some() { "https" } else { "http" };
         let uri: Uri = format!("{scheme}://{address}").parse().map_err(|_| malformed())?;
@@ -49,7 +59,7 @@ impl Target {
                 .map_err(|error| Error::invalid(Error::from_connect(address, &error).message()))?;
         }
         let authorization = token.map(authorization).transpose()?;
-        Ok(Self { address: address.to_owned(), endpoint, authorization })
+        Ok(Self { address: address.to_owned(), endpoint, connector, authorization })
     }
 
     /// The error for a node that was asked something and has not answered.

@@ -11,7 +11,9 @@ use crate::{
     executor::{Executor, Pending, refused},
     keyspace::sweep,
     level::{self, LEVEL_MAX},
-    limits::{BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, SWEEP_RECORDS, TICK_GARBAGE_RECORDS},
+    limits::{
+        BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, Capacities, SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
+    },
     read::summary_of,
     storage::layout::{META, USERS},
     tables::{
@@ -60,14 +62,14 @@ pub fn encode_entry(level: u32, clock: Clock, term: u64, batch: Option<&Bytes>) 
 }
 
 /// Computes what an entry does to the state in `view`, which it leaves as it is.
-pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
+pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<Applied, Unknown> {
     if entry.level > LEVEL_MAX {
         return Err(Unknown::Level(entry.level));
     }
     if !entry.batch.iter().flat_map(|batch| &batch.txns).all(is_known) {
         return Err(Unknown::Operation);
     }
-    let mut pending = Pending::new(view, entry.clock.unwrap_or_default());
+    let mut pending = Pending { capacities, ..Pending::new(view, entry.clock.unwrap_or_default()) };
     let revision_before = pending.meta.revision;
     let executor = &mut pending.over(view);
 
@@ -83,7 +85,7 @@ pub fn apply(view: &dyn View, entry: &Entry) -> Result<Applied, Unknown> {
     reservations(executor).drop_ended();
     executor.users().drop_ended_tokens();
     executor.pending.report.answer = entry.batch.as_ref().map(|batch| answer(executor, batch));
-    executor.sessions().evict_excess();
+    executor.sessions().evict_excess(capacities.sessions);
     let garbage = if entry.batch.is_some() { SWEEP_RECORDS } else { TICK_GARBAGE_RECORDS };
     sweep::collect_members(&mut executor.keys(), garbage);
     let first_written = executor.pending.changes.writes.range(Key::from_slice(&[USERS])..).next();

@@ -15,7 +15,7 @@ use crate::{
     },
     keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
-    limits::REPLY_BYTES_MAX,
+    limits::{Capacities, REPLY_BYTES_MAX},
     operations::{bits, collections, done, keys, locks, number, random, scan, strings, token},
     rights::scripts_of,
     storage::{Counts, overlay::Changes, stored_meta},
@@ -35,6 +35,7 @@ pub struct Pending {
     pub report: Report,
     pub budget: Budget,
     pub counts: Counts,
+    pub capacities: Capacities,
     /// The process whose batch this is.
     pub origin: u64,
     /// The user whose transaction is running, or 0.
@@ -330,8 +331,15 @@ impl Executor<'_> {
     }
 
     pub fn keys(&mut self) -> Keyspace<'_> {
-        let Pending { meta, changes, report, budget, counts, .. } = self.pending;
-        Keyspace::new(changes.over(self.view), meta, report, budget, *counts)
+        let Pending { meta, changes, report, budget, counts, capacities, .. } = self.pending;
+        Keyspace::new(
+            changes.over(self.view),
+            meta,
+            report,
+            budget,
+            *counts,
+            capacities.inline_entries,
+        )
     }
 
     pub fn sessions(&mut self) -> SessionTable<'_> {
@@ -343,12 +351,12 @@ impl Executor<'_> {
     }
 
     fn scripts(&mut self) -> Cache<'_> {
-        let Pending { meta, changes, counts, .. } = self.pending;
-        Cache::of_scripts(changes.over(self.view), meta, *counts)
+        let Pending { meta, changes, counts, capacities, .. } = self.pending;
+        Cache::of_scripts(changes.over(self.view), meta, *counts, capacities.scripts)
     }
 
     fn cursors(&mut self) -> Cursors<'_> {
-        let Pending { meta, changes, counts, .. } = self.pending;
-        Cursors::new(changes.over(self.view), meta, *counts)
+        let Pending { meta, changes, counts, capacities, .. } = self.pending;
+        Cursors::new(changes.over(self.view), meta, *counts, capacities.cursors)
     }
 }

@@ -4,6 +4,28 @@
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
+/// How much the state holds before it evicts or spills. A node always has [`Self::DEFAULT`]; a simulation
+/// gives all its replicas the same smaller ones. Room is made an eighth at a time, so a table's is at least 8.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacities {
+    pub sessions: u32,
+    pub scripts: u32,
+    pub cursors: u32,
+    /// The entries that a collection keeps in its key's record.
+    pub inline_entries: usize,
+}
+
+impl Capacities {
+    pub const DEFAULT: Self =
+        Self { sessions: 16_384, scripts: 4_096, cursors: 4_096, inline_entries: 64 };
+}
+
+impl Default for Capacities {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
 pub const DATABASES: u32 = 16;
 pub const KEY_BYTES_MAX: usize = 4 * KIB;
 pub const VALUE_BYTES_MAX: usize = MIB;
@@ -48,8 +70,7 @@ pub(crate) const ENTRY_WORK_BYTES: usize = 300;
 pub(crate) const REMOVED_ENTRY_WORK_BYTES: usize = 100;
 /// What an entry of a collection counts against the data limit beyond its bytes.
 pub(crate) const ENTRY_OVERHEAD_BYTES: u64 = 16;
-/// A collection's entries lie in its record until it passes one of these.
-pub(crate) const INLINE_ENTRIES_MAX: usize = 64;
+/// A collection's entries lie in its record until it passes this, or [`Capacities::inline_entries`].
 pub(crate) const INLINE_BYTES_MAX: u64 = 3 * KIB as u64;
 /// The entries of deleted collections that a tick clears out. An entry with a batch does fewer.
 pub(crate) const TICK_GARBAGE_RECORDS: usize = 2_048;
@@ -72,7 +93,6 @@ pub const DATA_BYTES_DEFAULT: u64 = 4 << 30;
 /// full store can still renew.
 pub const KEY_OVERHEAD_BYTES: u64 = 64;
 
-pub const SESSIONS_MAX: u32 = 16_384;
 /// The replies that all sessions keep.
 pub const SESSION_BYTES_MAX: u64 = 256 << 20;
 
@@ -99,8 +119,6 @@ pub(crate) const CALLS_PER_WAITER_MAX: usize = 16;
 /// How long a node's waiters keep their places after it last vouched for them.
 pub const WAITER_LEASE_MS: u64 = 5_000;
 
-pub const SCRIPTS_MAX: u32 = 4_096;
-pub const CURSORS_MAX: u32 = 4_096;
 /// The bodies of all scripts, and again of all cursors.
 pub const CACHE_BYTES_MAX: u64 = 32 << 20;
 

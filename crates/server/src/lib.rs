@@ -8,7 +8,7 @@
 //! node                          writes, reads, locks and watches, over Raft and the store
 //! peer                          calls to other nodes
 //! access  activity  audit       who is calling; how much; what the log says of that
-//! env  config  limits  error    time, chance and connections; settings; bounds; failures
+//! env  config  limits  error    the machine that it runs on; settings; bounds; failures
 //! ```
 
 mod access;
@@ -20,7 +20,7 @@ mod cluster;
 mod config;
 mod directory;
 mod eligibility;
-mod env;
+pub mod env;
 mod error;
 mod grpc;
 mod http;
@@ -41,6 +41,7 @@ mod tls;
 pub use access::Tokens;
 pub use cluster::restore::restore;
 pub use config::{Config, SentinelConfig, TlsFiles};
+pub use limits::Kept;
 pub use metrics::LOG_LINES_DROPPED;
 pub use nxkv_machine::level::LEVEL_MAX;
 pub use nxkv_store::FATAL;

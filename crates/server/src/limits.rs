@@ -92,8 +92,19 @@ pub const SCRIPT_ROUNDS_QUEUED_MAX: usize = 1024;
 /// The least time that a round's barrier is given, however long its scripts have waited behind others.
 pub const SCRIPT_BARRIER_MIN: Duration = Duration::from_secs(1);
 
-/// The events kept for watches.
-pub const HISTORY_BYTES_MAX: usize = 32 * MIB;
+/// How much of the past a node keeps. It has [`Self::DEFAULT`], unless it is simulated.
+#[derive(Clone, Copy, Debug)]
+pub struct Kept {
+    /// The events for watches.
+    pub history_bytes: usize,
+    /// The log for a follower, or more by `CATCH_UP_FACTOR`.
+    pub catch_up_bytes: u64,
+}
+
+impl Kept {
+    pub const DEFAULT: Self = Self { history_bytes: 32 * MIB, catch_up_bytes: 256 * MIB as u64 };
+}
+
 pub const WATCHERS_MAX: usize = 10_000;
 /// What KEYS, or a watch's initial state, may return.
 pub const LISTING_BYTES_MAX: usize = 64 * MIB;
@@ -159,7 +170,6 @@ pub const COMPACTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub const SNAPSHOT_TRIGGER_INTERVAL: Duration = Duration::from_secs(1);
 /// The most log that is kept for a follower, as a multiple of the log between two snapshots.
 pub const CATCH_UP_FACTOR: u64 = 4;
-pub const CATCH_UP_BYTES_MIN: u64 = 256 * MIB as u64;
 /// About how many bytes of a snapshot are written in the time that a byte of the log is replayed.
 pub const REPLAY_COST_FACTOR: u64 = 8;
 /// So little log is replayed in a moment, and is not worth a snapshot at a stop.

@@ -1,4 +1,4 @@
-//! Accepting connections on one port: a cap on their number, socket options, and the TLS handshake.
+//! Accepting connections on one port: a cap on their number, and the TLS handshake.
 
 use std::{
     io,
@@ -10,39 +10,32 @@ use std::{
 };
 
 use anyhow::Context as _;
-use futures::{Stream, StreamExt, stream};
-use socket2::{SockRef, TcpKeepalive};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf},
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, timeout_at},
 };
-use tokio_rustls::server::TlsStream;
-use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 use tracing::warn;
 
 use crate::{
-    limits::{CLIENT_PING, HANDSHAKE},
+    env::{Env, Incoming, Port, Socket},
+    limits::HANDSHAKE,
     refusal::{ConnectionRefusal, PortProtocol, hang_up},
     tls::PortTls,
 };
 
 /// Connections past the cap that are being told so.
 const REFUSALS_MAX: usize = 64;
-/// The pause after a failure to accept.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// The least time between two lines in the log about one port's refusals.
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);
-/// The unanswered TCP probes after which a connection is dropped.
-const KEEPALIVE_PROBES: u32 = 3;
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 22;
 
 /// A port that is bound, and does not accept yet.
 pub struct Listener {
-    socket: TcpListener,
+    connections: BoxStream<'static, io::Result<Incoming>>,
     pub address: SocketAddr,
 }
 
@@ -54,11 +47,12 @@ pub struct AcceptPolicy {
 }
 
 impl Listener {
-    pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<Self> {
-        let socket = TcpListener::bind(address)
+    pub async fn bind(env: &Env, address: SocketAddr, flag: &str) -> anyhow::Result<Self> {
+        let Port { address, connections } = env
+            .listen(address)
             .await
             .with_context(|| format!("cannot listen on {address} ({flag})"))?;
-        Ok(Self { address: socket.local_addr()?, socket })
+        Ok(Self { address, connections })
     }
 
     /// The connections that got in. Handshakes overlap, so a slow one holds up no other.
@@ -66,19 +60,12 @@ impl Listener {
         let (port, pending_max) = (self.address.port(), policy.connections_max + REFUSALS_MAX);
         let places = Arc::new(Semaphore::new(policy.connections_max.min(Semaphore::MAX_PERMITS)));
         let policy = Arc::new(policy);
-        let sockets = stream::unfold(self.socket, |socket| async {
-            let accepted = socket.accept().await;
-            if accepted.is_err() {
-                // Most likely out of file descriptors, which an instant retry will not mend.
-                sleep(ACCEPT_PAUSE).await;
-            }
-            Some((accepted, socket))
-        });
-        let admitted = sockets.map(move |accepted| {
+        let admitted = self.connections.map(move |accepted| {
             let (policy, permit) = (policy.clone(), places.clone().try_acquire_owned().ok());
             async move {
-                let (socket, from) = accepted?;
-                let admitted = policy.admit(socket, from, permit).await;
+                let incoming: Incoming = accepted?;
+                let from = incoming.from;
+                let admitted = policy.admit(incoming, permit).await;
                 admitted.map_err(|error| {
                     let why = nxkv_tls::explain(&error, "--peer-ca").unwrap_or(error.to_string());
                     io::Error::new(error.kind(), format!("{from}: {why}"))
@@ -110,33 +97,28 @@ fn is_hang_up(error: &io::Error) -> bool {
 impl AcceptPolicy {
     async fn admit(
         &self,
-        socket: TcpStream,
-        from: SocketAddr,
+        Incoming { socket, from, to }: Incoming,
         permit: Option<OwnedSemaphorePermit>,
     ) -> io::Result<Accepted> {
-        socket.set_nodelay(true)?;
-        let to = socket.local_addr()?;
-        // A lock waiter whose machine has gone must not stay in line.
-        let probes = TcpKeepalive::new().with_time(CLIENT_PING).with_interval(CLIENT_PING);
-        SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(KEEPALIVE_PROBES))?;
-
         let deadline = Instant::now() + HANDSHAKE;
-        let refuse = async |refusal: ConnectionRefusal, io| {
+        let refuse = async |refusal: ConnectionRefusal, io: Box<dyn Socket>| {
             let _ = timeout_at(deadline, refusal.send(self.protocol, io)).await;
             Err(io::Error::other(refusal))
         };
         let io = match &self.tls {
-            None => Either::Left(socket),
+            None => socket,
             Some(tls) => {
-                let mut first = [0];
-                if timeout_at(deadline, socket.peek(&mut first)).await?? == 0 {
+                // Its buffer is only for a look at the first byte. Larger reads go past it.
+                let mut socket = BufReader::with_capacity(1, socket);
+                let first = timeout_at(deadline, socket.fill_buf()).await??;
+                if first.is_empty() {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
                 if first != [TLS_HANDSHAKE] {
-                    return refuse(ConnectionRefusal::PlainText, Either::Left(socket)).await;
+                    return refuse(ConnectionRefusal::PlainText, Box::new(socket)).await;
                 }
                 match timeout_at(deadline, tls.acceptor().accept(socket).into_fallible()).await? {
-                    Ok(secured) => Either::Right(Box::new(secured)),
+                    Ok(secured) => Box::new(secured),
                     Err((error, socket)) => {
                         let _ = timeout_at(deadline, hang_up(socket)).await;
                         return Err(error);
@@ -153,7 +135,7 @@ impl AcceptPolicy {
 
 /// An accepted connection. It counts against its port's cap until it is dropped.
 pub struct Accepted {
-    io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    io: Box<dyn Socket>,
     pub from: SocketAddr,
     pub to: SocketAddr,
     _permit: OwnedSemaphorePermit,

@@ -6,10 +6,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::{
-    sync::{Notify, watch},
-    task::spawn_blocking,
-};
+use tokio::sync::{Notify, watch};
 use tracing::{error, info};
 
 use crate::{access::Tokens, node::Node, tls::Tls};
@@ -32,7 +29,8 @@ pub async fn when_asked(
         reloads.asked.notified().await;
         if let Some((files, current)) = config.tls.as_ref().zip(tls.as_ref()) {
             let (paths, has_peers) = (files.clone(), !config.join.is_empty());
-            let loaded = spawn_blocking(move || Tls::load(&paths, has_peers)).await?;
+            let loaded =
+                node.env().threads().blocking(move || Tls::load(&paths, has_peers)).await?;
             let checked = loaded.and_then(|new| match own_address(&node) {
                 Some(address) => {
                     new.check_replaces(&current.borrow(), &address, files).map(|()| new)
@@ -49,7 +47,7 @@ pub async fn when_asked(
             }
         }
         let read_tokens = reloads.read_tokens.clone();
-        match spawn_blocking(move || read_tokens()).await? {
+        match node.env().threads().blocking(move || read_tokens()).await? {
             Ok(Some(tokens)) => {
                 peers.set_admin_token(tokens.admin());
                 node.access().set_tokens(tokens);

@@ -14,7 +14,7 @@ use crate::{
     config::Config,
     directory::Directory,
     eligibility::Eligibility,
-    env::{Env, Os},
+    env::Env,
     grpc, http,
     limits::{DRAIN, SIDE_CONNECTIONS_MAX},
     listener::{AcceptPolicy, Listener},
@@ -37,6 +37,7 @@ pub struct Fault;
 /// Runs a node until `stop` completes or the node fails.
 pub async fn serve(
     mut config: Config,
+    env: Env,
     stop: impl Future<Output = ()>,
     reloads: Reloads,
 ) -> Result<()> {
@@ -45,9 +46,8 @@ pub async fn serve(
     let tls = config.tls.as_ref().map(|files| Tls::load(files, !config.join.is_empty()));
     let tls = tls.transpose()?;
     // The ports close again while the state loads, so that clients go to another node and do not hang.
-    drop(bind_all(&mut config).await?);
-    let dir = Arc::new(DataDir::open(&config.data_dir)?);
-    let env: Env = Arc::new(Os);
+    drop(bind_all(&env, &mut config).await?);
+    let dir = Arc::new(DataDir::open(env.platform().clone(), &config.data_dir)?);
     let peers = Peers::new(&config, env.clone(), tls.as_ref().map(|tls| tls.outgoing.clone()));
 
     let eligibility = Arc::new(Eligibility::new(&config, dir.clone(), peers.clone()));
@@ -56,12 +56,12 @@ pub async fn serve(
     let mut tasks = JoinSet::new();
     let mut stop = pin!(stop);
     let starting = async {
-        let node = Node::open(config.clone(), env, dir.clone(), peers, &mut tasks).await?;
+        let node = Node::open(config.clone(), env.clone(), dir.clone(), peers, &mut tasks).await?;
         let listeners = async {
             take_identity(&node, &dir, &config).await?;
             check_knows_peers(&node, &config)?;
             check_eligibility(&node, &eligibility).await?;
-            bind_all(&mut config).await
+            bind_all(&env, &mut config).await
         };
         let listeners = listeners.await;
         if listeners.is_err() {
@@ -161,20 +161,20 @@ pub async fn serve(
     Ok(())
 }
 
-async fn bind_all(config: &mut Config) -> Result<([Listener; 4], Option<Listener>)> {
+async fn bind_all(env: &Env, config: &mut Config) -> Result<([Listener; 4], Option<Listener>)> {
     let always = [
-        bind(&mut config.listen, "--listen").await?,
-        bind(&mut config.redis_listen, "--redis-listen").await?,
-        bind(&mut config.peer_listen, "--peer-listen").await?,
-        bind(&mut config.http_listen, "--http-listen").await?,
+        bind(env, &mut config.listen, "--listen").await?,
+        bind(env, &mut config.redis_listen, "--redis-listen").await?,
+        bind(env, &mut config.peer_listen, "--peer-listen").await?,
+        bind(env, &mut config.http_listen, "--http-listen").await?,
     ];
     let Some(sentinel) = &mut config.sentinel else { return Ok((always, None)) };
-    Ok((always, Some(bind(&mut sentinel.listen, "--sentinel-listen").await?)))
+    Ok((always, Some(bind(env, &mut sentinel.listen, "--sentinel-listen").await?)))
 }
 
 /// Binds an address, and fills in its port if that was 0.
-async fn bind(address: &mut SocketAddr, flag: &str) -> Result<Listener> {
-    let listener = Listener::bind(*address, flag).await?;
+async fn bind(env: &Env, address: &mut SocketAddr, flag: &str) -> Result<Listener> {
+    let listener = Listener::bind(env, *address, flag).await?;
     *address = listener.address;
     Ok(listener)
 }

@@ -18,10 +18,9 @@ use nxkv_machine::level::{LEVEL_1, LEVEL_MAX};
 use parking_lot::Mutex;
 
 use crate::{
-    Identity, Lineage,
+    Identity, Lineage, Platform, Threads,
     disk::{self, Disk},
     error::{Context, Error, Result},
-    limits::Limits,
     log,
 };
 
@@ -40,24 +39,20 @@ pub struct DataDir {
     path: PathBuf,
     identity: Mutex<Option<Identity>>,
     lineage: Mutex<Option<Lineage>>,
-    pub(crate) disk: Disk,
-    pub(crate) limits: Limits,
+    pub(crate) platform: Platform,
     _lock: fs::File,
 }
 
 impl DataDir {
     /// Opens a data directory, or lays one out where there is nothing yet.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::open_on(Disk::os(), Limits::DEFAULT, path)
-    }
-
-    pub(crate) fn open_on(disk: Disk, limits: Limits, path: &Path) -> Result<Self> {
+    pub fn open(platform: Platform, path: &Path) -> Result<Self> {
+        let Platform { disk, limits, .. } = &platform;
         disk.create_dir(path)?;
         let lock = lock(path)?;
         if occupant(path)?.is_none() {
             make_private(path)?;
             disk.settle(path)?;
-            write_format(&disk, path, LEVEL_1)?;
+            write_format(disk, path, LEVEL_1)?;
         }
         check_format(path)?;
         disk.settle(path)?;
@@ -72,15 +67,20 @@ impl DataDir {
                               replace the node with an empty one";
                 return Err(Error::damaged(&log, detail));
             }
-            log::create(&disk, &limits, &log)?;
+            log::create(disk, limits, &log)?;
         }
         disk.create_dir(&path.join(SNAPSHOTS))?;
         let identity = Mutex::new(identity);
-        Ok(Self { path: path.to_owned(), identity, lineage, disk, limits, _lock: lock })
+        Ok(Self { path: path.to_owned(), identity, lineage, platform, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where to make the calls here that block.
+    pub fn threads(&self) -> &Threads {
+        &self.platform.threads
     }
 
     /// `None` until the node founds or joins a cluster.
@@ -91,7 +91,7 @@ impl DataDir {
     /// Blocks until the identity is durable. It must be before the log gets a vote or an entry.
     pub fn set_identity(&self, identity: &Identity) -> Result<()> {
         let mut current = self.identity.lock();
-        self.disk.replace(&self.path.join(IDENTITY), identity.encode().as_bytes())?;
+        self.platform.disk.replace(&self.path.join(IDENTITY), identity.encode().as_bytes())?;
         *current = Some(identity.clone());
         Ok(())
     }
@@ -103,7 +103,7 @@ impl DataDir {
 
     /// Blocks until the lineage is durable.
     pub fn set_lineage(&self, lineage: Lineage) -> Result<()> {
-        self.disk.replace(&self.path.join(LINEAGE), lineage.encode().as_bytes())?;
+        self.platform.disk.replace(&self.path.join(LINEAGE), lineage.encode().as_bytes())?;
         *self.lineage.lock() = Some(lineage);
         Ok(())
     }
@@ -111,7 +111,7 @@ impl DataDir {
     /// Has every later [`Self::open`] refused with this reason. The data can still be restored from.
     /// It blocks until that is durable.
     pub fn retire(&self, reason: &str) -> Result<()> {
-        self.disk.replace(&self.path.join(RETIRED), format!("{reason}\n").as_bytes())
+        self.platform.disk.replace(&self.path.join(RETIRED), format!("{reason}\n").as_bytes())
     }
 }
 
@@ -128,7 +128,7 @@ fn check_not_retired(dir: &Path) -> Result<()> {
 
 /// The `format` file of an open directory.
 pub(crate) struct Format {
-    disk: Disk,
+    platform: Platform,
     dir: PathBuf,
     version: u32,
 }
@@ -136,7 +136,7 @@ pub(crate) struct Format {
 impl Format {
     pub fn of(dir: &DataDir) -> Result<Self> {
         Ok(Self {
-            disk: dir.disk.clone(),
+            platform: dir.platform.clone(),
             dir: dir.path.clone(),
             version: check_format(&dir.path)?,
         })
@@ -146,8 +146,8 @@ impl Format {
     /// first entry or snapshot of that level, and this only makes it refuse to start.
     pub async fn rise_to(&mut self, level: u32) -> io::Result<()> {
         if level > self.version {
-            let (disk, dir) = (self.disk.clone(), self.dir.clone());
-            crate::blocking(move || Ok(write_format(&disk, &dir, level)?)).await?;
+            let (disk, dir) = (self.platform.disk.clone(), self.dir.clone());
+            self.platform.threads.blocking(move || write_format(&disk, &dir, level)).await??;
             self.version = level;
         }
         Ok(())

@@ -14,13 +14,14 @@ use std::{
 
 use crate::{
     error::{Context, Result},
-    limits::UNSYNCED_BYTES_MAX,
+    limits::{QUICK_CLOSE_BYTES_MAX, UNSYNCED_BYTES_MAX},
 };
 
 /// Ends the name of a file that is still being written.
 const TEMPORARY: &str = "tmp";
 
-pub(crate) trait Device: Send + Sync {
+/// Plain changes to a file system.
+pub trait Device: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<fs::File>;
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn write(&self, file: &fs::File, offset: u64, bytes: &[u8]) -> io::Result<()>;
@@ -31,7 +32,7 @@ pub(crate) trait Device: Send + Sync {
 }
 
 /// The real file system.
-pub(crate) struct OsDevice;
+pub struct OsDevice;
 
 impl Device for OsDevice {
     fn create(&self, path: &Path) -> io::Result<fs::File> {
@@ -65,7 +66,7 @@ impl Device for OsDevice {
 
 /// Durable changes, made of a device's plain ones.
 #[derive(Clone)]
-pub(crate) struct Disk(pub Arc<dyn Device>);
+pub struct Disk(pub Arc<dyn Device>);
 
 impl Disk {
     pub fn os() -> Self {
@@ -73,7 +74,7 @@ impl Disk {
     }
 
     /// Creates a directory and any missing parents, unless it exists.
-    pub fn create_dir(&self, path: &Path) -> Result<()> {
+    pub(crate) fn create_dir(&self, path: &Path) -> Result<()> {
         if path.is_dir() {
             return Ok(());
         }
@@ -86,25 +87,25 @@ impl Disk {
         self.sync_dir(parent(path))
     }
 
-    pub fn sync_dir(&self, path: &Path) -> Result<()> {
+    pub(crate) fn sync_dir(&self, path: &Path) -> Result<()> {
         self.0.sync_dir(path).cannot("sync", path)
     }
 
-    pub fn write(&self, file: &File, offset: u64, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, file: &File, offset: u64, bytes: &[u8]) -> Result<()> {
         self.0.write(file.inner(), offset, bytes).cannot("write", &file.path)
     }
 
-    pub fn sync(&self, file: &File) -> Result<()> {
+    pub(crate) fn sync(&self, file: &File) -> Result<()> {
         self.0.sync(file.inner()).cannot("sync", &file.path)
     }
 
-    pub fn remove(&self, path: &Path) -> Result<()> {
+    pub(crate) fn remove(&self, path: &Path) -> Result<()> {
         self.0.remove(path).cannot("remove", path)?;
         self.sync_dir(parent(path))
     }
 
     /// Begins a file under `path` with a temporary extension.
-    pub fn stage(&self, path: &Path) -> Result<Staged> {
+    pub(crate) fn stage(&self, path: &Path) -> Result<Staged> {
         let path = path.with_extension(TEMPORARY);
         let inner = Some(self.0.create(&path).cannot("create", &path)?);
         let file = Arc::new(File { inner, path });
@@ -112,7 +113,7 @@ impl Disk {
     }
 
     /// Writes a small file atomically.
-    pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let mut staged = self.stage(path)?;
         staged.append(bytes)?;
         staged.commit(path)
@@ -120,7 +121,7 @@ impl Disk {
 
     /// Removes what a crash left half written in a directory, and syncs the directory: the last
     /// process may have died before it did, and what we now see there must not vanish later.
-    pub fn settle(&self, dir: &Path) -> Result<()> {
+    pub(crate) fn settle(&self, dir: &Path) -> Result<()> {
         for path in list(dir)?.iter().filter(|path| is_temporary(path)) {
             self.0.remove(path).cannot("remove", path)?;
         }
@@ -168,7 +169,8 @@ impl File {
 impl Drop for File {
     /// Closing a removed file frees its blocks, which takes too long for an async caller.
     fn drop(&mut self) {
-        if self.inner().metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
+        let is_slow = |it: fs::Metadata| it.nlink() == 0 && it.len() > QUICK_CLOSE_BYTES_MAX;
+        if self.inner().metadata().is_ok_and(is_slow) {
             drop_elsewhere(self.inner.take());
         }
     }

@@ -26,6 +26,7 @@ mod limits;
 mod lineage;
 mod log;
 mod machine;
+mod platform;
 mod presence;
 mod progress;
 mod restore;
@@ -33,22 +34,27 @@ mod snapshot;
 mod state;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod types;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 pub use data_dir::DataDir;
+pub use disk::{Device, Disk, OsDevice};
 pub use error::{Error, FATAL};
 pub use identity::Identity;
+pub use limits::Limits;
 pub use lineage::Lineage;
 pub use log::Log;
 pub use machine::{SnapshotBuilder, StateMachine};
 use nxkv_machine::Report;
+pub use platform::Platform;
 pub use presence::watch_files;
 use progress::Replaying;
 pub use restore::restore;
 pub use snapshot::{Incoming, SnapshotFile, Snapshots};
-pub use state::{Frozen, State, StateGuard};
+pub use state::{Frozen, PageKey, PageStore, State, StateGuard};
+pub use threads::{Job, JobSpec, Next, Spawner, Thread, Threads};
 pub use types::{Command, Entry, LogId, Membership, SnapshotMeta, StoredMembership, Types, Vote};
 
 /// Hears what the store has done. It is called outside the store's locks, and must not block.
@@ -76,34 +82,28 @@ impl Store {
     /// Verifies the snapshot and the log, and rebuilds the state. It blocks. Keep `dir`
     /// for as long as the store: it holds the lock.
     pub fn open(dir: &DataDir, observer: Arc<dyn StoreListener>) -> Result<Self, Error> {
-        let path = dir.path();
-        let snapshots = Snapshots::open(&dir.disk, &path.join(data_dir::SNAPSHOTS))?;
+        let (path, platform) = (dir.path(), &dir.platform);
+        let snapshots = Snapshots::open(&platform.disk, &path.join(data_dir::SNAPSHOTS))?;
         let snapshot = snapshots.current();
         let snapshot_id = snapshot.as_ref().and_then(|snapshot| snapshot.meta().last_log_id);
 
         let log_dir = path.join(data_dir::LOG);
-        let log = Log::open(&dir.disk, dir.limits, &log_dir, snapshot_id, observer.clone())?;
+        let log = Log::open(platform, &log_dir, snapshot_id, observer.clone())?;
         if dir.identity().is_none() && !log.is_empty() {
             return Err(Error::damaged(path, "it has a log, but its `identity` file is missing"));
         }
 
-        let state = State::open(&path.join(data_dir::STATE), dir.limits, snapshot)?;
+        let state = State::open(&path.join(data_dir::STATE), platform, snapshot)?;
         let format = data_dir::Format::of(dir)?;
         let replaying = Replaying::begin(state.read().applied_index(), log.committed_index());
         let machine = StateMachine {
             state: state.clone(),
             snapshots: snapshots.clone(),
             format,
+            threads: platform.threads.clone(),
             observer,
             replaying,
         };
         Ok(Self { log, machine, state, snapshots })
     }
-}
-
-/// Runs slow work off the runtime's threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use nxkv_machine::limits::Capacities;
+
 const MIB: usize = 1 << 20;
 
 /// The bounds that tests shrink, to reach them quickly. A node always has [`Limits::DEFAULT`].
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Every replica must have the same.
+    pub capacities: Capacities,
     /// The size of the first log segment. Each later one doubles, up to `segment_bytes_max`.
     pub segment_bytes_min: usize,
     pub segment_bytes_max: usize,
@@ -36,6 +40,7 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub const DEFAULT: Self = Self {
+        capacities: Capacities::DEFAULT,
         segment_bytes_min: MIB / 2,
         segment_bytes_max: 16 * MIB,
         queue_bytes: 32 * MIB,
@@ -77,6 +82,9 @@ pub(crate) const FRAME_CAPACITY_BYTES: usize = 2 << 20;
 
 /// A long write syncs this often. One large flush would hold up the log's own syncs.
 pub(crate) const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
+
+/// A removed file up to this size is closed in no time.
+pub(crate) const QUICK_CLOSE_BYTES_MAX: u64 = 256 << 10;
 
 /// How often slow work logs how far it has come.
 pub(crate) const PROGRESS_PERIOD: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use openraft::{
 
 use crate::{
     Frozen, LogId, SnapshotFile, SnapshotMeta, Snapshots, State, StoreListener, StoredMembership,
-    Types, blocking, data_dir::Format, limits::APPLY_YIELD_AFTER, progress::Replaying,
+    Threads, Types, data_dir::Format, limits::APPLY_YIELD_AFTER, progress::Replaying,
 };
 
 /// Applies committed entries to the [`State`], and builds and installs snapshots of it.
@@ -23,6 +23,7 @@ pub struct StateMachine {
     pub(crate) state: State,
     pub(crate) snapshots: Snapshots,
     pub(crate) format: Format,
+    pub(crate) threads: Threads,
     pub(crate) observer: Arc<dyn StoreListener>,
     pub(crate) replaying: Option<Replaying>,
 }
@@ -64,8 +65,9 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         let state = self.state.clone();
-        let frozen = blocking(move || Ok(state.freeze(&[], None))).await;
-        SnapshotBuilder { frozen: Some(frozen), snapshots: self.snapshots.clone() }
+        let frozen = self.threads.blocking(move || state.freeze(&[], None)).await;
+        let (snapshots, threads) = (self.snapshots.clone(), self.threads.clone());
+        SnapshotBuilder { frozen: Some(frozen), snapshots, threads }
     }
 
     async fn install_snapshot(
@@ -75,7 +77,8 @@ impl RaftStateMachine<Types> for StateMachine {
     ) -> io::Result<()> {
         let (state, snapshots) = (self.state.clone(), self.snapshots.clone());
         // The snapshot is durable before anyone can see its state.
-        blocking(move || snapshots.publish(&file).and_then(|()| state.install(&file))).await?;
+        let install = move || snapshots.publish(&file).and_then(|()| state.install(&file));
+        self.threads.blocking(install).await??;
         let level = summary(&self.state.read()).level;
         self.format.rise_to(level).await?;
         self.observer.installed(meta.last_log_id.map_or(0, |id| id.index));
@@ -93,6 +96,7 @@ impl RaftStateMachine<Types> for StateMachine {
 pub struct SnapshotBuilder {
     frozen: Option<io::Result<Frozen>>,
     snapshots: Snapshots,
+    threads: Threads,
 }
 
 impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
@@ -102,7 +106,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotFile>> {
         let frozen = self.frozen.take().expect("a builder builds one snapshot")?;
         let snapshots = self.snapshots.clone();
-        blocking(move || snapshots.build(frozen)).await.map(with_meta)
+        self.threads.blocking(move || snapshots.build(frozen)).await?.map(with_meta)
     }
 }
 

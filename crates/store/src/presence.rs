@@ -14,7 +14,7 @@ use std::{
 };
 
 use crate::{
-    DataDir, Identity, Log, Snapshots, blocking,
+    DataDir, Identity, Log, Snapshots,
     data_dir::{FORMAT, IDENTITY, LINEAGE},
     disk::File,
     error::{Context, Error, Result},
@@ -27,13 +27,12 @@ pub async fn watch_files(dir: Arc<DataDir>, log: Log, snapshots: Snapshots) -> i
     let files = Arc::new(Files { dir, opened, log, snapshots });
     loop {
         tokio::time::sleep(FILE_CHECK_PERIOD).await;
-        let files = files.clone();
-        blocking(move || match files.check() {
+        let checked = files.clone();
+        match files.dir.threads().blocking(move || checked.check()).await? {
             // A look that failed, as for want of a file descriptor, shows nothing about the file.
-            Ok(()) | Err(Error::Io { .. }) => Ok(()),
-            Err(lost) => Err(lost.into()),
-        })
-        .await?;
+            Ok(()) | Err(Error::Io { .. }) => {}
+            Err(lost) => return Err(lost.into()),
+        }
     }
 }
 

@@ -14,11 +14,10 @@ use nxkv_machine::{Memory, Summary, is_resident, restored, summary};
 use openraft::BasicNode;
 
 use crate::{
-    Identity, Lineage, LogId, Membership, SnapshotMeta, State, StoredMembership, Vote,
+    Identity, Lineage, LogId, Membership, Platform, SnapshotMeta, State, StoredMembership, Vote,
     data_dir::{self, IDENTITY, LINEAGE, LOG, SNAPSHOTS, STATE},
-    disk::{self, Disk},
+    disk,
     error::{Context, Error, Result},
-    limits::Limits,
     log,
     snapshot::{
         CURRENT,
@@ -35,34 +34,33 @@ const STANDARD_INPUT: &str = "-";
 /// is the present time, which the revision is lifted to. `progress` hears how many bytes are done,
 /// and of how many, or 0 if that is not known.
 pub fn restore(
+    platform: &Platform,
     source: &Path,
     target: &Path,
     identity: &Identity,
     unix_us: u64,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Summary> {
-    let (disk, limits) = (Disk::os(), Limits::DEFAULT);
-    Restore { disk, limits, source, target, identity, unix_us }.run(&mut progress)
+    Restore { platform, source, target, identity, unix_us }.run(&mut progress)
 }
 
 /// One restore: where it reads from, and the directory that it fills.
-pub(crate) struct Restore<'a> {
-    pub disk: Disk,
-    pub limits: Limits,
-    pub source: &'a Path,
-    pub target: &'a Path,
-    pub identity: &'a Identity,
-    pub unix_us: u64,
+struct Restore<'a> {
+    platform: &'a Platform,
+    source: &'a Path,
+    target: &'a Path,
+    identity: &'a Identity,
+    unix_us: u64,
 }
 
 type OnProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
 impl Restore<'_> {
-    pub fn run(&self, progress: OnProgress) -> Result<Summary> {
+    fn run(&self, progress: OnProgress) -> Result<Summary> {
         let survivor = self.source != STANDARD_INPUT
             && fs::metadata(self.source).cannot("open", self.source)?.is_dir();
         let existed = self.target.exists();
-        self.disk.create_dir(self.target)?;
+        self.platform.disk.create_dir(self.target)?;
         let _lock = data_dir::lock(self.target)?;
         if let Some(entry) = data_dir::occupant(self.target)? {
             return Err(Error::NotEmpty { path: self.target.to_owned(), entry });
@@ -77,13 +75,15 @@ impl Restore<'_> {
 
     fn fill(&self, survivor: bool, progress: OnProgress) -> Result<Summary> {
         data_dir::make_private(self.target)?;
-        self.disk.settle(self.target)?;
-        self.disk.create_dir(&self.target.join(SNAPSHOTS))?;
+        self.platform.disk.settle(self.target)?;
+        self.platform.disk.create_dir(&self.target.join(SNAPSHOTS))?;
         let (id, summary) = if survivor { self.salvage(progress) } else { self.unpack(progress) }?;
         let vote = Vote::new(id.leader_id.term, id.leader_id.node_id);
-        log::create_after(&self.disk, self.limits, &self.target.join(LOG), vote, id)?;
-        self.disk.replace(&self.target.join(IDENTITY), self.identity.encode().as_bytes())?;
-        data_dir::write_format(&self.disk, self.target, summary.level)?;
+        log::create_after(self.platform, &self.target.join(LOG), vote, id)?;
+        self.platform
+            .disk
+            .replace(&self.target.join(IDENTITY), self.identity.encode().as_bytes())?;
+        data_dir::write_format(&self.platform.disk, self.target, summary.level)?;
         Ok(summary)
     }
 
@@ -114,14 +114,15 @@ impl Restore<'_> {
         let snapshot = path.exists().then(|| SnapshotReader::open(&path)).transpose()?;
         let snapshot_id = snapshot.as_ref().and_then(|snapshot| snapshot.meta.last_log_id);
         let snapshot_bytes = snapshot.as_ref().map_or(0, |snapshot| snapshot.size_bytes);
-        let mut entries = log::Replay::open(&self.source.join(LOG), self.limits, snapshot_id)?;
+        let mut entries =
+            log::Replay::open(&self.source.join(LOG), self.platform.limits, snapshot_id)?;
         let replay_bytes = snapshot_bytes + entries.remaining_bytes();
         // Writing the result is reckoned at a tenth of the work.
         let total_bytes = replay_bytes + replay_bytes / 10;
         let mut report = throttled(progress, total_bytes);
 
         let scratch = self.target.join(STATE);
-        let state = State::build(&scratch, self.limits, snapshot, |at| report(at.read_bytes))?;
+        let state = State::build(&scratch, self.platform, snapshot, |at| report(at.read_bytes))?;
         while let batch = entries.next_batch()?
             && !batch.is_empty()
         {
@@ -157,7 +158,7 @@ impl Restore<'_> {
         let meta = SnapshotMeta { last_log_id: Some(id), last_membership: members };
 
         let path = self.target.join(SNAPSHOTS).join(CURRENT);
-        let mut writer = SnapshotWriter::new(self.disk.stage(&path)?, &meta, level)?;
+        let mut writer = SnapshotWriter::new(self.platform.disk.stage(&path)?, &meta, level)?;
         let mut resident = Memory::default();
         while let Some((key, value)) = next()? {
             let Some(value) = restored(&key, value, self.unix_us) else { continue };
@@ -175,7 +176,7 @@ impl Restore<'_> {
         let summary = summary(&resident);
         let former_addresses = old.last_membership.nodes().map(|(_, it)| it.addr.clone()).collect();
         let lineage = Lineage { generation: summary.revision, former_addresses };
-        self.disk.replace(&self.target.join(LINEAGE), lineage.encode().as_bytes())?;
+        self.platform.disk.replace(&self.target.join(LINEAGE), lineage.encode().as_bytes())?;
         Ok((id, summary))
     }
 

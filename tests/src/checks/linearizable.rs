@@ -34,12 +34,17 @@ impl Model for KeyModel {
     }
 }
 
-pub fn check(history: &History, time_max: Duration) -> Verdict {
+pub fn check(history: &History, time_max: Option<Duration>) -> Verdict {
     for (key, operations) in by_key(history) {
         if key.workload == Workload::Fair {
             continue;
         }
-        let what = match porcupine_rs::check_operations_timeout(&timed(&operations), time_max) {
+        let result = match time_max {
+            Some(time) => porcupine_rs::check_operations_timeout(&timed(&operations), time),
+            None if porcupine_rs::check_operations(&timed(&operations)) => CheckResult::Ok,
+            None => CheckResult::Illegal,
+        };
+        let what = match result {
             CheckResult::Ok => continue,
             CheckResult::Illegal => format!("{key} is not linearizable"),
             CheckResult::Unknown => format!("the check of {key} timed out"),

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::{Verdict, Violation, by_key};
-use crate::history::{History, Operation, Outcome, Reply, Request, Workload};
+use crate::history::{History, Operation, Reply, Request, Workload};
 
 struct Grant<'a> {
     acquire: &'a Operation,
@@ -29,10 +29,9 @@ pub fn check(history: &History) -> Verdict {
 fn grants<'a>(operations: &[&'a Operation]) -> BTreeMap<u64, Grant<'a>> {
     let grant = |acquire: &'a Operation| {
         let Request::Acquire { owner, ttl_ms, .. } = acquire.request else { return None };
-        let releases = operations.iter().filter(|op| {
-            op.request == Request::Release { owner }
-                && !matches!(op.outcome, Outcome::NotApplied(_))
-        });
+        let releases = operations
+            .iter()
+            .filter(|op| op.request == Request::Release { owner } && !op.outcome.is_not_applied());
         let expiry_us = acquire.call_us + ttl_ms.cast_signed() * 1000;
         let held_until_us = releases.map(|op| op.call_us).fold(expiry_us, i64::min);
         Some((acquire.token()?, Grant { acquire, owner, held_until_us }))

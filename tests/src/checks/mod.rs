@@ -8,7 +8,7 @@ pub mod model;
 pub mod tokens;
 pub mod watches;
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use crate::history::{History, Key, Operation, Outcome};
 
@@ -21,18 +21,30 @@ pub struct Violation {
 
 pub type Verdict = Result<(), Violation>;
 
+/// The promises were kept, and not by doing little.
 pub fn check(history: &History) -> Verdict {
+    promises(history, Some(linearizable::TIME_MAX))?;
+    history.collections.iter().try_for_each(collections::check_work)?;
+    mostly_answered(history)
+}
+
+/// `search_time_max` is for each key.
+pub fn promises(history: &History, search_time_max: Option<Duration>) -> Verdict {
     sensible(history)?;
     tokens::check(history)?;
     locks::check(history)?;
     watches::check(history)?;
-    history.collections.iter().try_for_each(collections::check)?;
-    linearizable::check(history, linearizable::TIME_MAX)?;
-    mostly_answered(history)
+    history.collections.iter().try_for_each(|it| collections::check(it, history.may_be_full))?;
+    linearizable::check(history, search_time_max)
 }
 
 fn sensible(history: &History) -> Verdict {
-    let odd = history.operations.iter().find(|op| matches!(op.outcome, Outcome::Nonsense(_)));
+    let is_odd = |op: &&Operation| match op.outcome {
+        Outcome::Nonsense(_) => true,
+        Outcome::Full => !history.may_be_full || op.request.needs_no_room(),
+        _ => false,
+    };
+    let odd = history.operations.iter().find(is_odd);
     odd.map_or(Ok(()), |op| Err(Violation::of("no fault excuses this", &[op])))
 }
 
@@ -53,7 +65,7 @@ fn by_key(history: &History) -> BTreeMap<Key, Vec<&Operation>> {
 }
 
 impl Violation {
-    fn of(what: &str, operations: &[&Operation]) -> Self {
+    pub fn of(what: &str, operations: &[&Operation]) -> Self {
         let what = operations.iter().fold(format!("{what}:"), |text, op| format!("{text}\n  {op}"));
         Self { key: operations.last().map(|op| op.key), what }
     }

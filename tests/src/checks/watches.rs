@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Verdict, Violation};
-use crate::history::{Event, History, Operation, Outcome, Reply, Request, Stream};
+use crate::history::{Event, History, Operation, Reply, Request, Stream};
 
 type Changes<'a> = BTreeMap<u64, &'a Event>;
 
@@ -71,8 +71,8 @@ fn check_write(op: &Operation, tokens: &[u64], streams: &[Stream]) -> Verdict {
     };
     // A waiter can be granted a lock, lose it unawares, and go on waiting.
     let waits = matches!(op.request, Request::Acquire { wait_ms: 1.., .. });
-    let refused = matches!(op.outcome, Outcome::NotApplied(_))
-        || matches!(op.reply(), Some(Reply::No | Reply::HeldBy(_)));
+    let refused =
+        op.outcome.is_not_applied() || matches!(op.reply(), Some(Reply::No | Reply::HeldBy(_)));
 
     let what = if op.token().is_some_and(|token| watched(token) && !tokens.contains(&token)) {
         "no watcher saw a write at its revision"

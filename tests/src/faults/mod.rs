@@ -73,7 +73,7 @@ impl Tally {
         for outcome in history.operations.iter().map(|op| &op.outcome).chain(calls) {
             match outcome {
                 Outcome::Answered { .. } => self.answered += 1,
-                Outcome::NotApplied(_) => self.not_applied += 1,
+                Outcome::NotApplied(_) | Outcome::Full => self.not_applied += 1,
                 Outcome::Unknown(_) | Outcome::Nonsense(_) => self.unknown += 1,
             }
         }

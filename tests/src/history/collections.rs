@@ -108,7 +108,7 @@ impl Call {
     }
 
     pub fn may_have_applied(&self) -> bool {
-        !matches!(self.outcome, Outcome::NotApplied(_))
+        !self.outcome.is_not_applied()
     }
 
     /// What it gave, if it was answered and gave anything.

@@ -15,6 +15,8 @@ pub struct History {
     pub streams: Vec<Stream>,
     /// `None` if the run was not to use collections.
     pub collections: Option<collections::History>,
+    /// Whether the test set a data limit that could be reached.
+    pub may_be_full: bool,
     /// What the test did to the cluster, and when.
     pub notes: Vec<(i64, String)>,
 }
@@ -138,6 +140,13 @@ impl Request {
         matches!(self, Self::Get | Self::Balances)
     }
 
+    /// Whether it is a read, a release or a renewal, which a full store must not refuse.
+    pub fn needs_no_room(self) -> bool {
+        let frees = matches!(self, Self::Del | Self::DelIfEqual(_) | Self::Release { .. });
+        let renews = matches!(self, Self::SetIfEqual { old, value, .. } if old == value);
+        self.is_read() || frees || renews
+    }
+
     /// The value that this request, and no other, can give to its key.
     pub fn new_value(self) -> Option<i64> {
         match self {
@@ -158,6 +167,8 @@ pub enum Outcome {
     },
     NotApplied(String),
     Unknown(String),
+    /// Not applied, because the store was at its data limit.
+    Full,
     /// An error or a reply that no fault excuses.
     Nonsense(String),
 }
@@ -182,6 +193,12 @@ impl From<bool> for Reply {
 impl From<Reply> for Outcome {
     fn from(reply: Reply) -> Self {
         Self::Answered { reply, token: None }
+    }
+}
+
+impl Outcome {
+    pub fn is_not_applied(&self) -> bool {
+        matches!(self, Self::NotApplied(_) | Self::Full)
     }
 }
 

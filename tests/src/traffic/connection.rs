@@ -1,20 +1,20 @@
 //! A worker's connection. It is made before a request is sent and again after any failure, so that a
 //! node that is plainly down adds no unknown outcomes to the history.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use nxkv_client::Client;
 use nxkv_proto::v1::DescribeRequest;
 use parking_lot::Mutex;
-use redis::{Pipeline, Value, aio::MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Pipeline, RedisConnectionInfo, Value, aio::MultiplexedConnection,
+};
 use tokio::time::{error::Elapsed, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
+use super::nodes::{Ports, SharedNodes};
 use crate::{
-    Node, client_of, connect_redis,
-    harness::{
-        cluster::Roster,
-        grpc::{Admin, Channel},
-    },
+    harness::grpc::{Admin, Channel},
     history::{Key, Outcome, Request, Via},
 };
 
@@ -29,9 +29,9 @@ pub enum Protocol {
 }
 
 pub struct Dialer {
-    roster: Roster,
-    /// The Rust client that workers share, and its endpoints.
-    client: Mutex<Option<(Vec<SocketAddr>, Client)>>,
+    nodes: SharedNodes,
+    /// The Rust client that workers share, and the numbers of its nodes.
+    client: Mutex<Option<(Vec<usize>, Client)>>,
 }
 
 pub struct Line {
@@ -43,39 +43,39 @@ pub struct Line {
 
 enum Connection {
     Grpc(Channel),
-    Redis(MultiplexedConnection),
+    /// With the task that drives it.
+    Redis(
+        MultiplexedConnection,
+        #[expect(dead_code, reason = "it is only dropped")] AbortOnDropHandle<()>,
+    ),
     Client(Client),
 }
 
-/// The node at a seat. Seats go round the roster, so every seat has one whatever its length.
-pub fn seated(roster: &Roster, seat: usize) -> Node {
-    let nodes = roster.lock();
-    nodes[seat % nodes.len()].clone()
-}
-
 impl Dialer {
-    pub fn new(roster: Roster) -> Self {
-        Self { roster, client: Mutex::default() }
+    pub fn new(nodes: SharedNodes) -> Self {
+        Self { nodes, client: Mutex::default() }
     }
 
     pub fn line(self: &Arc<Self>, protocol: Protocol, seat: usize) -> Line {
         Line { protocol, seat, dialer: self.clone(), connection: None }
     }
 
-    /// It calls through the nodes' proxies, where its replies can be dropped.
     fn client(&self) -> Client {
-        let nodes = self.roster.lock().clone();
-        let endpoints: Vec<_> = nodes.iter().map(|node| node.grpc_proxy().address()).collect();
+        let numbers: Vec<_> = self.nodes.all().iter().map(|node| node.number()).collect();
         let mut shared = self.client.lock();
-        shared.take_if(|(known, _)| *known != endpoints);
-        shared.get_or_insert_with(|| (endpoints.clone(), client_of(&endpoints))).1.clone()
+        shared.take_if(|(known, _)| *known != numbers);
+        shared.get_or_insert_with(|| (numbers, self.nodes.client())).1.clone()
     }
 }
 
 impl Line {
+    pub fn to(nodes: SharedNodes, protocol: Protocol, seat: usize) -> Self {
+        Arc::new(Dialer::new(nodes)).line(protocol, seat)
+    }
+
     /// Tells where the next request will go, or `None` if there is no connection to be had.
     pub async fn connect(&mut self) -> Option<Via> {
-        let node = seated(&self.dialer.roster, self.seat);
+        let node = self.dialer.nodes.seated(self.seat);
         let via = match self.protocol {
             Protocol::Grpc => Via::Grpc(node.number()),
             Protocol::Redis => Via::Redis(node.number()),
@@ -83,21 +83,25 @@ impl Line {
         };
         self.connection.take_if(|(old, _)| *old != via || via == Via::Client);
         if self.connection.is_none() {
-            self.connection = Some((via, timeout(CALL_TIMEOUT, self.open(&node)).await.ok()??));
+            self.connection = Some((via, timeout(CALL_TIMEOUT, self.open(&*node)).await.ok()??));
         }
         Some(via)
     }
 
-    async fn open(&self, node: &Node) -> Option<Connection> {
+    async fn open(&self, node: &dyn Ports) -> Option<Connection> {
         if self.protocol == Protocol::Client {
             return Some(Connection::Client(self.dialer.client()));
         }
-        let channel = node.channel();
+        let channel = node.grpc();
         let status = Admin::new(channel.clone()).describe(DescribeRequest {}).await.ok()?;
         match self.protocol {
             _ if status.get_ref().cluster_id == 0 => None,
             Protocol::Redis => {
-                connect_redis(node.redis_address()).await.ok().map(Connection::Redis)
+                let (info, socket) = (RedisConnectionInfo::default(), node.redis().await.ok()?);
+                let config = AsyncConnectionConfig::new().set_response_timeout(None);
+                let opened = MultiplexedConnection::new_with_config(&info, socket, config);
+                let (connection, driver) = opened.await.ok()?;
+                Some(Connection::Redis(connection, AbortOnDropHandle::new(tokio::spawn(driver))))
             }
             _ => Some(Connection::Grpc(channel)),
         }
@@ -109,7 +113,7 @@ impl Line {
             Connection::Grpc(channel) => {
                 timeout(CALL_TIMEOUT, super::grpc::perform_raw(channel, key, request)).await
             }
-            Connection::Redis(connection) => {
+            Connection::Redis(connection, _) => {
                 timeout(CALL_TIMEOUT, super::redis::perform(connection, key, request)).await
             }
             Connection::Client(client) => Ok(super::grpc::perform_with(client, key, request).await),
@@ -119,7 +123,7 @@ impl Line {
 
     /// Sends commands over a Redis line, and gives the last reply.
     pub async fn exchange(&mut self, pipe: &Pipeline) -> Result<Value, Outcome> {
-        let Some((_, Connection::Redis(connection))) = &mut self.connection else {
+        let Some((_, Connection::Redis(connection, _))) = &mut self.connection else {
             panic!("the line is not connected to a Redis port");
         };
         let result = timeout(CALL_TIMEOUT, super::redis::exchange(connection, pipe)).await;

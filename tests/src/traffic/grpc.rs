@@ -193,6 +193,7 @@ impl From<Status> for Outcome {
     fn from(status: Status) -> Self {
         let message = status.message().to_owned();
         match refusal(&status) {
+            Some(why) if why.reason == Reason::Full && why.not_applied => Self::Full,
             Some(why) if !matches!(why.reason, Reason::Unavailable | Reason::Overloaded) => {
                 Self::Nonsense(message)
             }
@@ -205,10 +206,14 @@ impl From<Status> for Outcome {
 impl From<nxkv_client::Error> for Outcome {
     fn from(error: nxkv_client::Error) -> Self {
         let message = error.to_string();
+        let excused = [ErrorKind::Unavailable, ErrorKind::Overloaded, ErrorKind::SessionExpired];
         match error.outcome() {
-            _ if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded) => {
-                Self::Nonsense(message)
+            nxkv_client::Outcome::NotApplied if error.kind() == ErrorKind::Full => Self::Full,
+            // An attempt that is in doubt came before the one that was refused.
+            nxkv_client::Outcome::Unknown if error.kind() == ErrorKind::Full => {
+                Self::Unknown(message)
             }
+            _ if !excused.contains(&error.kind()) => Self::Nonsense(message),
             nxkv_client::Outcome::NotApplied => Self::NotApplied(message),
             nxkv_client::Outcome::Unknown => Self::Unknown(message),
         }

@@ -6,9 +6,8 @@
 //!
 //! Queues move on too, two at a time, and at the first pop in doubt, since that excuses a lost element.
 
-use std::time::Instant;
-
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::history::{
     History, Key, Operation, Stream, Workload,
@@ -48,8 +47,8 @@ impl State {
 }
 
 impl Journal {
-    pub fn new() -> Self {
-        Self { started: Instant::now(), state: Mutex::default() }
+    pub fn new(started: Instant) -> Self {
+        Self { started, state: Mutex::default() }
     }
 
     pub fn now_us(&self) -> i64 {

@@ -101,6 +101,7 @@ pub async fn exchange(
             let (code, details) = (error.code(), error.details().unwrap_or_default());
             let message = format!("{code} {details}");
             return Err(match code {
+                "OOM" => Outcome::Full,
                 "TRYAGAIN" => Outcome::NotApplied(message),
                 "ERR" if details.starts_with("outcome unknown") => Outcome::Unknown(message),
                 _ => Outcome::Nonsense(message),

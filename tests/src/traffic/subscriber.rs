@@ -12,26 +12,26 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
-    net::TcpStream,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    connection::{CALL_TIMEOUT, seated},
+    connection::CALL_TIMEOUT,
     journal::Journal,
+    nodes::{Ports, SharedNodes, Socket},
     worker::REST_AFTER_FAILURE,
 };
-use crate::{Node, PATIENCE, harness::cluster::Roster, history::collections::Subscription};
+use crate::{PATIENCE, history::collections::Subscription};
 
 pub const CHANNEL: &str = "news";
 const REQUESTS: [&str; 2] = ["SUBSCRIBE news\r\n", "PSUBSCRIBE n?w*\r\n"];
 const STAY_MS_MAX: u64 = 4_000;
 
-type Input = Lines<BufReader<TcpStream>>;
+type Input = Lines<BufReader<Box<dyn Socket>>>;
 
 pub async fn run(
-    roster: Roster,
+    nodes: SharedNodes,
     seat: usize,
     journal: Arc<Journal>,
     seed: u64,
@@ -39,20 +39,21 @@ pub async fn run(
 ) {
     let mut rng = SmallRng::seed_from_u64(seed);
     while !stop.is_cancelled() {
-        let (node, request) = (seated(&roster, seat), REQUESTS[rng.random_range(0..2)]);
-        let Ok(Ok(mut input)) = timeout(CALL_TIMEOUT, subscribe(&node, request)).await else {
+        let (node, request) = (nodes.seated(seat), REQUESTS[rng.random_range(0..2)]);
+        let Ok(Ok(mut input)) = timeout(CALL_TIMEOUT, subscribe(&*node, request)).await else {
             sleep(REST_AFTER_FAILURE).await;
             continue;
         };
-        let subscribed_us = journal.now_us() + 1;
+        let (node, subscribed_us) = (node.number(), journal.now_us() + 1);
         let stay = Duration::from_millis(rng.random_range(0..STAY_MS_MAX));
         let (mut messages, leave_after) = (Vec::new(), OnceLock::new());
         let listen = async {
             while let Ok(frame) = read_frame(&mut input).await {
                 let message = frame.last().filter(|_| frame[0].ends_with("message"));
                 let message = message.and_then(|text| text.parse().ok());
-                messages
-                    .push(message.unwrap_or_else(|| panic!("{node} sent a subscriber {frame:?}")));
+                messages.push(
+                    message.unwrap_or_else(|| panic!("node {node} sent a subscriber {frame:?}")),
+                );
                 if leave_after.get().is_some_and(|old| messages.last() > Some(old)) {
                     break;
                 }
@@ -67,17 +68,16 @@ pub async fn run(
             () = listen => false,
             () = lose_patience => true,
         };
-        let node = node.number();
         journal.record_subscription(Subscription { node, subscribed_us, messages, fell_silent });
     }
 }
 
-async fn subscribe(node: &Node, request: &str) -> io::Result<Input> {
-    let mut stream = TcpStream::connect(node.redis_address()).await?;
+async fn subscribe(node: &dyn Ports, request: &str) -> io::Result<Input> {
+    let mut stream = node.redis().await?;
     stream.write_all(request.as_bytes()).await?;
     let mut input = BufReader::new(stream).lines();
     let frame = read_frame(&mut input).await?;
-    assert!(frame[0].ends_with("subscribe"), "{node} answered {request:?} with {frame:?}");
+    assert!(frame[0].ends_with("subscribe"), "{request:?} was answered with {frame:?}");
     Ok(input)
 }
 

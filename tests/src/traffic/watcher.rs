@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::{
-    connection::{integer, seated},
+    connection::integer,
     journal::Journal,
+    nodes::{Ports, SharedNodes},
 };
 use crate::{
-    Node,
-    harness::cluster::Roster,
+    harness::grpc::Watches,
     history::{Event, Stream},
     refusal,
 };
@@ -23,7 +23,7 @@ const STAY: Duration = Duration::from_secs(2);
 const REST: Duration = Duration::from_millis(30);
 
 pub async fn run(
-    roster: Roster,
+    nodes: SharedNodes,
     first_seat: usize,
     prefix: String,
     journal: Arc<Journal>,
@@ -33,18 +33,18 @@ pub async fn run(
     let roam = async {
         let mut refusals = 0;
         for seat in first_seat.. {
-            let node = seated(&roster, seat);
-            let Ok(Err(status)) = timeout(STAY, follow(&node, &prefix, &mut stream)).await else {
+            let node = nodes.seated(seat);
+            let Ok(Err(status)) = timeout(STAY, follow(&*node, &prefix, &mut stream)).await else {
                 refusals = 0;
                 continue;
             };
             match refusal(&status).map(|why| why.reason) {
                 Some(Reason::HistoryGone) => refusals += 1,
                 Some(Reason::Unavailable) | None => {}
-                Some(_) => panic!("{node} refused a watch: {status:?}"),
+                Some(_) => panic!("node {} refused a watch: {status:?}", node.number()),
             }
             // A node that restarts forgets its history, but another may still have it.
-            if refusals >= roster.lock().len() {
+            if refusals >= nodes.all().len() {
                 refusals = 0;
                 stream.take().into_iter().for_each(|stream| journal.record_stream(stream));
             }
@@ -56,14 +56,15 @@ pub async fn run(
 }
 
 /// Resumes `stream` on one node, or starts it.
-async fn follow(node: &Node, prefix: &str, stream: &mut Option<Stream>) -> Result<(), Status> {
+async fn follow(node: &dyn Ports, prefix: &str, stream: &mut Option<Stream>) -> Result<(), Status> {
     let request = WatchRequest {
         key: prefix.to_owned().into(),
         prefix: true,
         from_revision: stream.as_ref().map_or(0, |stream| stream.through + 1),
         ..Default::default()
     };
-    let mut responses = node.watches().watch(request).await?.into_inner();
+    let mut watches = Watches::new(node.grpc()).max_decoding_message_size(usize::MAX);
+    let mut responses = watches.watch(request).await?.into_inner();
     while let Some(response) = responses.message().await? {
         let stream = stream.get_or_insert_with(|| Stream {
             prefix: prefix.to_owned(),

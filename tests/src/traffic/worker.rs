@@ -26,7 +26,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(id: u32, line: Line, journal: Arc<Journal>, seed: u64) -> Self {
+    pub(super) fn new(id: u32, line: Line, journal: Arc<Journal>, seed: u64) -> Self {
         Self { id, line, journal, rng: SmallRng::seed_from_u64(seed) }
     }
 
@@ -132,7 +132,8 @@ impl Worker {
         Some(Request::Release { owner })
     }
 
-    async fn ask(&mut self, key: Key, request: Request) -> Option<(Reply, Option<u64>)> {
+    /// Gives the reply and its token, if the request was answered.
+    pub async fn ask(&mut self, key: Key, request: Request) -> Option<(Reply, Option<u64>)> {
         if let Some(via) = self.line.connect().await {
             let call_us = self.journal.now_us();
             let outcome = self.line.perform(key, request).await;

@@ -251,7 +251,7 @@ fn a_search_that_times_out_has_not_passed() {
     let mut operations: Vec<_> = (1..=60).map(|value| op(0, 1, Set(value), unknown())).collect();
     operations.push(op(2, 3, Get, Value(Some(0))));
     let violation =
-        linearizable::check(&history(&operations), Duration::from_millis(20)).unwrap_err();
+        linearizable::check(&history(&operations), Some(Duration::from_millis(20))).unwrap_err();
     assert!(violation.what.contains("timed out"), "{violation}");
 }
 

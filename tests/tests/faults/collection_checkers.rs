@@ -186,10 +186,14 @@ fn a_workload_that_did_nothing_or_met_nonsense() {
             Some(call) => idle.calls[at] = in_doubt(call.clone()),
             None => idle.subscriptions.clear(),
         }
-        let good = checks::collections::check(&busy);
+        let good = checks::collections::check(&busy, false);
         assert_tells_apart(good, whole(Some(idle)), &format!("there were no {name}"));
     }
     let mut odd = busy.clone();
     odd.calls[0].outcome = Outcome::Nonsense("WRONGTYPE".into());
-    assert_tells_apart(checks::collections::check(&busy), whole(Some(odd)), "no fault excuses");
+    assert_tells_apart(
+        checks::collections::check(&busy, false),
+        whole(Some(odd)),
+        "no fault excuses",
+    );
 }

@@ -36,7 +36,8 @@ pub fn run(Args { source, data_dir, peer_listen }: Args) -> Result<Exit> {
         false => "restore: {bytes} read",
     };
     let bar = print::progress(template, 0)?;
-    let restored = nxkv_server::restore(&source, &data_dir, peer_listen, |done, total| {
+    let env = nxkv_server::env::os();
+    let restored = nxkv_server::restore(&*env, &source, &data_dir, peer_listen, |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     })?;

@@ -28,10 +28,7 @@ use super::{
 use crate::{
     Direction, Key, Records,
     command::{Refusal, ValueType},
-    limits::{
-        ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, INLINE_ENTRIES_MAX,
-        REMOVED_ENTRY_WORK_BYTES,
-    },
+    limits::{ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, REMOVED_ENTRY_WORK_BYTES},
     storage::{Counts, layout, view::between},
 };
 
@@ -206,7 +203,7 @@ impl Members {
         let edits = std::mem::take(&mut self.edits);
         let entries = edits.values().flatten().count();
         if self.is_inline()
-            && entries <= INLINE_ENTRIES_MAX
+            && entries <= keys.inline_entries_max
             && self.header.bytes <= INLINE_BYTES_MAX
         {
             let kept = edits

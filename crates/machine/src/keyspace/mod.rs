@@ -73,6 +73,7 @@ pub struct Keyspace<'a> {
     report: &'a mut Report,
     pub budget: &'a mut Budget,
     counts: Counts,
+    inline_entries_max: usize,
 }
 
 impl<'a> Keyspace<'a> {
@@ -82,8 +83,9 @@ impl<'a> Keyspace<'a> {
         report: &'a mut Report,
         budget: &'a mut Budget,
         counts: Counts,
+        inline_entries_max: usize,
     ) -> Self {
-        Self { store, meta, report, budget, counts }
+        Self { store, meta, report, budget, counts, inline_entries_max }
     }
 
     pub fn now(&self) -> Now {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use nxkv_proto::state::{CacheEntry, CacheSize, Meta};
 
 use crate::{
-    limits::{CACHE_BYTES_MAX, CURSORS_MAX, SCRIPTS_MAX},
+    limits::CACHE_BYTES_MAX,
     rights::USER_SCRIPTS,
     storage::{
         Counts, decode,
@@ -26,8 +26,13 @@ pub struct Cache<'a> {
 }
 
 impl<'a> Cache<'a> {
-    pub fn of_scripts(store: Overlay<'a>, meta: &'a mut Meta, counts: Counts) -> Self {
-        Self { store, table: SCRIPTS, entries_max: SCRIPTS_MAX, size: &mut meta.scripts, counts }
+    pub fn of_scripts(
+        store: Overlay<'a>,
+        meta: &'a mut Meta,
+        counts: Counts,
+        entries_max: u32,
+    ) -> Self {
+        Self { store, table: SCRIPTS, entries_max, size: &mut meta.scripts, counts }
     }
 
     pub fn get(&self, name: &[u8]) -> Option<CacheEntry> {
@@ -90,14 +95,8 @@ impl<'a> Cache<'a> {
 pub struct Cursors<'a>(Cache<'a>);
 
 impl<'a> Cursors<'a> {
-    pub fn new(store: Overlay<'a>, meta: &'a mut Meta, counts: Counts) -> Self {
-        Self(Cache {
-            store,
-            table: CURSORS,
-            entries_max: CURSORS_MAX,
-            size: &mut meta.cursors,
-            counts,
-        })
+    pub fn new(store: Overlay<'a>, meta: &'a mut Meta, counts: Counts, entries_max: u32) -> Self {
+        Self(Cache { store, table: CURSORS, entries_max, size: &mut meta.cursors, counts })
     }
 
     /// The key after which a scan goes on.

@@ -15,7 +15,7 @@ use prost::Message;
 
 use crate::{
     command::{Outcomes, Refusal, RequestId},
-    limits::{SESSION_BYTES_MAX, SESSIONS_MAX},
+    limits::SESSION_BYTES_MAX,
     storage::{
         Counts, decode,
         layout::{self, REPLIES, SESSIONS},
@@ -96,9 +96,9 @@ impl<'a> SessionTable<'a> {
 
     /// Makes room, for many at once so that the table is seldom read through: the least recently used
     /// go if there are too many, and the largest if they keep too much.
-    pub fn evict_excess(&mut self) {
-        if *self.count > SESSIONS_MAX {
-            for id in self.ids_by(|session| session.used_ms).take(SESSIONS_MAX as usize / 8) {
+    pub fn evict_excess(&mut self, sessions_max: u32) {
+        if *self.count > sessions_max {
+            for id in self.ids_by(|session| session.used_ms).take(sessions_max as usize / 8) {
                 self.evict(id);
             }
         }

@@ -47,7 +47,10 @@ fn what_is_past_a_limit_may_not_enter_the_log() {
 #[test]
 fn an_unknown_feature_level_is_not_applied() {
     let entry = Entry { level: LEVEL_MAX + 1, ..Entry::default() };
-    assert_eq!(apply(&Replica::new().state, &entry).unwrap_err(), Unknown::Level(LEVEL_MAX + 1));
+    assert_eq!(
+        apply(&Replica::new().state, &entry, Capacities::DEFAULT).unwrap_err(),
+        Unknown::Level(LEVEL_MAX + 1)
+    );
 }
 
 #[test]
@@ -55,7 +58,10 @@ fn an_unknown_operation_is_not_applied() {
     let txns = vec![op::txn(vec![Default::default()])];
     let batch = Some(nxkv_machine::command::Batch { txns, ..Default::default() });
     let entry = Entry { level: LEVEL_MAX, batch, ..Entry::default() };
-    assert_eq!(apply(&Replica::new().state, &entry).unwrap_err(), Unknown::Operation);
+    assert_eq!(
+        apply(&Replica::new().state, &entry, Capacities::DEFAULT).unwrap_err(),
+        Unknown::Operation
+    );
 }
 
 #[test]
@@ -133,14 +139,14 @@ fn the_sessions_used_longest_ago_are_evicted_and_stay_so() {
     };
     replica.txn(request(idle));
     replica.now_ms = 1;
-    replica.batch(each((2..SESSIONS_MAX).map(|_| "open 1000".into())));
+    replica.batch(each((2..Capacities::DEFAULT.sessions).map(|_| "open 1000".into())));
     replica.now_ms = 2;
     replica.txn(request(busy));
     replica.run("open 1000");
 
     assert_eq!(replica.txn(request(idle)).refusal(), Refusal::SessionExpired);
     assert_eq!(replica.txn(request(busy)).replies[0].number, 2);
-    assert!(summary(&replica.state).sessions < SESSIONS_MAX);
+    assert!(summary(&replica.state).sessions < Capacities::DEFAULT.sessions);
 }
 
 #[test]
@@ -181,7 +187,7 @@ fn scripts_that_were_merely_run_are_forgotten_first() {
         )])
     };
     replica.txn(load("pinned", true));
-    replica.batch((0..SCRIPTS_MAX).map(|n| load(&n.to_string(), false)).collect());
+    replica.batch((0..Capacities::DEFAULT.scripts).map(|n| load(&n.to_string(), false)).collect());
     let known = ["pinned", "0", "4095"]
         .map(|name| replica.op(op::new(0, bytes(name), Kind::GetScript(Get::default()))).done);
     assert_eq!(known, [true, false, true]);

@@ -6,6 +6,7 @@ use nxkv_machine::{
     command::{self, Batch, Clock, Entry, Op, Outcome, Reply, Txn, Unit, op::Kind},
     encode_entry,
     level::LEVEL_MAX,
+    limits::Capacities,
     op,
 };
 use prost::Message;
@@ -42,7 +43,7 @@ impl Replica {
         let entry =
             Entry::decode(encode_entry(self.level, self.clock(), self.term, batch.as_ref()))
                 .unwrap();
-        let applied = apply(&self.state, &entry).unwrap();
+        let applied = apply(&self.state, &entry, Capacities::DEFAULT).unwrap();
         self.state.write(applied.writes);
         applied.report
     }

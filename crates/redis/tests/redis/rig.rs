@@ -13,6 +13,7 @@ use nxkv_machine::{
     Conclusion, ListingRange, Memory, Principal, View, apply,
     command::{Batch, Clock, Entry, Outcome, Txn, User, outcome},
     level::LEVEL_MAX,
+    limits::Capacities,
 };
 use nxkv_redis::{
     ClientInfo, Dispatch, Host, KeyListing, PlannedTxn, RedisSession, ReplySlot, Request,
@@ -129,7 +130,7 @@ impl Rig {
         let entry =
             Entry { level: LEVEL_MAX, clock: Some(self.clock), term: 1, batch: Some(batch) };
         let mut memory = self.store.memory.lock().unwrap();
-        let applied = apply(&*memory, &entry).unwrap();
+        let applied = apply(&*memory, &entry, Capacities::DEFAULT).unwrap();
         memory.write(applied.writes);
         applied.report.answer.unwrap().outcomes.unwrap().remove(0)
     }

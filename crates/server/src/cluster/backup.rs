@@ -14,5 +14,6 @@ pub async fn backup(
     let file = node.control().compaction.snapshot_through(index).await?;
     let total_bytes = file.size_bytes();
     let unreadable = |error| Error::unavailable(format!("cannot read the snapshot: {error}"));
-    Ok(chunks(file).map_ok(move |data| BackupChunk { data, total_bytes }).map_err(unreadable))
+    let chunks = chunks(file, node.env().threads().clone());
+    Ok(chunks.map_ok(move |data| BackupChunk { data, total_bytes }).map_err(unreadable))
 }

@@ -30,7 +30,6 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::{
     sync::SetOnce,
-    task::spawn_blocking,
     time::{sleep, timeout},
 };
 use tracing::warn;
@@ -154,7 +153,7 @@ impl Eligibility {
         let reason = stop_reason.reason(me.id);
         me.raft.shutdown().await.ok();
         let (dir, recorded) = (self.dir.clone(), reason.clone());
-        if let Ok(Err(error)) = spawn_blocking(move || dir.retire(&recorded)).await {
+        if let Ok(Err(error)) = self.dir.threads().blocking(move || dir.retire(&recorded)).await {
             warn!("cannot record that this node has stopped for good: {error}");
         }
 
@@ -195,7 +194,9 @@ impl Eligibility {
         {
             let former_addresses = former_addresses.into_iter().collect();
             let dir = self.dir.clone();
-            spawn_blocking(move || dir.set_lineage(Lineage { generation, former_addresses }))
+            self.dir
+                .threads()
+                .blocking(move || dir.set_lineage(Lineage { generation, former_addresses }))
                 .await??;
         }
         Ok(())

@@ -92,6 +92,7 @@ impl Announcer {
 
 impl StoreListener for Announcer {
     fn applied(&self, index: u64, leader: (u64, u64), report: Option<Report>) {
+        self.env.witness(self.state(), report.as_ref().map(|report| (leader.0, report)));
         self.clock.applied(
             leader,
             report.as_ref().map(|report| report.summary.now_ms),
@@ -123,15 +124,16 @@ impl StoreListener for Announcer {
         let expired = events.iter().filter(|event| event.change == Change::Expire);
         self.metrics.expired_keys.inc_by(expired.count() as u64);
         self.lines.wake(&events);
-        self.history.record(events);
+        self.history.record(events, self.env.kept().history_bytes);
         for name in checkpoints {
-            self.digests.start(name, index, self.state().freeze(&[], None));
+            self.digests.start(self.env.threads(), name, index, self.state().freeze(&[], None));
         }
         self.progress.send_replace(AppliedState { index, summary });
     }
 
     /// The entries that the snapshot covers were never seen here, so all who wait must ask again.
     fn installed(&self, index: u64) {
+        self.env.witness(self.state(), None);
         let summary = summary(&self.state().read());
         let users = users(&self.state().read());
         self.access.set_users(users);

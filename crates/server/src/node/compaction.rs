@@ -22,8 +22,8 @@ use super::{Consensus, replica::Replica};
 use crate::{
     error::Error,
     limits::{
-        CATCH_UP_BYTES_MIN, CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, REPLAY_BYTES_FREE,
-        REPLAY_COST_FACTOR, SNAPSHOT_TRIGGER_INTERVAL,
+        CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, REPLAY_BYTES_FREE, REPLAY_COST_FACTOR,
+        SNAPSHOT_TRIGGER_INTERVAL,
     },
     metrics::Metrics,
 };
@@ -52,6 +52,7 @@ impl Compaction {
     pub(super) async fn run(
         self: Arc<Self>,
         period_bytes_min: u64,
+        catch_up_bytes_min: u64,
         replica: Replica,
         metrics: Arc<Metrics>,
     ) -> Result<()> {
@@ -78,7 +79,7 @@ impl Compaction {
                 let (period_bytes, covered) = (period_bytes(), self.snapshot_index());
                 let keeping = |bytes| self.log.index_keeping(bytes).unwrap_or(0).min(covered);
                 let bound_bytes =
-                    period_bytes.saturating_mul(CATCH_UP_FACTOR).max(CATCH_UP_BYTES_MIN);
+                    period_bytes.saturating_mul(CATCH_UP_FACTOR).max(catch_up_bytes_min);
                 let bound = keeping(bound_bytes);
                 let through = keeping(period_bytes / 2).min(retention.limit(bound));
                 let purged = raft.data_metrics().borrow_watched().purged.map_or(0, |id| id.index);

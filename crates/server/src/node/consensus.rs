@@ -18,7 +18,6 @@ use nxkv_store::{DataDir, Identity, Log, Membership, StateMachine, Types, Vote};
 use openraft::{SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal};
 use tokio::{
     sync::{Mutex, SetOnce, watch},
-    task::spawn_blocking,
     time::timeout,
 };
 use tracing::info;
@@ -172,7 +171,7 @@ impl Consensus {
             let identity =
                 Identity { cluster_id: offer.cluster_id, node_id: offer.node_id, peer_listen };
             let (dir, stored) = (self.dir.clone(), identity.clone());
-            spawn_blocking(move || dir.set_identity(&stored)).await??;
+            self.dir.threads().blocking(move || dir.set_identity(&stored)).await??;
             self.start_raft(&identity, machine).await?;
         }
         let member = self.member.get().context("this node failed to start; see its log")?;

@@ -10,8 +10,8 @@ use std::{
 };
 
 use nxkv_proto::peer::DigestResponse;
-use nxkv_store::Frozen;
-use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+use nxkv_store::{Frozen, Threads};
+use tokio::{sync::watch, time::timeout};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{error::Error, limits::CHECKPOINT_WAIT};
@@ -30,14 +30,14 @@ pub struct Digests {
 }
 
 impl Digests {
-    pub fn start(&self, name: u64, index: u64, records: Frozen) {
+    pub fn start(&self, threads: &Threads, name: u64, index: u64, records: Frozen) {
         let (finished, digest) = watch::channel(None);
         self.kept.send_modify(|kept| {
             kept.push_front((name, digest));
             kept.truncate(KEPT);
         });
         let records_read = self.records_read.clone();
-        spawn_blocking(move || {
+        let hashing = threads.blocking(move || {
             let mut hash = Xxh3::new();
             for (key, value) in records {
                 if finished.is_closed() {
@@ -51,6 +51,8 @@ impl Digests {
             }
             finished.send(Some(DigestResponse { index, digest: hash.digest() })).ok()
         });
+        // It is waited for through `kept`.
+        drop(hashing);
     }
 
     /// The records read for all digests so far, if any is under way.

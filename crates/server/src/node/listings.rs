@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use nxkv_machine::{CheckedTxn, ListingRange, command::Item, summary};
+use nxkv_store::Threads;
 use tokio::{
     sync::Semaphore,
-    task::spawn_blocking,
     time::{Instant, timeout_at},
 };
 
@@ -28,13 +28,14 @@ pub struct Listing {
 pub struct Listings {
     executor: Arc<Submitter>,
     replica: Replica,
+    threads: Threads,
     /// A permit for each listing that is being made.
     under_way: Semaphore,
 }
 
 impl Listings {
-    pub fn new(executor: Arc<Submitter>, replica: Replica) -> Self {
-        Self { executor, replica, under_way: Semaphore::new(LISTINGS_MAX) }
+    pub fn new(executor: Arc<Submitter>, replica: Replica, threads: Threads) -> Self {
+        Self { executor, replica, threads, under_way: Semaphore::new(LISTINGS_MAX) }
     }
 
     /// Reads `keys`, or with `as_prefixes` every key that starts with one, without stopping writes.
@@ -96,7 +97,7 @@ impl Listings {
             };
             (summary(&view).revision, keys.iter().map(freeze).collect::<Vec<_>>())
         };
-        let read = spawn_blocking(move || {
+        let read = self.threads.blocking(move || {
             let mut items = ranges.into_iter().flat_map(|(records, range)| {
                 records.filter_map(move |(stored, record)| range.item(&stored, record, with_values))
             });

@@ -55,11 +55,7 @@ use nxkv_proto::{
     v1::{LocksRequest, NodeStatus},
 };
 use nxkv_store::{DataDir, StateGuard};
-use tokio::{
-    sync::watch,
-    task::{JoinSet, spawn_blocking},
-    time::Instant,
-};
+use tokio::{sync::watch, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -112,7 +108,7 @@ impl Node {
         }
         let (compaction, state) =
             (self.0.control.compaction.clone(), self.0.state.freeze(&[], None));
-        Ok(spawn_blocking(move || compaction.snapshot_at_stop(state)).await?)
+        Ok(self.env().threads().blocking(move || compaction.snapshot_at_stop(state)).await?)
     }
 
     /// The deadline of a request that this node makes for itself.

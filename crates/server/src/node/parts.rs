@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nxkv_store::{DataDir, State, Store, watch_files};
-use tokio::{
-    sync::Mutex,
-    task::{JoinSet, spawn_blocking},
-};
+use tokio::{sync::Mutex, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -78,7 +75,7 @@ impl Parts {
         let announcer = Arc::new(Announcer::new(env.clone(), access.clone()));
         let (opening, observer) = (dir.clone(), announcer.clone());
         let Store { log, machine, state, snapshots } =
-            spawn_blocking(move || Store::open(&opening, observer)).await??;
+            env.threads().blocking(move || Store::open(&opening, observer)).await??;
         let replica = announcer.start_from(state.clone());
         let (origin, metrics) = (announcer.origin, announcer.metrics.clone());
         let (history, digests) = (announcer.history.clone(), announcer.digests.clone());
@@ -103,6 +100,7 @@ impl Parts {
         let compaction = Arc::new(Compaction::new(consensus.clone(), log, snapshots));
         tasks.spawn(compaction.clone().run(
             config.snapshot_log_bytes,
+            env.kept().catch_up_bytes,
             replica.clone(),
             metrics.clone(),
         ));
@@ -121,7 +119,8 @@ impl Parts {
         let executor =
             Submitter::new(reads.clone(), writer.clone(), replica.clone(), metrics.clone(), origin);
         let executor = Arc::new(executor);
-        let listings = Arc::new(Listings::new(executor.clone(), replica.clone()));
+        let listings =
+            Arc::new(Listings::new(executor.clone(), replica.clone(), env.threads().clone()));
         let watches = Arc::new(Watches::new(
             history.clone(),
             reads.clone(),

@@ -168,6 +168,10 @@ impl Peers {
         }
     }
 
+    pub fn env(&self) -> &Env {
+        &self.0.env
+    }
+
     /// How long to wait for an answer that needs no work.
     pub fn answer_timeout(&self) -> Duration {
         self.0.answer_timeout

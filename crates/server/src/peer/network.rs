@@ -186,7 +186,8 @@ impl RaftClient {
         hold.keep_after(file.meta().last_log_id.map_or(0, |id| id.index));
         let mut vote = Some(codec::encode_vote(&vote));
         // A read that fails cuts the file short, which its receiver notices.
-        let data = chunks(file).filter_map(|chunk| std::future::ready(chunk.ok()));
+        let data = chunks(file, self.peers.env().threads().clone());
+        let data = data.filter_map(|chunk| std::future::ready(chunk.ok()));
         let (data, _pump) = pumped(data.map(move |data| SnapshotChunk { vote: vote.take(), data }));
         // There is no limit on the whole, which may be long. Pings end it if the receiver goes silent.
         let vote = peer.snapshot(data).await?.into_inner();

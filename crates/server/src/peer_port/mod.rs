@@ -24,7 +24,6 @@ use nxkv_proto::{
 };
 use nxkv_store::codec;
 use openraft::Snapshot;
-use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming, service::interceptor::InterceptedService};
 use tracing::{info, warn};
 
@@ -200,14 +199,16 @@ impl peer_server::Peer for PeerService {
         let raft = &self.addressed(&request)?.raft;
         let mut chunks = request.into_inner();
         let snapshots = self.node.control().compaction.snapshots().clone();
-        let mut incoming = spawn_blocking(move || snapshots.receive()).await.map_err(failed)??;
+        let threads = self.node.env().threads();
+        let mut incoming =
+            threads.blocking(move || snapshots.receive()).await.map_err(failed)??;
         let mut vote = None;
         while let Some(chunk) = chunks.message().await? {
             vote = vote.or(chunk.vote);
-            let written = spawn_blocking(move || incoming.write(&chunk.data).map(|()| incoming));
+            let written = threads.blocking(move || incoming.write(&chunk.data).map(|()| incoming));
             incoming = written.await.map_err(failed)??;
         }
-        let file = spawn_blocking(move || incoming.finish()).await.map_err(failed)??;
+        let file = threads.blocking(move || incoming.finish()).await.map_err(failed)??;
         info!(bytes = file.size_bytes(), "installing a snapshot");
         let snapshot = Snapshot { meta: file.meta(), snapshot: file };
         let installed =

@@ -2,7 +2,6 @@
 
 use nxkv_machine::Principal;
 use nxkv_redis::{KeyListing, Value};
-use tokio::task::spawn_blocking;
 
 use crate::{error::Error, node::Node};
 
@@ -12,7 +11,7 @@ pub async fn list_keys(node: &Node, by: &Principal, listing: KeyListing) -> Resu
         KeyListing::Count { db } => return Ok(Value::Integer(node.count(by, db).await? as i64)),
     };
     let listing = node.list(by, db, glob.prefix()).await?;
-    let matching = spawn_blocking(move || {
+    let matching = node.env().threads().blocking(move || {
         let keys = listing.items.into_iter().map(|item| item.key);
         Value::Array(keys.filter(|key| glob.matches(key)).map(Value::Bulk).collect())
     });

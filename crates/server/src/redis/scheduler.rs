@@ -18,7 +18,6 @@ use std::{
     io,
     net::SocketAddr,
     sync::Arc,
-    thread,
 };
 
 use nxkv_machine::{
@@ -26,9 +25,13 @@ use nxkv_machine::{
     command::{Clock, Refusal, outcome},
 };
 use nxkv_redis::{RoundResult, ScriptEngine, ScriptJob, ScriptLane, Value};
+use nxkv_store::{Job, JobSpec, Next, Thread};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{
+        mpsc::{self, error::TryRecvError},
+        oneshot,
+    },
     time::Instant,
 };
 
@@ -48,6 +51,8 @@ use crate::{
 pub struct ScriptScheduler {
     node: Node,
     rounds: mpsc::Sender<RoundRequest>,
+    /// Dropped after `rounds`, so that it wakes to find them closed.
+    thread: Box<dyn Thread>,
     /// By the hash of a key. A queue is here for as long as a task is serving it, and holds those who
     /// have come since its round began.
     queues: Mutex<HashMap<u64, Vec<Submission>>>,
@@ -111,14 +116,22 @@ impl Submission {
 
 impl ScriptScheduler {
     pub(super) fn start(host: &Arc<NodeHost>, lane: ScriptLane) -> Arc<Self> {
-        let (rounds, waiting) = mpsc::channel(SCRIPT_ROUNDS_QUEUED_MAX);
+        let (rounds, mut waiting) = mpsc::channel(SCRIPT_ROUNDS_QUEUED_MAX);
         let (node, host) = (host.node.clone(), host.clone());
         let name = format!("lua-{lane:?}").to_lowercase();
-        let thread = thread::Builder::new().name(name).stack_size(ScriptEngine::STACK_BYTES);
-        thread
-            .spawn(move || run_rounds(ScriptEngine::new(host, lane), waiting))
-            .expect("a thread starts");
-        Arc::new(Self { node, rounds, queues: Mutex::default(), hasher: RandomState::new() })
+        let make = Box::new(move || {
+            let mut engine = ScriptEngine::new(host, lane);
+            Box::new(move || run_round(&mut engine, &mut waiting)) as Job
+        });
+        let job = JobSpec { name, stack_bytes: Some(ScriptEngine::STACK_BYTES), make };
+        let thread = node.env().threads().0.start(job).expect("a thread starts");
+        Arc::new(Self {
+            node,
+            rounds,
+            thread,
+            queues: Mutex::default(),
+            hasher: RandomState::new(),
+        })
     }
 
     pub async fn died(&self) {
@@ -208,6 +221,7 @@ impl ScriptScheduler {
         let (done, ran) = oneshot::channel();
         // If the thread has died, the submissions are dropped and their connections close.
         let _ = self.rounds.send(RoundRequest { clock, submissions, done }).await;
+        self.thread.wake();
         let Ok((mut submissions, round)) = ran.await else { return VecDeque::new() };
         let RoundResult::Ran(replies, conclusion) = round else {
             submissions
@@ -325,11 +339,15 @@ fn settle(
     losers.into_iter().rev().for_each(|submission| submissions.push_front(submission));
 }
 
-fn run_rounds(mut engine: ScriptEngine, mut rounds: mpsc::Receiver<RoundRequest>) {
-    while let Some(RoundRequest { clock, submissions, done }) = rounds.blocking_recv() {
-        let jobs =
-            submissions.iter().flat_map(|submission| &submission.jobs).take(SCRIPT_ROUND_JOBS_MAX);
-        let round = engine.run(clock, &jobs.collect::<Vec<_>>(), submissions[0].losses);
-        let _ = done.send((submissions, round));
-    }
+fn run_round(engine: &mut ScriptEngine, rounds: &mut mpsc::Receiver<RoundRequest>) -> Next {
+    let RoundRequest { clock, submissions, done } = match rounds.try_recv() {
+        Ok(request) => request,
+        Err(TryRecvError::Empty) => return Next::WhenWoken,
+        Err(TryRecvError::Disconnected) => return Next::Never,
+    };
+    let jobs =
+        submissions.iter().flat_map(|submission| &submission.jobs).take(SCRIPT_ROUND_JOBS_MAX);
+    let round = engine.run(clock, &jobs.collect::<Vec<_>>(), submissions[0].losses);
+    let _ = done.send((submissions, round));
+    Next::Now
 }

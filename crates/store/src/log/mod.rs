@@ -33,7 +33,6 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    thread::{self, JoinHandle},
 };
 
 use openraft::{
@@ -49,7 +48,7 @@ use self::{
     writer::{LogWriter, WriterShared},
 };
 use crate::{
-    Entry, LogId, StoreListener, Types, Vote, blocking,
+    Entry, LogId, Platform, StoreListener, Thread, Threads, Types, Vote,
     disk::Disk,
     error::{Context, Error, Result},
     limits::Limits,
@@ -64,19 +63,20 @@ struct OpenLog {
     shared: Arc<WriterShared>,
     limits: Limits,
     appended_bytes: AtomicU64,
-    writer: Option<JoinHandle<()>>,
+    threads: Threads,
+    /// Taken only by `drop`.
+    writer: Option<Box<dyn Thread>>,
 }
 
 impl Log {
     /// Opens the log that continues a snapshot, which reaches to `snapshot`.
     pub(crate) fn open(
-        disk: &Disk,
-        limits: Limits,
+        platform: &Platform,
         dir: &Path,
         snapshot: Option<LogId>,
         observer: Arc<dyn StoreListener>,
     ) -> Result<Self> {
-        let (shared, mut writer) = recover(disk, limits, dir, snapshot)?;
+        let (shared, mut writer) = recover(platform, dir, snapshot)?;
         // A snapshot can be ahead of the log: it was installed just before a crash, or holds
         // entries that the others had committed before this node synced them.
         let behind = |id: &LogId| shared.index.lock().span().end <= id.index;
@@ -84,10 +84,10 @@ impl Log {
             writer.write(vec![purge(through)])?;
         }
         let appended_bytes = shared.index.lock().bytes_from(snapshot.next_index()).into();
-        let thread = thread::Builder::new().name("nxkv-log".into());
-        let writer = thread.spawn(move || writer.run(&*observer));
+        let (limits, threads) = (platform.limits, platform.threads.clone());
+        let writer = threads.start("nxkv-log", || move || writer.step(&*observer));
         let writer = Some(writer.cannot("start a thread for", dir)?);
-        Ok(Self(Arc::new(OpenLog { shared, limits, appended_bytes, writer })))
+        Ok(Self(Arc::new(OpenLog { shared, limits, appended_bytes, threads, writer })))
     }
 
     /// Whether the log has no vote, entry or purge point.
@@ -137,7 +137,10 @@ impl Log {
 
     async fn read(&self, range: Range<u64>, bytes_max: u64) -> io::Result<Vec<Entry>> {
         let plan = self.0.shared.index.lock().plan(range, bytes_max);
-        if plan.needs_disk() { blocking(|| Ok(plan.read()?)).await } else { Ok(plan.read()?) }
+        if plan.needs_disk() {
+            return Ok(self.0.threads.blocking(|| plan.read()).await??);
+        }
+        Ok(plan.read()?)
     }
 
     /// Waits until the writer's queue is within its bound.
@@ -168,7 +171,7 @@ impl Log {
         queue.callbacks.push(callback);
         queue.bytes += bytes;
         drop(queue);
-        self.0.shared.queued.notify_one();
+        self.0.writer.iter().for_each(|writer| writer.wake());
         Ok(())
     }
 
@@ -182,12 +185,7 @@ impl Log {
 impl Drop for OpenLog {
     fn drop(&mut self) {
         self.shared.queue.lock().closed = true;
-        self.shared.queued.notify_one();
-        // The observer, which the writer calls, may be what drops the last handle.
-        let elsewhere = |writer: &JoinHandle<()>| writer.thread().id() != thread::current().id();
-        if let Some(writer) = self.writer.take().filter(elsewhere) {
-            writer.join().ok();
-        }
+        self.writer.take().into_iter().for_each(Thread::join);
     }
 }
 
@@ -272,6 +270,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        tracing::debug!(from = last.next_index(), "truncating the log");
         self.write_durably(LogRecord::Truncate { from: last.next_index() }).await
     }
 
@@ -293,14 +292,13 @@ pub(crate) fn create(disk: &Disk, limits: &Limits, dir: &Path) -> Result<()> {
 
 /// Makes a log that has a vote, and starts after a snapshot.
 pub(crate) fn create_after(
-    disk: &Disk,
-    limits: Limits,
+    platform: &Platform,
     dir: &Path,
     vote: Vote,
     snapshot: LogId,
 ) -> Result<()> {
-    create(disk, &limits, dir)?;
-    let (_, mut writer) = recover(disk, limits, dir, None)?;
+    create(&platform.disk, &platform.limits, dir)?;
+    let (_, mut writer) = recover(platform, dir, None)?;
     writer.write(vec![LogRecord::Vote(vote), purge(snapshot)]).map(drop)
 }
 
@@ -331,18 +329,17 @@ impl Replay {
 }
 
 fn recover(
-    disk: &Disk,
-    limits: Limits,
+    platform: &Platform,
     dir: &Path,
     snapshot: Option<LogId>,
 ) -> Result<(Arc<WriterShared>, LogWriter)> {
     let recovered = recovery::read(dir, true)?;
     check_continues(&recovered.index, dir, snapshot)?;
-    recovered.repair(disk, dir)?;
+    recovered.repair(&platform.disk, dir)?;
     let shared =
         Arc::new(WriterShared { index: recovered.index.into(), ..WriterShared::default() });
     let tail = (recovered.active, recovered.end);
-    Ok((shared.clone(), LogWriter::new(disk.clone(), limits, dir.to_owned(), shared, tail)))
+    Ok((shared.clone(), LogWriter::new(platform.clone(), dir.to_owned(), shared, tail)))
 }
 
 /// Checks that a log and a snapshot make one history, with nothing lost between them.

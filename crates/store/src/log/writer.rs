@@ -3,16 +3,10 @@
 //! Entries, votes, truncations and purges share one queue, so they reach the disk in the order in
 //! which Raft issued them. Zeroing the next segment and removing old ones happen on other threads.
 
-use std::{
-    io, mem,
-    path::PathBuf,
-    sync::Arc,
-    thread::{self, JoinHandle},
-    time::Instant,
-};
+use std::{io, mem, path::PathBuf, sync::Arc, time::Instant};
 
 use openraft::storage::IOFlushed;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
@@ -21,10 +15,10 @@ use super::{
     segment::{FRAME_HEADER_BYTES, HEADER_BYTES, Segment},
 };
 use crate::{
-    LogId, StoreListener, Types,
-    disk::Disk,
+    LogId, Next, Platform, StoreListener, Types,
     error::{Context, Result},
-    limits::{FRAME_CAPACITY_BYTES, Limits, MARK_AFTER},
+    limits::{FRAME_CAPACITY_BYTES, MARK_AFTER},
+    threads::Once,
 };
 
 /// What the writer shares with the log's handles.
@@ -32,7 +26,6 @@ use crate::{
 pub(super) struct WriterShared {
     pub index: Mutex<LogIndex>,
     pub queue: Mutex<WriteQueue>,
-    pub queued: Condvar,
     pub taken: Notify,
 }
 
@@ -51,59 +44,59 @@ pub(super) struct WriteQueue {
 
 /// The state of the thread that writes and syncs frames.
 pub(super) struct LogWriter {
-    disk: Disk,
-    limits: Limits,
+    platform: Platform,
     dir: PathBuf,
     shared: Arc<WriterShared>,
     active: Arc<Segment>,
     end: usize,
     frame: Vec<u8>,
-    preparing: Option<JoinHandle<Result<Segment>>>,
-    removing: Option<JoinHandle<Result<()>>>,
+    /// When a mark must follow the last frame. `None` if that was one.
+    mark_due: Option<Instant>,
+    preparing: Option<Once<Result<Segment>>>,
+    removing: Option<Once<Result<()>>>,
 }
 
 impl LogWriter {
     pub fn new(
-        disk: Disk,
-        limits: Limits,
+        platform: Platform,
         dir: PathBuf,
         shared: Arc<WriterShared>,
         (active, end): (Arc<Segment>, usize),
     ) -> Self {
         let (frame, preparing, removing) = (Vec::new(), None, None);
-        Self { disk, limits, dir, shared, active, end, frame, preparing, removing }
+        Self { platform, dir, shared, active, end, frame, mark_due: None, preparing, removing }
     }
 
-    /// Serves the queue until it is closed or the disk fails.
-    pub fn run(mut self, observer: &dyn StoreListener) {
-        let mut marked = true;
-        loop {
-            let mut queue = self.shared.queue.lock();
-            let idle = |queue: &mut WriteQueue| queue.callbacks.is_empty() && !queue.closed;
-            if marked {
-                self.shared.queued.wait_while(&mut queue, idle);
-            } else {
-                self.shared.queued.wait_while_for(&mut queue, idle, MARK_AFTER);
+    /// Writes what has gathered, if anything. It ends once the queue is closed, or the disk fails.
+    pub fn step(&mut self, observer: &dyn StoreListener) -> Next {
+        let mut queue = self.shared.queue.lock();
+        let now = Instant::now();
+        if queue.callbacks.is_empty() {
+            match self.mark_due {
+                None if queue.closed => return Next::Never,
+                None => return Next::WhenWoken,
+                Some(due) if now < due && !queue.closed => return Next::After(due - now),
+                Some(_) => {}
             }
-            if queue.callbacks.is_empty() && marked {
-                return;
-            }
-            let mut records = mem::take(&mut queue.records);
-            marked = records.is_empty();
-            records.extend(queue.committed.take().map(LogRecord::Commit));
-            let callbacks = mem::take(&mut queue.callbacks);
-            queue.bytes = 0;
-            drop(queue);
-            self.shared.taken.notify_waiters();
+        }
+        let mut records = mem::take(&mut queue.records);
+        self.mark_due = (!records.is_empty()).then(|| now + MARK_AFTER);
+        records.extend(queue.committed.take().map(LogRecord::Commit));
+        let callbacks = mem::take(&mut queue.callbacks);
+        queue.bytes = 0;
+        drop(queue);
+        self.shared.taken.notify_waiters();
 
-            let started = Instant::now();
-            match self.write(records) {
-                Ok(bytes) => {
-                    let took = started.elapsed();
-                    callbacks.into_iter().for_each(|callback| callback.io_completed(Ok(())));
-                    observer.synced(took, bytes);
-                }
-                Err(error) => return self.fail(error.to_string(), callbacks),
+        match self.write(records) {
+            Ok(bytes) => {
+                let took = now.elapsed();
+                callbacks.into_iter().for_each(|callback| callback.io_completed(Ok(())));
+                observer.synced(took, bytes);
+                Next::Now
+            }
+            Err(error) => {
+                self.fail(error.to_string(), callbacks);
+                Next::Never
             }
         }
     }
@@ -125,8 +118,8 @@ impl LogWriter {
             LogRecord::Seal.encode(&mut self.frame);
         }
         self.active.finish_frame(self.end, &mut self.frame);
-        self.disk.write(&self.active.file, self.end as u64, &self.frame)?;
-        self.disk.sync(&self.active.file)?;
+        self.platform.disk.write(&self.active.file, self.end as u64, &self.frame)?;
+        self.platform.disk.sync(&self.active.file)?;
         self.active.note_frame(self.end, &self.frame);
         self.end += self.frame.len();
 
@@ -134,7 +127,7 @@ impl LogWriter {
         for (record, offset) in records.iter().zip(offsets) {
             index.written(record, RecordLocation { segment: self.active.number, offset });
         }
-        index.trim_cache(self.limits.tail_cache_bytes);
+        index.trim_cache(self.platform.limits.tail_cache_bytes);
         if let Some(next) = next {
             (self.active, self.end) = (Arc::new(next), HEADER_BYTES);
             index.segments.insert(self.active.number, self.active.clone());
@@ -169,7 +162,8 @@ impl LogWriter {
 
     fn prepare(&mut self) -> Result<()> {
         if self.preparing.is_none() {
-            let (disk, limits, dir) = (self.disk.clone(), self.limits, self.dir.clone());
+            let (disk, limits, dir) =
+                (self.platform.disk.clone(), self.platform.limits, self.dir.clone());
             let number = self.active.number + 1;
             let create = move || Segment::create(&disk, &limits, &dir, number);
             self.preparing = Some(self.spawn("nxkv-log-zero", create)?);
@@ -179,12 +173,12 @@ impl LogWriter {
 
     fn next_segment(&mut self) -> Result<Segment> {
         self.prepare()?;
-        join(self.preparing.take().expect("a segment is being prepared"))
+        self.preparing.take().expect("a segment is being prepared").join()
     }
 
     fn remove_purged(&mut self) -> Result<()> {
         if let Some(removing) = self.removing.take_if(|removing| removing.is_finished()) {
-            join(removing)?;
+            removing.join()?;
         }
         let mut index = self.shared.index.lock();
         let keep = index.keep_segment();
@@ -195,7 +189,7 @@ impl LogWriter {
         let purged = mem::replace(&mut index.segments, kept);
         drop(index);
         // Oldest first and each durably, so that a crash leaves no gap.
-        let disk = self.disk.clone();
+        let disk = self.platform.disk.clone();
         let remove = move || purged.into_values().try_for_each(|old| disk.remove(&old.file.path));
         self.removing = Some(self.spawn("nxkv-log-purge", remove)?);
         Ok(())
@@ -205,8 +199,8 @@ impl LogWriter {
         &self,
         name: &str,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<JoinHandle<T>> {
-        thread::Builder::new().name(name.into()).spawn(work).cannot("start a thread for", &self.dir)
+    ) -> Result<Once<T>> {
+        self.platform.threads.once(name, work).cannot("start a thread for", &self.dir)
     }
 
     fn fail(&self, failure: String, mut callbacks: Vec<IOFlushed<Types>>) {
@@ -225,11 +219,7 @@ impl LogWriter {
 impl Drop for LogWriter {
     /// Leaves no thread at work in the directory. The next start finishes what they could not.
     fn drop(&mut self) {
-        self.preparing.take().map(join);
-        self.removing.take().map(join);
+        self.preparing.take().map(Once::join);
+        self.removing.take().map(Once::join);
     }
-}
-
-fn join<T>(thread: JoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -7,10 +7,17 @@
 //!
 //! Each tier has one merge at a time, and they take turns, so a long one holds up no other.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering, thread, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use super::{Shared, merge::Merge, run::Run};
-use crate::limits::{Limits, MERGE_RUNS, MERGED_TIERS, PAGE_BYTES};
+use crate::{
+    Next,
+    limits::{Limits, MERGE_RUNS, MERGED_TIERS, PAGE_BYTES},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
@@ -34,41 +41,47 @@ impl Tier {
     }
 }
 
-struct Merger<'a> {
-    shared: &'a Shared,
+pub(super) struct Merger {
+    shared: Arc<Shared>,
     under_way: BTreeMap<Tier, Merge>,
+    aged: Instant,
     /// The runs in memory up to this id have waited long enough.
     aged_id: Option<u64>,
 }
 
-pub(super) fn run(shared: &Shared) {
-    let Shared { limits, pages, .. } = shared;
-    let mut merger = Merger { shared, under_way: BTreeMap::new(), aged_id: None };
-    // A record waits for up to one period in the buffer, and for one more in its run.
-    let period = limits.buffer_age / 2;
-    let mut period_ends = Instant::now() + period;
-    while !shared.closing.load(Ordering::Relaxed) {
-        if Instant::now() >= period_ends {
-            merger.age();
-            period_ends = Instant::now() + period;
+impl Merger {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, under_way: BTreeMap::new(), aged: Instant::now(), aged_id: None }
+    }
+
+    /// Gives every merge one turn.
+    pub fn step(&mut self) -> Next {
+        if self.shared.closing.load(Ordering::Relaxed) {
+            return Next::Never;
         }
-        merger.begin_merges();
-        let is_merging = !merger.under_way.is_empty();
-        merger.step();
+        let limits = self.shared.limits;
+        // A record waits for up to one period in the buffer, and for one more in its run.
+        let period = limits.buffer_age / 2;
+        if self.aged.elapsed() >= period {
+            self.age();
+        }
+        self.begin_merges();
+        let is_merging = !self.under_way.is_empty();
+        self.advance_merges();
         // More than all the merges write in a turn, so that dead pages cannot pile up.
         let pages_max = 2 * Tier::all().count() * limits.merge_step_bytes.div_ceil(PAGE_BYTES);
-        let is_removing = pages.remove_unused(pages_max);
-        if !is_merging && !is_removing {
-            thread::park_timeout(period_ends.saturating_duration_since(Instant::now()));
+        let is_removing = self.shared.pages.remove_unused(pages_max);
+        if is_merging || is_removing {
+            return Next::Now;
         }
+        Next::After(period.saturating_sub(self.aged.elapsed()))
     }
-}
 
-impl Merger<'_> {
     fn age(&mut self) {
         let mut layers = self.shared.layers.write();
         self.aged_id = layers.runs.last().map(|run| run.id);
         layers.seal();
+        self.aged = Instant::now();
     }
 
     fn begin_merges(&mut self) {
@@ -105,8 +118,8 @@ impl Merger<'_> {
         runs
     }
 
-    fn step(&mut self) {
-        let Shared { limits, layers, drained, .. } = self.shared;
+    fn advance_merges(&mut self) {
+        let Shared { limits, layers, drained, .. } = &*self.shared;
         let is_done = |_: &Tier, merge: &mut Merge| merge.step(limits.merge_step_bytes);
         for (_, merge) in self.under_way.extract_if(.., is_done) {
             let mut merged = merge.finish();

@@ -38,7 +38,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread::{self, JoinHandle},
+    thread,
     time::Duration,
 };
 
@@ -50,14 +50,18 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockUpgradableReadGuard};
 use prost::Message;
 use tokio::sync::Notify;
 
-pub use self::frozen::Frozen;
+pub(crate) use self::pages::open_sled;
+pub use self::{
+    frozen::Frozen,
+    pages::{PageKey, PageStore},
+};
 use self::{
     layers::{ApplyView, Layers},
+    merger::Merger,
     pages::Pages,
 };
 use crate::{
-    Entry, SnapshotFile, SnapshotMeta, StoredMembership,
-    disk::{self, Disk},
+    Entry, Platform, SnapshotFile, SnapshotMeta, StoredMembership, Thread, disk,
     error::{Context, Result},
     limits::Limits,
     progress::ProgressLog,
@@ -71,7 +75,7 @@ pub struct State(Arc<OpenState>);
 /// What the handles share. Dropping it stops the merger's thread.
 struct OpenState {
     shared: Arc<Shared>,
-    merger: Option<JoinHandle<()>>,
+    merger: Option<Box<dyn Thread>>,
 }
 
 /// What the merger shares with the state's handles.
@@ -86,18 +90,22 @@ struct Shared {
 
 impl State {
     /// Empties `dir`, and builds in it the state of `snapshot`.
-    pub(crate) fn open(dir: &Path, limits: Limits, snapshot: Option<SnapshotFile>) -> Result<Self> {
+    pub(crate) fn open(
+        dir: &Path,
+        platform: &Platform,
+        snapshot: Option<SnapshotFile>,
+    ) -> Result<Self> {
         if let Some(snapshot) = &snapshot {
             tracing::info!(bytes = snapshot.size_bytes(), "rebuilding the state from the snapshot");
         }
         let records = snapshot.map(|snapshot| snapshot.records()).transpose()?;
-        Self::build(dir, limits, records, log_progress("rebuilding the state"))
+        Self::build(dir, platform, records, log_progress("rebuilding the state"))
     }
 
     /// The same, with its progress told to the caller.
     pub(crate) fn build(
         dir: &Path,
-        limits: Limits,
+        platform: &Platform,
         snapshot: Option<SnapshotReader>,
         progress: impl FnMut(&SnapshotReader),
     ) -> Result<Self> {
@@ -105,11 +113,10 @@ impl State {
             disk::list(dir)?.iter().try_for_each(|path| disk::remove_all(path))?;
         } else {
             disk::remove_all(dir)?;
-            Disk::os().create_dir(dir)?;
         }
         // A name is never used twice, as the threads of this process's last database may linger.
         let name = format!("sled-{:016x}", RandomState::new().hash_one(()));
-        let pages = Pages::create(&dir.join(name), &limits)?;
+        let (pages, limits) = (Pages::create(&dir.join(name), platform)?, platform.limits);
         let layers = snapshot.map(|snapshot| Layers::load(&pages, &limits, snapshot, progress));
         let shared = Arc::new(Shared {
             limits,
@@ -118,9 +125,12 @@ impl State {
             drained: Notify::new(),
             closing: AtomicBool::new(false),
         });
-        let (thread, merged) = (thread::Builder::new().name("nxkv-merge".into()), shared.clone());
-        let merger =
-            thread.spawn(move || merger::run(&merged)).cannot("start a thread for", dir)?;
+        let merged = shared.clone();
+        let merger = platform.threads.start("nxkv-merge", || {
+            let mut merger = Merger::new(merged);
+            move || merger.step()
+        });
+        let merger = merger.cannot("start a thread for", dir)?;
         Ok(Self(Arc::new(OpenState { shared, merger: Some(merger) })))
     }
 
@@ -179,7 +189,8 @@ impl State {
         };
         let decide = |view: &dyn View| {
             let Some(command) = &command else { return Ok((Writes::new(), None)) };
-            let applied = nxkv_machine::apply(view, command).map_err(|why| unusable(&why))?;
+            let applied = nxkv_machine::apply(view, command, self.0.shared.limits.capacities)
+                .map_err(|why| unusable(&why))?;
             Ok((applied.writes, Some(applied.report)))
         };
         self.change(decide, |position| {
@@ -233,17 +244,14 @@ impl State {
 
 impl OpenState {
     fn wake_merger(&self) {
-        self.merger.iter().for_each(|merger| merger.thread().unpark());
+        self.merger.iter().for_each(|merger| merger.wake());
     }
 }
 
 impl Drop for OpenState {
     fn drop(&mut self) {
         self.shared.closing.store(true, Ordering::Relaxed);
-        self.wake_merger();
-        if let Some(Err(panic)) = self.merger.take().map(JoinHandle::join) {
-            std::panic::resume_unwind(panic);
-        }
+        self.merger.take().into_iter().for_each(Thread::join);
     }
 }
 

@@ -19,13 +19,43 @@ use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 
 use crate::{
+    Platform,
     disk::Disk,
     error::{Context, Result, stop},
     limits::{CACHE_OVERHEAD_BYTES, Limits, PAGE_BYTES},
 };
 
 /// A run's id and a page's number, big-endian.
-type PageKey = [u8; 12];
+pub type PageKey = [u8; 12];
+
+/// A map of pages. A node's is sled, whose own threads and files a simulation cannot have.
+pub trait PageStore: Send + Sync {
+    fn insert(&self, key: PageKey, page: &[u8]) -> io::Result<()>;
+    fn get(&self, key: PageKey) -> io::Result<Option<Bytes>>;
+    fn remove(&self, key: PageKey) -> io::Result<()>;
+}
+
+struct Sled(sled::Db);
+
+pub(crate) fn open_sled(dir: &Path, limits: &Limits) -> Result<Box<dyn PageStore>> {
+    Disk::os().create_dir(dir)?;
+    let config = sled::Config::new().path(dir).cache_capacity(limits.sled_cache_bytes as u64);
+    Ok(Box::new(Sled(config.open().cannot("open", dir)?)))
+}
+
+impl PageStore for Sled {
+    fn insert(&self, key: PageKey, page: &[u8]) -> io::Result<()> {
+        Ok(self.0.insert(key, page).map(drop)?)
+    }
+
+    fn get(&self, key: PageKey) -> io::Result<Option<Bytes>> {
+        Ok(self.0.get(key)?.map(Bytes::from_owner))
+    }
+
+    fn remove(&self, key: PageKey) -> io::Result<()> {
+        Ok(self.0.remove(key).map(drop)?)
+    }
+}
 
 #[derive(Clone)]
 struct ByLength;
@@ -36,9 +66,9 @@ impl Weighter<PageKey, Bytes> for ByLength {
     }
 }
 
-/// The sled database.
+/// The pages of all runs.
 pub(super) struct Pages {
-    sled: sled::Db,
+    store: Box<dyn PageStore>,
     dir: PathBuf,
     /// The pages that commands have read. sled's own cache is by the leaf, and merges go through it.
     cache: Cache<PageKey, Bytes, ByLength>,
@@ -55,13 +85,11 @@ pub(super) struct Extent {
 
 impl Pages {
     /// `dir` must be new: what an earlier process left there is never trusted.
-    pub fn create(dir: &Path, limits: &Limits) -> Result<Arc<Self>> {
-        Disk::os().create_dir(dir)?;
-        let config = sled::Config::new().path(dir).cache_capacity(limits.sled_cache_bytes as u64);
-        let sled = config.open().cannot("open", dir)?;
-        let cache_bytes = limits.page_cache_bytes;
+    pub fn create(dir: &Path, platform: &Platform) -> Result<Arc<Self>> {
+        let store = (platform.open_pages)(dir, &platform.limits)?;
+        let cache_bytes = platform.limits.page_cache_bytes;
         let cache = Cache::with_weighter(cache_bytes / PAGE_BYTES, cache_bytes as u64, ByLength);
-        Ok(Arc::new(Self { sled, dir: dir.to_owned(), cache, unused: Mutex::default() }))
+        Ok(Arc::new(Self { store, dir: dir.to_owned(), cache, unused: Mutex::default() }))
     }
 
     pub fn extent(self: &Arc<Self>, run: u64) -> Extent {
@@ -73,7 +101,7 @@ impl Pages {
         for _ in 0..pages_max {
             let Some(key) = self.next_unused() else { return false };
             self.cache.remove(&key);
-            self.or_stop("write", self.sled.remove(key));
+            self.or_stop("write", self.store.remove(key));
         }
         true
     }
@@ -99,7 +127,7 @@ impl Extent {
     pub fn append(&mut self, bytes: &[u8]) -> Range<u32> {
         let first = self.length;
         for page in bytes.chunks(PAGE_BYTES) {
-            self.pages.or_stop("write", self.pages.sled.insert(key(self.run, self.length), page));
+            self.pages.or_stop("write", self.pages.store.insert(key(self.run, self.length), page));
             self.length += 1;
         }
         first..self.length
@@ -121,11 +149,11 @@ impl Extent {
     /// What these pages make up.
     pub fn read(&self, numbers: Range<u32>) -> Bytes {
         let read = |number| {
-            let page = self.pages.or_stop("read", self.pages.sled.get(key(self.run, number)));
+            let page = self.pages.or_stop("read", self.pages.store.get(key(self.run, number)));
             self.pages.or_stop("read", page.ok_or_else(|| io::Error::other("a page is missing")))
         };
         if numbers.len() == 1 {
-            return Bytes::from_owner(read(numbers.start));
+            return read(numbers.start);
         }
         let mut block = Vec::with_capacity(numbers.len() * PAGE_BYTES);
         numbers.for_each(|number| block.extend_from_slice(&read(number)));

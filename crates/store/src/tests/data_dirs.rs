@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use super::node::{Node, assert_refused, edit, files, identity, sets};
-use crate::DataDir;
+use crate::{DataDir, Platform};
 
 fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
@@ -21,7 +21,7 @@ async fn a_new_directory_is_private_and_keeps_its_identity() {
     node.snapshot().await.unwrap();
     drop(node);
 
-    assert_eq!(DataDir::open(&path).unwrap().identity(), Some(identity()));
+    assert_eq!(DataDir::open(Platform::os(), &path).unwrap().identity(), Some(identity()));
     for dir in ["", "log", "snapshots", "state"] {
         assert_eq!(mode(&path.join(dir)), 0o700, "{dir}");
     }
@@ -33,10 +33,10 @@ async fn a_new_directory_is_private_and_keeps_its_identity() {
 #[test]
 fn a_directory_in_use_is_refused() {
     let dir = tempfile::tempdir().unwrap();
-    let first = DataDir::open(dir.path()).unwrap();
-    assert_refused(DataDir::open(dir.path()), "in use by another nxkv process");
+    let first = DataDir::open(Platform::os(), dir.path()).unwrap();
+    assert_refused(DataDir::open(Platform::os(), dir.path()), "in use by another nxkv process");
     drop(first);
-    DataDir::open(dir.path()).unwrap();
+    DataDir::open(Platform::os(), dir.path()).unwrap();
 }
 
 #[test]
@@ -46,12 +46,12 @@ fn a_directory_of_other_files_is_refused_and_left_alone() {
     fs::create_dir(dir.path().join("lost+found")).unwrap();
     let notes = dir.path().join("notes.tmp");
     fs::write(&notes, "mine").unwrap();
-    assert_refused(DataDir::open(dir.path()), "is not an nxkv data directory");
-    assert_refused(DataDir::open(&notes), "notes.tmp");
+    assert_refused(DataDir::open(Platform::os(), dir.path()), "is not an nxkv data directory");
+    assert_refused(DataDir::open(Platform::os(), &notes), "notes.tmp");
     assert_eq!((files(dir.path()).len(), mode(dir.path())), (1, 0o755));
 
     fs::remove_file(notes).unwrap();
-    DataDir::open(dir.path()).unwrap();
+    DataDir::open(Platform::os(), dir.path()).unwrap();
     assert_eq!(mode(dir.path()), 0o700);
 }
 
@@ -59,20 +59,20 @@ fn a_directory_of_other_files_is_refused_and_left_alone() {
 fn a_newer_or_unreadable_format_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("format"), "nxkv data format 3\n").unwrap();
-    assert_refused(DataDir::open(dir.path()), "has format version 3");
+    assert_refused(DataDir::open(Platform::os(), dir.path()), "has format version 3");
     fs::write(dir.path().join("format"), "").unwrap();
-    assert_refused(DataDir::open(dir.path()), "names no format version");
+    assert_refused(DataDir::open(Platform::os(), dir.path()), "names no format version");
     assert_eq!(files(dir.path()).len(), 1);
 }
 
 #[test]
 fn any_change_to_the_identity_is_refused() {
     let dir = tempfile::tempdir().unwrap();
-    DataDir::open(dir.path()).unwrap().set_identity(&identity()).unwrap();
+    DataDir::open(Platform::os(), dir.path()).unwrap().set_identity(&identity()).unwrap();
     let path = dir.path().join("identity");
     for at in 0..fs::read(&path).unwrap().len() {
         edit(&path, |bytes| bytes[at] ^= 1);
-        assert_refused(DataDir::open(dir.path()), "does not match its checksum");
+        assert_refused(DataDir::open(Platform::os(), dir.path()), "does not match its checksum");
         edit(&path, |bytes| bytes[at] ^= 1);
     }
 }
@@ -86,9 +86,9 @@ async fn an_identity_without_a_log_is_refused() {
     // What is left is the spare, which is empty.
     assert_refused(Node::reopen(dir.path()), "segment 1 is missing");
     fs::remove_dir_all(&log).unwrap();
-    assert_refused(DataDir::open(dir.path()), "the node's log is gone");
+    assert_refused(DataDir::open(Platform::os(), dir.path()), "the node's log is gone");
     fs::create_dir(&log).unwrap();
-    assert_refused(DataDir::open(dir.path()), "the node's log is gone");
+    assert_refused(DataDir::open(Platform::os(), dir.path()), "the node's log is gone");
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ use nxkv_machine::{
 use openraft::{RaftLogReader, storage::RaftLogStorage};
 
 use super::node::{Node, copy, id, identity};
-use crate::{Vote, restore};
+use crate::{Platform, Vote, restore};
 
 fn format_1() -> tempfile::TempDir {
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"))
@@ -78,7 +78,8 @@ async fn format_1_opens_whole() {
 fn a_format_1_snapshot_restores_as_a_backup() {
     let (dir, target) = (format_1(), tempfile::tempdir().unwrap());
     let backup = dir.path().join("snapshots/current.snap");
-    let figures = restore(&backup, target.path(), &identity(), 1_000, |_, _| {}).unwrap();
+    let figures =
+        restore(&Platform::os(), &backup, target.path(), &identity(), 1_000, |_, _| {}).unwrap();
     assert_eq!((figures.keys, figures.sessions, figures.waiters), (4, 0, 0));
     let node = Node::reopen(target.path()).unwrap();
     assert_eq!(get(&node, "brief"), Some(("soon gone".into(), Some(59_993), 0)));

@@ -23,8 +23,8 @@ use openraft::{
 use prost::Message;
 
 use crate::{
-    Command, DataDir, Entry, Error, Identity, LogId, SnapshotFile, Store, StoreListener, Types,
-    Vote,
+    Command, DataDir, Entry, Error, Identity, LogId, Platform, SnapshotFile, Store, StoreListener,
+    Types, Vote,
     disk::{self, Disk},
     limits::Limits,
 };
@@ -62,7 +62,7 @@ pub struct Node {
 
 impl Node {
     pub fn try_open(disk: Disk, limits: Limits, path: &Path) -> Result<Self, Error> {
-        let dir = DataDir::open_on(disk, limits, path)?;
+        let dir = DataDir::open(Platform { disk, limits, ..Platform::os() }, path)?;
         Ok(Self { store: Store::open(&dir, Arc::new(Deaf))?, dir })
     }
 
@@ -165,7 +165,7 @@ pub fn replayed(entries: &[Entry]) -> Memory {
     for entry in entries {
         if let EntryPayload::Normal(encoded) = &entry.payload {
             let command = command::Entry::decode(encoded.0.clone()).unwrap();
-            memory.write(nxkv_machine::apply(&memory, &command).unwrap().writes);
+            memory.write(nxkv_machine::apply(&memory, &command, TINY.capacities).unwrap().writes);
         }
     }
     memory

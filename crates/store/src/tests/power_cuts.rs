@@ -22,9 +22,9 @@ use super::{
     recorder::{Event, Image, Recorder},
 };
 use crate::{
-    DataDir, Entry, Error, Identity, LogId, Types, Vote,
+    DataDir, Entry, Error, Identity, LogId, Platform, Types, Vote,
     disk::{self, Disk, File},
-    restore::Restore,
+    restore,
 };
 
 /// Besides a cut that keeps nothing unsynced and one that keeps it all.
@@ -271,10 +271,8 @@ async fn a_restore_that_is_cut_short_leaves_nothing_that_starts() {
     let (root, recorder) = (tempfile::tempdir().unwrap(), Arc::new(Recorder::default()));
     let (source, target) = (root.path().join("backup"), root.path().join("node"));
     std::fs::write(&source, snapshot_of(&sets(1, 0..5)).await).unwrap();
-    let (disk, identity) = (Disk(recorder.clone()), &identity());
-    let restore =
-        Restore { disk, limits: TINY, source: &source, target: &target, identity, unix_us: 9 };
-    restore.run(&mut |_, _| {}).unwrap();
+    let platform = Platform { disk: Disk(recorder.clone()), limits: TINY, ..Platform::os() };
+    restore(&platform, &source, &target, &identity(), 9, |_, _| {}).unwrap();
     let whole = Durable::of(&mut Node::reopen(&target).unwrap()).await;
 
     let all = recorder.take();
@@ -284,7 +282,7 @@ async fn a_restore_that_is_cut_short_leaves_nothing_that_starts() {
         let finished = events.len() == all.len();
         if !path.exists() || disk::list(&path).unwrap().is_empty() {
             assert!(!finished);
-        } else if let Err(error) = DataDir::open(&path) {
+        } else if let Err(error) = DataDir::open(Platform::os(), &path) {
             assert!(matches!(error, Error::Foreign { .. }) && !finished, "{error}");
         } else {
             assert_eq!(Durable::of(&mut Node::reopen(&path).unwrap()).await, whole);

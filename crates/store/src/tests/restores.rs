@@ -6,7 +6,7 @@ use nxkv_machine::{Memory, Summary, restored};
 use openraft::{StorageHelper, storage::RaftLogStorage};
 
 use super::node::{Node, assert_refused, edit, files, id, replayed, sets, snapshot_of};
-use crate::{Entry, Error, Identity, restore};
+use crate::{Entry, Error, Identity, Platform, restore};
 
 const UNIX_US: u64 = 1_800_000_000_000_000;
 
@@ -17,7 +17,7 @@ fn newcomer() -> Identity {
 fn run(source: &Path, target: &Path) -> Result<Summary, Error> {
     let mut progress = Vec::new();
     let report = |done, total| progress.push((done, total));
-    let summary = restore(source, target, &newcomer(), UNIX_US, report)?;
+    let summary = restore(&Platform::os(), source, target, &newcomer(), UNIX_US, report)?;
     assert!(progress.is_sorted() && progress.last().is_some_and(|(done, total)| done == total));
     Ok(summary)
 }

@@ -20,7 +20,7 @@ use super::node::{
     Node, TINY, assert_refused, edit, files, id, replayed, sets, snapshot_of, wait_until,
 };
 use crate::{
-    Command, DataDir, Entry, Frozen, Snapshots, State, Store, StoreListener,
+    Command, DataDir, Entry, Frozen, Platform, Snapshots, State, Store, StoreListener,
     disk::{self, Disk},
     limits::{Limits, PAGE_BYTES},
 };
@@ -46,7 +46,7 @@ fn value(rng: &mut StdRng, delete_share: f64) -> Option<Bytes> {
 }
 
 fn open(dir: &Path, limits: Limits) -> State {
-    State::open(dir, limits, None).unwrap()
+    State::open(dir, &Platform { limits, ..Platform::os() }, None).unwrap()
 }
 
 /// As an entry would, it reads some of the keys first, and some of those twice.
@@ -121,7 +121,12 @@ fn reads_and_frozen_views_match_a_map_through_merges_installs_and_restarts() {
             } else {
                 views.clear();
                 drop(state);
-                state = State::open(dir.path(), TINY, Some(snapshot)).unwrap();
+                state = State::open(
+                    dir.path(),
+                    &Platform { limits: TINY, ..Platform::os() },
+                    Some(snapshot),
+                )
+                .unwrap();
             }
             assert_eq!(Memory(state.freeze(&[], None).collect()), model);
         }
@@ -211,7 +216,7 @@ impl StoreListener for Witness {
 #[tokio::test]
 async fn the_observer_sees_the_state_after_each_entry() {
     let (path, witness) = (tempfile::tempdir().unwrap(), Arc::new(Witness::default()));
-    let dir = DataDir::open(path.path()).unwrap();
+    let dir = DataDir::open(Platform::os(), path.path()).unwrap();
     let mut node = Node { store: Store::open(&dir, witness.clone()).unwrap(), dir };
     witness.state.get_or_init(|| node.store.state.clone());
     let mut entries = sets(1, 0..4);

@@ -7,17 +7,29 @@ pub mod subscribers;
 use super::{Verdict, Violation};
 use crate::history::{
     Outcome,
-    collections::{Call, History},
+    collections::{Action, Call, History},
 };
 
-pub fn check(history: &History) -> Verdict {
-    if let Some(odd) = history.calls.iter().find(|it| matches!(it.outcome, Outcome::Nonsense(_))) {
+pub fn check(history: &History, may_be_full: bool) -> Verdict {
+    let is_odd = |call: &&Call| match call.outcome {
+        Outcome::Nonsense(_) => true,
+        Outcome::Full => {
+            let adds = matches!(call.action, Action::Push { .. } | Action::Lock { .. });
+            // One way to publish also counts in a hash.
+            !may_be_full || !(adds || matches!(call.action, Action::Publish { .. }))
+        }
+        _ => false,
+    };
+    if let Some(odd) = history.calls.iter().find(is_odd) {
         return fail("no fault excuses this", &[odd]);
     }
     queues::check(history)?;
     hash_lock::check(history)?;
-    subscribers::check(history)?;
-    // A workload that does nothing breaks no other check.
+    subscribers::check(history)
+}
+
+/// A workload that does nothing breaks no other check.
+pub fn check_work(history: &History) -> Verdict {
     match history.work().into_iter().find(|&(_, count)| count == 0) {
         Some((work, _)) => fail(format!("there were no {work}"), &[]),
         None => Ok(()),

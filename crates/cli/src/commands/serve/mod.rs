@@ -150,7 +150,8 @@ fn serve(args: Args) -> Result<()> {
         1 => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         n => tokio::runtime::Builder::new_multi_thread().worker_threads(n).enable_all().build()?,
     };
-    let served = runtime.block_on(nxkv_server::serve(config(args)?, stop, reloads));
+    let env = nxkv_server::env::os();
+    let served = runtime.block_on(nxkv_server::serve(config(args)?, env, stop, reloads));
     // After a storage fault, dropping sled can hang.
     std::mem::forget(runtime);
     served

@@ -22,7 +22,7 @@ use nxkv_machine::{Change, Event};
 
 use crate::{
     error::{Error, Reason},
-    limits::{CHUNK_BYTES, HISTORY_BYTES_MAX, WATCHERS_MAX},
+    limits::{CHUNK_BYTES, WATCHERS_MAX},
 };
 
 /// How many events one read looks through.
@@ -121,7 +121,7 @@ impl<W: Clone> History<W> {
         self.wakeups.drain(..)
     }
 
-    pub fn record(&mut self, events: Vec<Event>) {
+    pub fn record(&mut self, events: Vec<Event>, bytes_max: usize) {
         for event in events {
             if !self.idle.0.is_empty() {
                 for id in self.idle.take_concerned(&event) {
@@ -136,7 +136,7 @@ impl<W: Clone> History<W> {
             }
             self.events.push_back(event.copy_into(&mut self.page));
         }
-        while self.bytes > HISTORY_BYTES_MAX
+        while self.bytes > bytes_max
             && let Some(event) = self.events.pop_front()
         {
             self.bytes -= event.size_bytes();
@@ -258,8 +258,12 @@ mod tests {
         let txn = CheckedTxn::of(op::new(db, key.into(), Kind::Incr(1))).unwrap();
         let batch = encode_batch(1, RequestId::default(), [&txn].into_iter());
         let batch = Some(Batch::decode(batch).unwrap());
-        let applied =
-            apply(state, &Entry { level: LEVEL_MAX, term: 1, clock: None, batch }).unwrap();
+        let applied = apply(
+            state,
+            &Entry { level: LEVEL_MAX, term: 1, clock: None, batch },
+            nxkv_machine::limits::Capacities::DEFAULT,
+        )
+        .unwrap();
         state.write(applied.writes);
         applied.report.events
     }
@@ -298,7 +302,7 @@ mod tests {
                         let events = write(&mut state, db, key);
                         assert_eq!(events.len(), 1);
                         all.extend(events.clone());
-                        history.record(events);
+                        history.record(events, usize::MAX);
                     }
                     _ => {
                         let Some(id) = woken.pop_last() else { continue };

@@ -51,8 +51,8 @@ pub struct OpenWatch {
 pub struct SharedHistory(Mutex<History<Arc<Notify>>>);
 
 impl SharedHistory {
-    pub fn record(&self, events: Vec<Event>) {
-        self.update(|history| history.record(events));
+    pub fn record(&self, events: Vec<Event>, bytes_max: usize) {
+        self.update(|history| history.record(events, bytes_max));
     }
 
     pub fn skip_to(&self, revision: u64) {

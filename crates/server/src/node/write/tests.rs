@@ -11,6 +11,7 @@ use nxkv_machine::{
     Answer, CheckedTxn, Memory, apply,
     command::{Batch, Entry, Op, Refusal, op::Kind},
     level::LEVEL_MAX,
+    limits::Capacities,
     op,
 };
 use prost::Message;
@@ -62,7 +63,7 @@ impl Log {
             return Answer { origin: batch.origin, sequence: id.sequence, outcomes };
         }
         let entry = Entry { level: LEVEL_MAX, term: 1, clock: None, batch: Some(batch) };
-        let applied = apply(&self.state, &entry).unwrap();
+        let applied = apply(&self.state, &entry, Capacities::DEFAULT).unwrap();
         self.state.write(applied.writes);
         for event in applied.report.events {
             let caller = str::from_utf8(&event.key).unwrap().parse().unwrap();
