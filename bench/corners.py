@@ -43,33 +43,44 @@ class Cost(NamedTuple):
     cpu: float
 
 
+def cost(store: Nxkv, turn: Callable[[int], Command], depth: int, seconds: float) -> Cost:
+    """Of the commands that `turn` gives, on node 0 and in pipelines of this depth."""
+    client, began, cpu, sent = connect(store), time.monotonic(), store.cpu_seconds(0), 0
+    while (took := time.monotonic() - began) < seconds:
+        send(client, map(turn, range(sent, sent + depth)))
+        sent += depth
+    return Cost(took * 1e6 / sent, (store.cpu_seconds(0) - cpu) * 1e6 / sent)
+
+
 def costs(scratch: Path, fill: Iterable[Command], turn: Callable[[int], Command], seconds: int) -> list[Cost]:
     """With each depth of pipeline, once the load has run as long unmeasured."""
     with Nxkv(scratch, nodes=1) as store:
-        client = connect(store)
-        send(client, fill)
+        send(connect(store), fill)
+        return [[cost(store, turn, depth, seconds) for _ in range(2)][1] for depth in DEPTHS]
 
-        def load(depth: int) -> Cost:
-            began, cpu, sent = time.monotonic(), store.cpu_seconds(0), 0
-            while (took := time.monotonic() - began) < seconds:
-                send(client, map(turn, range(sent, sent + depth)))
-                sent += depth
-            return Cost(took * 1e6 / sent, (store.cpu_seconds(0) - cpu) * 1e6 / sent)
 
-        return [[load(depth) for _ in range(2)][1] for depth in DEPTHS]
+def list_fill(size: int) -> Iterable[Command]:
+    return (("RPUSH", "list", *map(member, range(at, at + 100))) for at in range(0, size, 100))
+
+
+def push_or_pop(turn: int) -> Command:
+    return ("LPOP", "list") if turn % 2 else ("RPUSH", "list", member(turn))
 
 
 def list_costs(scratch: Path, size: int, seconds: int) -> list[Cost]:
-    fill = (("RPUSH", "list", *map(member, range(at, at + 100))) for at in range(0, size, 100))
-    return costs(scratch, fill, lambda n: ("LPOP", "list") if n % 2 else ("RPUSH", "list", member(n)), seconds)
+    return costs(scratch, list_fill(size), push_or_pop, seconds)
+
+
+def scored(numbers: Iterable[int]) -> Command:
+    return ("ZADD", "set", *(word for number in numbers for word in (random.random(), member(number))))
+
+
+def sorted_set_fill(size: int) -> Iterable[Command]:
+    return (scored(range(at, at + 100)) for at in range(0, size, 100))
 
 
 def sorted_set_costs(scratch: Path, size: int, seconds: int) -> list[Cost]:
-    def scored(numbers: Iterable[int]) -> Command:
-        return ("ZADD", "set", *(word for number in numbers for word in (random.random(), member(number))))
-
-    fill = (scored(range(at, at + 100)) for at in range(0, size, 100))
-    return costs(scratch, fill, lambda _: scored([random.randrange(size)]), seconds)
+    return costs(scratch, sorted_set_fill(size), lambda _: scored([random.randrange(size)]), seconds)
 
 
 def hand_over_delay_ms(scratch: Path, keys: int) -> float:

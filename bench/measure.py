@@ -3,25 +3,14 @@
 import argparse
 import os
 import signal
-import time
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from compare import LOADS, Figures, Row, compare_load, floor_ms, median_pause_ms
 from corners import DEPTHS, hand_over_delay_ms, list_costs, sorted_set_costs, wait_beside_purge_ms
+from lasting import fill, large_values, scale, soak
+from settled import settled
 from stores import NXKV, Etcd, Nxkv, output
-
-CLAIMS = ("claims", "--via=client", "--callers=256")
-
-
-def table_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table_head(*cells: str) -> None:
-    print()
-    table_row(*cells)
-    table_row(*["---"] * len(cells))
+from tables import table_head, table_row
 
 
 def compare(scratch: Path, runs: int, seconds: int, only: str, plot: Path | None) -> None:
@@ -51,59 +40,6 @@ def failover(scratch: Path, runs: int) -> None:
     table_head("The leader gets", "nxkv pauses, ms", "etcd pauses, ms")
     for how in (signal.SIGKILL, signal.SIGTERM):
         table_row(how.name, *(f"{median_pause_ms(scratch, kind, how, runs):.0f}" for kind in (Nxkv, Etcd)))
-
-
-def scale(scratch: Path, sizes: list[int]) -> None:
-    waits = ("Start after a kill, s", "Stop, s", "Start after that, s")
-    table_head("Keys", "Claims a second", "Peak memory, MiB", "Disk, MiB", *waits)
-    with Nxkv(scratch, nodes=1) as store:
-
-        def seconds_to_stop(how: signal.Signals) -> float:
-            began = time.monotonic()
-            store.stop(0, how)
-            return time.monotonic() - began
-
-        def seconds_to_serve() -> float:
-            began = time.monotonic()
-            store.start(0)
-            store.await_ready(0)
-            return time.monotonic() - began
-
-        for size in sizes:
-            # The rate is that of the last half million. They follow the others at once, and fall all over them.
-            measured = min(500_000, size // 2)
-            store.bench(*CLAIMS, f"--count={size - measured - int(store.metric(0, 'keys'))}")
-            rate = store.bench(*CLAIMS, f"--count={measured}")["per_second"]
-            memory, disk = store.memory_mib(0, "VmHWM"), store.disk_mib(0)
-            # The kill comes first, as a clean stop leaves no log to replay.
-            store.stop(0, signal.SIGKILL)
-            times = [seconds_to_serve(), seconds_to_stop(signal.SIGTERM), seconds_to_serve()]
-            if store.metric(0, "keys") != size:
-                raise RuntimeError("keys were lost")
-            table_row(f"{size:,}", f"{rate:,}", f"{memory:.0f}", f"{disk:.0f}", *(f"{it:.1f}" for it in times))
-
-
-def soak(scratch: Path, minutes: int) -> None:
-    table_head("Minute", "Keys", "Most memory of a node, MiB", "Most disk of a node, MiB")
-    # In this order, an interrupt stops the nodes first, and that ends the load.
-    with ThreadPoolExecutor() as pool, Nxkv(scratch) as store:
-
-        def highest(metric: str) -> float:
-            return max(store.metric(node, metric) for node in store.nodes)
-
-        term = highest("term")
-        load = pool.submit(store.bench, *CLAIMS, "--ttl=10s", f"--duration={minutes}m")
-        for minute in range(1, minutes + 1):
-            memory = disk = keys = 0.0
-            ends = time.monotonic() + 60
-            while time.monotonic() < ends and not wait([load], timeout=2).done:
-                memory = max(memory, *map(store.memory_mib, store.nodes))
-                disk = max(disk, *map(store.disk_mib, store.nodes))
-                keys = highest("keys")
-            table_row(minute, f"{keys:,.0f}", f"{memory:.0f}", f"{disk:.0f}")
-        report = load.result()
-        print(f"\n{report['per_second']:,} claims a second; latency in ms {report['latency_ms']}")
-        print(f"{highest('term') - term:.0f} elections; {highest('snapshots_total'):.0f} snapshots on a node")
 
 
 def collections(scratch: Path, seconds: int) -> None:
@@ -144,6 +80,7 @@ def draw(rows: list[Row], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     measures = ["compare", "rates", "failover", "scale", "soak", "collections", "neighbours"]
+    measures += ["fill", "large", "settled"]
     parser.add_argument("what", nargs="?", default="compare", choices=measures,
                         help="compare, the default, is rates and then failover")  # fmt: skip
     parser.add_argument("--scratch", type=Path, required=True, help="where data goes; its disk is what is measured")
@@ -151,7 +88,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=5, help="of each run")
     parser.add_argument("--only", default="", help="only the loads whose names have this text")
     parser.add_argument("--plot", type=Path, help="draw the rates in this image file")
-    parser.add_argument("--keys", type=int, nargs="+", default=[1_000_000, 10_000_000], help="for scale")
+    parser.add_argument("--keys", type=int, nargs="+", help="the sizes for fill, scale and settled")
+    parser.add_argument("--mib", type=int, default=1024, help="of values, for large")
+    parser.add_argument("--beside", nargs="+", default=[], metavar="NXKV", help="other builds, for soak and settled")
     parser.add_argument("--minutes", type=int, default=10, help="for soak")
     options = parser.parse_args()
     # So that the `with` blocks end their processes.
@@ -161,10 +100,17 @@ def main() -> None:
         compare(options.scratch, options.runs, options.seconds, options.only, options.plot)
     if options.what in ("compare", "failover"):
         failover(options.scratch, options.runs)
+    if options.what == "fill":
+        fill(options.scratch, options.keys or [1_500_000], options.runs)
     if options.what == "scale":
-        scale(options.scratch, sorted(options.keys))
+        scale(options.scratch, sorted(options.keys or [1_500_000, 5_000_000, 10_000_000]))
+    if options.what == "large":
+        large_values(options.scratch, options.mib)
+    if options.what == "settled":
+        sizes = sorted(options.keys or [1_000_000, 10_000_000])
+        settled(options.scratch, [NXKV, *options.beside], sizes, options.seconds)
     if options.what == "soak":
-        soak(options.scratch, options.minutes)
+        soak(options.scratch, [NXKV, *options.beside], options.minutes)
     if options.what == "collections":
         collections(options.scratch, options.seconds)
     if options.what == "neighbours":

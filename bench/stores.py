@@ -106,6 +106,15 @@ class Store:
         report: dict[str, Any] = json.loads(output(NXKV, "bench", "--json", "--keep", *self.target(arguments)))
         return report
 
+    def memory_mib(self, node: int, field: str = "VmRSS") -> float:
+        status = Path(f"/proc/{self.processes[node].pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
+
+    def disk_mib(self, node: int) -> float:
+        # A file may go while it is being counted, which du reports and gets past.
+        usage = subprocess.run(["du", "-sk", self.dir / str(node)], capture_output=True, check=False)
+        return int((usage.stdout or b"0").split()[0]) / 1024
+
     def command(self, node: int) -> list[str]:
         raise NotImplementedError
 
@@ -121,17 +130,25 @@ class Store:
 class Nxkv(Store):
     name = "nxkv"
 
+    def __init__(self, scratch: Path, nodes: int = 3, binary: str = NXKV) -> None:
+        super().__init__(scratch, nodes)
+        self.binary = binary
+
     def command(self, node: int) -> list[str]:
         flags = ["--listen", "--redis-listen", "--peer-listen", "--http-listen"]
         listen = [f"{flag}={self.address(node, port)}" for port, flag in enumerate(flags)]
         join = ",".join(self.address(each, 2) for each in self.nodes)
-        return [NXKV, "serve", f"--data-dir={self.dir / str(node)}", f"--join={join}", *listen]
+        return [self.binary, "serve", f"--data-dir={self.dir / str(node)}", f"--join={join}", *listen]
 
     def settle(self) -> None:
-        wait_until("nxkv to listen", lambda: all(fetch(ports[3], "/livez") for ports in self.ports), 30)
+        for node in self.nodes:
+            self.await_live(node)
         output(NXKV, "cluster", "init", f"--endpoints={self.address(0)}")
         for node in self.nodes:
             self.await_ready(node)
+
+    def await_live(self, node: int) -> None:
+        wait_until("nxkv to listen", lambda: fetch(self.ports[node][3], "/livez"), 30)
 
     def await_ready(self, node: int) -> None:
         wait_until("nxkv to serve", lambda: fetch(self.ports[node][3], "/readyz"))
@@ -149,18 +166,9 @@ class Nxkv(Store):
     def write(self, node: int, timeout_s: float) -> bool:
         return redis_line(self.ports[node][1], "SET probe 1", timeout_s) == b"+OK"
 
-    def memory_mib(self, node: int, field: str = "VmRSS") -> float:
-        status = Path(f"/proc/{self.processes[node].pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in status if line.startswith(f"{field}:")) / 1024
-
     def cpu_seconds(self, node: int) -> float:
         fields = Path(f"/proc/{self.processes[node].pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def disk_mib(self, node: int) -> float:
-        # A file may go while it is being counted, which du reports and gets past.
-        usage = subprocess.run(["du", "-sk", self.dir / str(node)], capture_output=True, check=False)
-        return int(usage.stdout.split()[0]) / 1024
 
 
 class Etcd(Store):

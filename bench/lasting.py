@@ -1,0 +1,212 @@
+"""What data that stays costs: in speed, memory and disk, and in the time that a node takes to come back."""
+
+import json
+import random
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from corners import connect, send
+from stores import NXKV, Nxkv, Redis, Store, output, redis_line, wait_until
+from tables import table_head, table_row
+
+MIB = 1 << 20
+DAY_CLAIMS = ("claims", "--via=redis", "--callers=64", "--pipeline=16", "--ttl=24h")
+BRIEF_CLAIMS = ("claims", "--via=client", "--callers=256", "--ttl=10s")
+# A key and a value of `nxkv bench`.
+CLAIM_BYTES = 32 + 64
+LARGE_VALUE_BYTES = 64 << 10
+
+
+class Usage(NamedTuple):
+    """Of one piece of work. Sizes are in MiB, and those of the node that took most."""
+
+    seconds: float
+    peak_memory: float
+    disk: float
+    peak_disk: float
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def usage_of(store: Store, work: Callable[[], object]) -> Usage:
+    """The peak of memory is the kernel's, since each node started. The disk is looked at five times a second."""
+    with ThreadPoolExecutor() as pool:
+        running, disks, is_over = pool.submit(seconds_of, work), [], False
+        while not is_over:
+            is_over = bool(wait([running], timeout=0.2).done)
+            disks.append(max(map(store.disk_mib, store.nodes)))
+    seconds = running.result()
+    return Usage(seconds, max(store.memory_mib(node, "VmHWM") for node in store.nodes), disks[-1], max(disks))
+
+
+def sizes(usage: Usage, data_bytes: int) -> list[str]:
+    """Each disk figure also as a multiple of the keys' and values' bytes."""
+    disks = (f"{mib:,.0f} ({mib * MIB / data_bytes:.1f}x)" for mib in (usage.disk, usage.peak_disk))
+    return [f"{usage.peak_memory:,.0f}", *disks]
+
+
+SIZES = ("Peak memory, MiB", "Disk at the end, MiB", "Peak disk, MiB")
+
+
+def claim(store: Store, count: int) -> Usage:
+    return usage_of(store, partial(store.bench, *DAY_CLAIMS, f"--count={count}"))
+
+
+def fill(scratch: Path, counts: list[int], runs: int) -> None:
+    """Claims that stay for a day, on nxkv and on Redis in turn."""
+    table_head("Keys", "Store", "Claims a second", "Of Redis's", *SIZES)
+    for count in counts:
+        samples: dict[type[Store], list[Usage]] = {Nxkv: [], Redis: []}
+        for _ in range(runs):
+            for kind, taken in samples.items():
+                with kind(scratch) as store:
+                    taken.append(claim(store, count))
+        medians = {kind: Usage(*map(median, zip(*taken, strict=True))) for kind, taken in samples.items()}
+        for kind, usage in medians.items():
+            rates = [count / it.seconds / 1000 for it in samples[kind]]
+            rate = f"{count / usage.seconds:,.0f} ({min(rates):.1f}-{max(rates):.1f}k)"
+            ratio = f"{medians[Redis].seconds / usage.seconds:.2f}"
+            table_row(f"{count:,}", kind.name, rate, ratio, *sizes(usage, count * CLAIM_BYTES))
+
+
+def await_keys(store: Nxkv, node: int, keys: int) -> None:
+    """Until the node answers a read, which shows that it has caught up and lost nothing."""
+    wait_until(f"a node to serve {keys} keys", lambda: redis_line(store.ports[node][1], "DBSIZE") == b":%d" % keys)
+
+
+def follower(store: Nxkv) -> int:
+    wait_until("a leader", lambda: store.leader() in store.nodes)
+    return (store.leader() + 1) % len(store.nodes)
+
+
+def restart(store: Nxkv, nodes: list[int], keys: int) -> None:
+    for node in nodes:
+        store.stop(node, signal.SIGKILL)
+    for node in nodes:
+        store.start(node)
+    for node in nodes:
+        await_keys(store, node, keys)
+
+
+def seconds_to_replace(store: Nxkv, keys: int) -> float:
+    """From the start of an empty node in a follower's place, until it votes and serves."""
+    node = follower(store)
+    cluster = partial(output, NXKV, "cluster", f"--endpoints={store.address(store.leader())}")
+    members = json.loads(cluster("status", "--json"))["members"]
+    old = next(member["id"] for member in members if member["peer_address"] == store.address(node, 2))
+    store.stop(node, signal.SIGKILL)
+    cluster("remove", str(old))
+    shutil.rmtree(store.dir / str(node))
+    began = time.monotonic()
+    store.start(node)
+    store.await_live(node)
+    cluster("add", store.address(node, 2), "--timeout=15m")
+    await_keys(store, node, keys)
+    return time.monotonic() - began
+
+
+class Restored(Nxkv):
+    """The cluster of one that a backup makes."""
+
+    def __init__(self, scratch: Path, backup: Path, keys: int) -> None:
+        super().__init__(scratch, nodes=1)
+        self.backup, self.keys = backup, keys
+
+    def start(self, node: int) -> None:
+        output(NXKV, "restore", str(self.backup), f"--data-dir={self.dir / '0'}", f"--peer-listen={self.address(0, 2)}")
+        super().start(node)
+
+    def settle(self) -> None:
+        await_keys(self, 0, self.keys)
+
+
+def seconds_to_restore(store: Nxkv, keys: int) -> float:
+    """From the start of `nxkv restore` until its node serves."""
+    backup = store.dir / "backup"
+    output(NXKV, "backup", str(backup), f"--endpoints={store.address(store.leader())}")
+    began = time.monotonic()
+    with Restored(store.dir, backup, keys):
+        seconds = time.monotonic() - began
+    backup.unlink()
+    return seconds
+
+
+def scale(scratch: Path, counts: list[int]) -> None:
+    """One cluster is filled to each size in turn, and there loses a follower, all its nodes, and a disk."""
+    waits = ("Follower killed, s", "All killed, s", "Node replaced, s", "Restore, s")
+    table_head("Keys", "Claims a second", *SIZES, *waits)
+    with Nxkv(scratch) as store:
+        for before, count in zip([0, *counts], counts, strict=False):
+            usage = claim(store, count - before)
+            times = [
+                seconds_of(partial(restart, store, [follower(store)], count)),
+                seconds_of(partial(restart, store, list(store.nodes), count)),
+                seconds_to_replace(store, count),
+                seconds_to_restore(store, count),
+            ]
+            rate = f"{(count - before) / usage.seconds:,.0f}"
+            table_row(f"{count:,}", rate, *sizes(usage, count * CLAIM_BYTES), *(f"{it:.1f}" for it in times))
+
+
+def large_values(scratch: Path, mib: int) -> None:
+    """One node, with random values, which do not compress."""
+    count = mib * MIB // LARGE_VALUE_BYTES
+    table_head("Work", "Seconds", *SIZES)
+    with Nxkv(scratch, nodes=1) as store:
+
+        def each_key(command: str, value: Callable[[], list[bytes]]) -> None:
+            client, numbers = connect(store), random.sample(range(count), count)
+            for at in range(0, count, 16):
+                send(client, ((command, f"large:{number}", *value()) for number in numbers[at : at + 16]))
+
+        write = partial(each_key, "SET", lambda: [random.randbytes(LARGE_VALUE_BYTES)])
+        steps = {
+            "write each key": write,
+            "read each": partial(each_key, "GET", list),
+            "write each again": write,
+            "start after a kill": partial(restart, store, [0], count),
+        }
+        for name, work in steps.items():
+            usage = usage_of(store, work)
+            table_row(name, f"{usage.seconds:.1f}", *sizes(usage, mib * MIB))
+
+
+def soak(scratch: Path, builds: list[str], minutes: int) -> None:
+    """Claims that expire, on a cluster of each build at the same time."""
+    table_head("Minute", "Build", "Keys", "Most memory of a node, MiB", "Most disk of a node, MiB")
+    # In this order, an interrupt stops the nodes first, and that ends the loads.
+    with ThreadPoolExecutor(len(builds)) as pool, ExitStack() as clusters:
+        stores = [clusters.enter_context(Nxkv(scratch, binary=build)) for build in builds]
+
+        def highest(store: Nxkv, metric: str) -> float:
+            return max(store.metric(node, metric) for node in store.nodes)
+
+        terms = [highest(store, "term") for store in stores]
+        loads = [pool.submit(store.bench, *BRIEF_CLAIMS, f"--duration={minutes}m", "--timeout=1m") for store in stores]
+        for minute in range(1, minutes + 1):
+            peaks, ends = {store: [0.0, 0.0] for store in stores}, time.monotonic() + 60
+            while time.monotonic() < ends and not wait(loads, timeout=2).done:
+                for store, peak in peaks.items():
+                    peak[0] = max(peak[0], *map(store.memory_mib, store.nodes))
+                    peak[1] = max(peak[1], *map(store.disk_mib, store.nodes))
+            for store, peak in peaks.items():
+                table_row(minute, store.binary, *(f"{it:,.0f}" for it in (highest(store, "keys"), *peak)))
+
+        table_head("Build", "Claims a second", "p99, ms", "Longest, ms", "Elections", "Snapshots on a node")
+        for store, load, term in zip(stores, loads, terms, strict=True):
+            report = load.result()
+            figures = (report["per_second"], report["latency_ms"]["p99"], report["latency_ms"]["max"])
+            counts = (highest(store, "term") - term, highest(store, "snapshots_total"))
+            table_row(store.binary, *(f"{it:,.0f}" for it in (*figures, *counts)))

@@ -1,0 +1,73 @@
+"""What it costs to read keys and members that have reached sled, on one node of each build."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from hashlib import md5
+from pathlib import Path
+
+from corners import PIPELINE, Command, connect, cost, list_fill, member, push_or_pop, scored, send, sorted_set_fill
+from stores import Nxkv, wait_until
+from tables import table_head, table_row
+
+MEMBERS = 1_000_000
+# `nxkv bench` writes most keys, but does not tell their names. One key in so many is written here.
+KNOWN_SHARE = 10
+# The keys that are written in one turn, so that the known ones are of all ages.
+SLICE = 100_000
+
+
+def key(number: int) -> str:
+    """Like those of `nxkv bench`, and all over them."""
+    return "nxkv-bench:" + md5(b"%d" % number, usedforsecurity=False).hexdigest()[:21]
+
+
+def listing(digits: int) -> Command:
+    return ("KEYS", f"nxkv-bench:{random.getrandbits(4 * digits):0{digits}x}*")
+
+
+def loads(known: int) -> list[tuple[str, int, Callable[[int], Command]]]:
+    """Each one's name, depth of pipeline and commands. The writes come last, as they unsettle."""
+    any_of = random.randrange
+    return [
+        ("GET of a present key", PIPELINE, lambda _: ("GET", key(any_of(known)))),
+        ("GET of an absent key", PIPELINE, lambda _: ("GET", key(-1 - any_of(1 << 40)))),
+        ("KEYS, a millionth of all", 16, lambda _: listing(5)),
+        ("KEYS, one in 4,096", 1, lambda _: listing(3)),
+        ("LINDEX", PIPELINE, lambda _: ("LINDEX", "list", any_of(MEMBERS))),
+        ("ZSCORE", PIPELINE, lambda _: ("ZSCORE", "set", member(any_of(MEMBERS)))),
+        ("ZRANGEBYSCORE of 10", PIPELINE, lambda _: ("ZRANGEBYSCORE", "set", random.random(), 1, "LIMIT", 0, 10)),
+        ("RPUSH and LPOP in turn", PIPELINE, push_or_pop),
+        ("ZADD of a new score", PIPELINE, lambda _: scored([any_of(MEMBERS)])),
+    ]
+
+
+def grow(store: Nxkv, before: int, size: int) -> None:
+    for first in range(before, size, SLICE):
+        end = min(size, first + SLICE)
+        known = range(first // KNOWN_SHARE, end // KNOWN_SHARE)
+        send(connect(store), (("SET", key(number), random.randbytes(32).hex()) for number in known))
+        store.bench("claims", "--via=redis", "--pipeline=16", "--timeout=1m", f"--count={end - first - len(known)}")
+
+
+def is_idle(store: Nxkv) -> bool:
+    before = store.cpu_seconds(0)
+    time.sleep(0.5)
+    return store.metric(0, "buffered_bytes") == 0 and store.cpu_seconds(0) - before < 0.05
+
+
+def settled(scratch: Path, builds: list[str], sizes: list[int], seconds: int) -> None:
+    """A cell has the caller's wait and the node's CPU time for one command, in microseconds."""
+    table_head("Keys", "Command", *(f"{build}: wait / CPU, µs" for build in builds))
+    with ExitStack() as nodes:
+        stores = [nodes.enter_context(Nxkv(scratch, nodes=1, binary=build)) for build in builds]
+        for store in stores:
+            send(connect(store), [*list_fill(MEMBERS), *sorted_set_fill(MEMBERS)])
+        for before, size in zip([0, *sizes], sizes, strict=False):
+            for store in stores:
+                grow(store, before, size)
+            wait_until("the keys to settle", lambda: all(map(is_idle, stores)))
+            for name, depth, turn in loads(size // KNOWN_SHARE):
+                costs = (cost(store, turn, depth, seconds) for store in stores)
+                table_row(f"{size:,}", name, *(f"{it.wait:,.1f} / {it.cpu:,.1f}" for it in costs))
