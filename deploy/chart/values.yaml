@@ -19,8 +19,8 @@ tokenSecret: ""
 insecure: false
 
 storage:
-  # Twelve times the data limit, which is 4 GiB at first, and 1 GiB more.
-  size: 50Gi
+  # Five times the data limit, which is 4 GiB at first, and 1 GiB more.
+  size: 21Gi
   # By default, the cluster's default class.
   className: ""
   # The data directory's name on each volume. Change it only for a restore.

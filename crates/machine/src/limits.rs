@@ -68,6 +68,8 @@ pub(crate) const MEMBERS_PER_OP: usize = 4;
 pub(crate) const ENTRY_WORK_BYTES: usize = 300;
 /// The same for an entry that a range has to step over, as this log entry has removed it.
 pub(crate) const REMOVED_ENTRY_WORK_BYTES: usize = 100;
+/// The same for starting on a range of stored entries. Even an empty one has the store search every run.
+pub(crate) const RANGE_WORK_BYTES: usize = 2 * KIB;
 /// What an entry of a collection counts against the data limit beyond its bytes.
 pub(crate) const ENTRY_OVERHEAD_BYTES: u64 = 16;
 /// A collection's entries lie in its record until it passes this, or [`Capacities::inline_entries`].

@@ -168,9 +168,11 @@ pub const FAILOVER_PROBE_INTERVAL: Duration = Duration::from_millis(5);
 pub const COMPACTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long to wait for a snapshot before asking Raft for one again.
 pub const SNAPSHOT_TRIGGER_INTERVAL: Duration = Duration::from_secs(1);
+/// The state's size, as a multiple of the log between two snapshots.
+pub const PERIODS_PER_STATE: u64 = 4;
 /// The most log that is kept for a follower, as a multiple of the log between two snapshots.
 pub const CATCH_UP_FACTOR: u64 = 4;
-/// About how many bytes of a snapshot are written in the time that a byte of the log is replayed.
+/// About how many bytes of data go into a snapshot in the time that a byte of the log is replayed.
 pub const REPLAY_COST_FACTOR: u64 = 8;
 /// So little log is replayed in a moment, and is not worth a snapshot at a stop.
 pub const REPLAY_BYTES_FREE: u64 = MIB as u64;

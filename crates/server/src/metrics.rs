@@ -51,8 +51,8 @@ pub struct Metrics {
     pub fsync_bytes: Histogram,
 }
 
-/// A name, a description and a reading.
-pub type Gauge = (&'static str, &'static str, u64);
+/// A name, a description and a value.
+pub type Reading = (&'static str, &'static str, u64);
 
 fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.000_125, 2.0, 16))
@@ -107,8 +107,8 @@ impl Metrics {
         self.unavailable.get_or_create(&FailureLabels { outcome }).inc();
     }
 
-    /// The OpenMetrics text, with the gauges as they are now.
-    pub fn render(&self, gauges: &[Gauge]) -> String {
+    /// The OpenMetrics text, with the gauges and the counters of other parts as they are now.
+    pub fn render(&self, gauges: &[Reading], counters: &[Reading]) -> String {
         let mut registry = Registry::with_prefix("nxkv");
         let help = "Time to answer a request";
         registry.register_with_unit("request", help, Unit::Seconds, self.requests.clone());
@@ -144,6 +144,9 @@ impl Metrics {
         }
         for &(name, help, value) in gauges {
             registry.register(name, help, ConstGauge::new(value));
+        }
+        for &(name, help, value) in counters {
+            registry.register(name, help, ConstCounter::new(value));
         }
         let mut page = String::new();
         text::encode(&mut page, &registry).expect("a string takes any text");

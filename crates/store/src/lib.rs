@@ -53,7 +53,7 @@ pub use presence::watch_files;
 use progress::Replaying;
 pub use restore::restore;
 pub use snapshot::{Incoming, SnapshotFile, Snapshots};
-pub use state::{Frozen, PageKey, PageStore, State, StateGuard};
+pub use state::{Frozen, PageKey, PageStore, State, StateGuard, Steps};
 pub use threads::{Job, JobSpec, Next, Spawner, Thread, Threads};
 pub use types::{Command, Entry, LogId, Membership, SnapshotMeta, StoredMembership, Types, Vote};
 

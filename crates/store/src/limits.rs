@@ -32,7 +32,7 @@ pub struct Limits {
     pub merge_step_bytes: usize,
     /// The most records in one run of a snapshot that is loaded.
     pub loaded_records: usize,
-    /// The pages that commands have read.
+    /// The blocks that commands have read.
     pub page_cache_bytes: usize,
     /// As sled counts it. About 8,000 leaves that it has yet to count come on top.
     pub sled_cache_bytes: usize,
@@ -65,6 +65,8 @@ const _: () = {
     // Or apply could wait while the merger saw nothing to do.
     assert!(limits.buffer_bytes <= limits.buffered_bytes_max / 2);
 };
+// A place in a run has 32 bits.
+const _: () = assert!(4 * MERGE_RUNS * Limits::DEFAULT.large_run_bytes < u32::MAX as usize);
 // A record's offset has 32 bits, and a segment's last frame may be a whole queue.
 const _: () = assert!(
     Limits::DEFAULT.segment_bytes_max + 2 * Limits::DEFAULT.queue_bytes < u32::MAX as usize
@@ -92,10 +94,13 @@ pub(crate) const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 /// How often a node checks that its files are still in place.
 pub(crate) const FILE_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
-/// The largest record in sled. With pages twice as large, writing 200 MiB took a tenth less CPU, and
-/// reading them at random left sled holding 313 MiB and not 189.
-pub(crate) const PAGE_BYTES: usize = 2048;
-/// What a cached page costs beyond its bytes.
+/// The largest record in sled, which reads it whole for any part. About 8,000 may wait in sled's memory.
+pub(crate) const PAGE_BYTES: usize = 16 << 10;
+/// The most empty leaves that are added to sled at once.
+pub(crate) const NEW_LEAVES_MAX: u32 = 1024;
+/// The size of a full block, and of the largest value that lies in one.
+pub(crate) const BLOCK_BYTES: usize = 2048;
+/// What a cached block costs beyond its bytes.
 pub(crate) const CACHE_OVERHEAD_BYTES: usize = 128;
 /// A look-up reads through one block.
 pub(crate) const BLOCK_RECORDS_MAX: usize = 48;

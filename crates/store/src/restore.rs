@@ -133,7 +133,7 @@ impl Restore<'_> {
             report(replay_bytes - entries.remaining_bytes());
         }
         let mut records = state.freeze(&[], None);
-        let (old, level) = (records.position().clone(), records.level());
+        let (old, level) = (records.position().clone(), records.summary().level);
         let written = self.write_snapshot(old, level, || Ok(records.next()))?;
         drop((records, state));
         disk::remove_all(&scratch)?;

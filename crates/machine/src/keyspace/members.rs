@@ -28,7 +28,10 @@ use super::{
 use crate::{
     Direction, Key, Records,
     command::{Refusal, ValueType},
-    limits::{ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, REMOVED_ENTRY_WORK_BYTES},
+    limits::{
+        ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, RANGE_WORK_BYTES,
+        REMOVED_ENTRY_WORK_BYTES,
+    },
     storage::{Counts, layout, view::between},
 };
 
@@ -170,6 +173,7 @@ impl Members {
         let stored: Records = match self.stored_bounds(from, to) {
             None => Box::new(iter::empty()),
             Some([from, to]) => {
+                budget.spent += RANGE_WORK_BYTES;
                 let stored =
                     store.range_counting(direction, &from, &to, || removed.update(|n| n + 1));
                 Box::new(stored.map(|(stored, value)| {
@@ -178,7 +182,7 @@ impl Members {
             }
         };
         for (subkey, value) in
-            direction.merge(stored, direction.through(between(&self.edits, from, to)))
+            direction.merge(stored, direction.through(between(&self.edits, from, Some(to))))
         {
             budget.spend_on_entry(&subkey, Some(&value))?;
             if visit(subkey, value).is_break() {

@@ -101,7 +101,7 @@ impl Overlay<'_> {
         to: &[u8],
         on_removed: F,
     ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_, F> {
-        let written = direction.through(between(&self.changes.writes, from, to));
+        let written = direction.through(between(&self.changes.writes, from, Some(to)));
         let written = written.inspect(move |(_, value)| {
             if value.is_none() {
                 on_removed();

@@ -80,12 +80,13 @@ pub fn merge(
     Direction::Up.merge(base, overlay)
 }
 
-pub(crate) fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
+/// The records of a map from `from` up to `to` (or the end).
+pub fn between<'m, K: Borrow<[u8]> + Ord, V: Clone>(
     map: &'m BTreeMap<K, V>,
     from: &[u8],
-    to: &[u8],
+    to: Option<&[u8]>,
 ) -> impl DoubleEndedIterator<Item = (Bytes, V)> + use<'m, K, V> {
-    map.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)))
+    map.range::<[u8], _>((Bound::Included(from), to.map_or(Bound::Unbounded, Bound::Excluded)))
         .map(|(key, value)| (Bytes::copy_from_slice(key.borrow()), value.clone()))
 }
 
@@ -110,6 +111,6 @@ impl View for Memory {
     }
 
     fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
-        Box::new(direction.through(between(&self.0, from, to)))
+        Box::new(direction.through(between(&self.0, from, Some(to))))
     }
 }

@@ -223,6 +223,17 @@ fn a_transaction_pays_for_stepping_over_what_it_has_removed() {
 }
 
 #[test]
+fn a_batch_pays_for_ranges_that_find_nothing() {
+    let mut replica = Replica::new();
+    let of = ValueType::SortedSet;
+    replica.op(add("a", of, 0..7_000));
+    let by = Some(range::By::Scores(range::Scores { min: 1.25, max: 1.5, ..Default::default() }));
+    let range = on("a", of, Action::Range(Range { by, ..Range::default() }));
+    let (outcomes, _) = replica.batch(vec![op::txn(vec![range; 9_000]); 2]);
+    assert_eq!((outcomes[0].kind(), outcomes[1].kind()), (Kind::Done, Kind::Deferred));
+}
+
+#[test]
 fn writers_of_large_members_do_not_outrun_the_clearing_up() {
     let mut replica = Replica::new();
     for _ in 0..10 {

@@ -146,5 +146,6 @@ async fn metrics(State(pages): State<Pages>, headers: HeaderMap) -> Response {
         ("certificate_expiry_timestamp_seconds", "When this node's certificate expires", unix_s)
     }));
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(header::CONTENT_TYPE, format)], pages.node.metrics().render(&gauges)).into_response()
+    let page = pages.node.metrics().render(&gauges, &pages.node.counters());
+    ([(header::CONTENT_TYPE, format)], page).into_response()
 }

@@ -1,7 +1,7 @@
 //! When to snapshot, and how much log to keep.
 //!
-//! A snapshot is taken once the log has grown by as much as the last one's size. So snapshots at most
-//! double what is written, whatever the size of the state, and a restart has a bounded log to replay.
+//! A snapshot is taken once the log has grown by a quarter of the state's size. So a restart replays the
+//! log for about as long as it loads the snapshot, and the work for each write does not grow with the state.
 //! Half as much is kept behind the snapshot, and more, up to a bound, for a follower that needs it.
 //!
 //! ```text
@@ -10,7 +10,10 @@
 //!     the bound          half a period back, or the snapshot if that is older
 //! ```
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use anyhow::Result;
 use nxkv_store::{Frozen, Log, SnapshotFile, Snapshots};
@@ -22,8 +25,8 @@ use super::{Consensus, replica::Replica};
 use crate::{
     error::Error,
     limits::{
-        CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, REPLAY_BYTES_FREE, REPLAY_COST_FACTOR,
-        SNAPSHOT_TRIGGER_INTERVAL,
+        CATCH_UP_FACTOR, COMPACTION_POLL_INTERVAL, PERIODS_PER_STATE, REPLAY_BYTES_FREE,
+        REPLAY_COST_FACTOR, SNAPSHOT_TRIGGER_INTERVAL,
     },
     metrics::Metrics,
 };
@@ -57,7 +60,13 @@ impl Compaction {
         metrics: Arc<Metrics>,
     ) -> Result<()> {
         let raft = &self.consensus.await_member().await.raft;
-        let period_bytes = || period_bytes_min.max(self.snapshot_bytes());
+        // Data can grow faster than the log, so a period goes by what there was at its start.
+        let data_bytes = || replica.progress().summary.data_bytes;
+        let start_bytes = AtomicU64::new(data_bytes());
+        let period_bytes = || {
+            let state_bytes = self.state_bytes(data_bytes().min(start_bytes.load(Relaxed)));
+            period_bytes_min.max(state_bytes / PERIODS_PER_STATE)
+        };
         let snapshot = async {
             let mut covered_bytes = 0;
             loop {
@@ -65,6 +74,7 @@ impl Compaction {
                 let (appended_bytes, index) = (self.log.appended_bytes(), replica.progress().index);
                 if appended_bytes - covered_bytes >= period_bytes() && index > self.snapshot_index()
                 {
+                    start_bytes.store(data_bytes(), Relaxed);
                     self.snapshot_through(index).await?;
                     metrics.snapshots.inc();
                     covered_bytes = appended_bytes;
@@ -103,7 +113,8 @@ impl Compaction {
         self.snapshots.await_build();
         let applied = state.position().last_log_id.map_or(0, |id| id.index);
         let replay_bytes = self.log.entry_bytes(self.snapshot_index() + 1..applied + 1);
-        if replay_bytes > (self.snapshot_bytes() / REPLAY_COST_FACTOR).max(REPLAY_BYTES_FREE) {
+        let state_bytes = self.state_bytes(state.summary().data_bytes);
+        if replay_bytes > (state_bytes / REPLAY_COST_FACTOR).max(REPLAY_BYTES_FREE) {
             info!("taking a snapshot, so that the next start need not replay the log");
             if let Err(error) = self.snapshots.build(state) {
                 warn!("the next start will replay the log after all: {error}");
@@ -111,8 +122,10 @@ impl Compaction {
         }
     }
 
-    fn snapshot_bytes(&self) -> u64 {
-        self.snapshots.current().map_or(0, |file| file.size_bytes())
+    /// What a snapshot's cost goes by. The file alone may be compressed to next to nothing, and the data
+    /// alone leaves out sessions and scripts.
+    fn state_bytes(&self, data_bytes: u64) -> u64 {
+        self.snapshots.current().map_or(0, |file| file.size_bytes()).max(data_bytes)
     }
 
     pub fn snapshot_index(&self) -> u64 {

@@ -81,7 +81,7 @@ use crate::{
     env::Env,
     error::Error,
     limits::WAIT,
-    metrics::{Gauge, Metrics},
+    metrics::{Metrics, Reading},
     peer::Peers,
 };
 
@@ -278,8 +278,12 @@ impl Node {
         self.0.reporter.greeting()
     }
 
-    pub fn gauges(&self) -> Vec<Gauge> {
+    pub fn gauges(&self) -> Vec<Reading> {
         self.0.reporter.gauges()
+    }
+
+    pub fn counters(&self) -> [Reading; 4] {
+        self.0.reporter.replica.counters()
     }
 
     pub fn metrics(&self) -> &Metrics {

@@ -20,7 +20,7 @@ use super::{
     watches::SharedHistory,
     write::Writer,
 };
-use crate::{config::Config, metrics::Gauge};
+use crate::{config::Config, metrics::Reading};
 
 /// Describes the node. It looks at most of the other parts, and changes none.
 pub struct Reporter {
@@ -88,7 +88,7 @@ impl Reporter {
         status
     }
 
-    pub fn gauges(&self) -> Vec<Gauge> {
+    pub fn gauges(&self) -> Vec<Reading> {
         let (status, summary) = (self.status(), self.replica.progress().summary);
         let snapshot_bytes =
             self.compaction.snapshots().current().map_or(0, |file| file.size_bytes());

@@ -1,9 +1,10 @@
 //! The snapshot file, which is also the backup file.
 //!
 //! ```text
-//! file:    "NXKVSNAP" | version: u32 | position block | records block... | end block
+//! file:    "NXKVSNAP" | version: u32 | position block | records or packed block... | end block
 //! block:   kind: u8 | body length: u32 | crc32 of body: u32 | crc32 of these three: u32 | body
 //! records: (key length: varint | value length: varint | key | value)..., in key order
+//! packed:  the same as one Zstandard frame, from version 2 and where that is shorter
 //! end:     record count: u64 | xxh3 of all earlier bodies: u64
 //! ```
 //!
@@ -19,13 +20,14 @@ use std::{
 };
 
 use bytes::{Buf, BufMut, Bytes};
-use nxkv_machine::level::LEVEL_MAX;
+use nxkv_machine::level::{LEVEL_2, LEVEL_MAX};
 use nxkv_proto::raft as pb;
 use prost::{
     Message,
     encoding::{decode_varint, encode_varint},
 };
 use xxhash_rust::xxh3::Xxh3Default;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
     SnapshotMeta, codec,
@@ -38,16 +40,23 @@ const MAGIC: &[u8; 8] = b"NXKVSNAP";
 const BLOCK_HEADER_BYTES: usize = 13;
 /// A block ends with the record that takes it past this size.
 const BLOCK_BYTES: usize = 256 << 10;
+/// A longer body is not packed, which bounds what a short block can unpack to.
+const UNPACKED_BYTES_MAX: usize = 8 << 20;
+/// The quickest level that codes single bytes too, as random digits need.
+const ZSTD_LEVEL: i32 = 1;
 
 const POSITION: u8 = 1;
 const RECORDS: u8 = 2;
 const END: u8 = 3;
+const PACKED: u8 = 4;
 
 /// Writes a snapshot from records that are given in key order.
 pub(crate) struct SnapshotWriter {
     staged: Staged,
     /// Room for a header, then the body so far.
     block: Vec<u8>,
+    /// Version 1 has none.
+    packer: Option<Compressor<'static>>,
     count: u64,
     digest: Xxh3Default,
 }
@@ -56,7 +65,9 @@ impl SnapshotWriter {
     pub fn new(mut staged: Staged, meta: &SnapshotMeta, level: u32) -> Result<Self> {
         staged.append(&[MAGIC.as_slice(), &level.to_le_bytes()].concat())?;
         let block = vec![0; BLOCK_HEADER_BYTES];
-        let mut writer = Self { staged, block, count: 0, digest: Xxh3Default::new() };
+        let packer = (level >= LEVEL_2).then(|| Compressor::new(ZSTD_LEVEL)).transpose();
+        let packer = packer.cannot("compress", &staged.file.path)?;
+        let mut writer = Self { staged, block, packer, count: 0, digest: Xxh3Default::new() };
         writer.block.extend(codec::encode_position(meta).encode_to_vec());
         writer.end_block(POSITION)?;
         Ok(writer)
@@ -69,17 +80,30 @@ impl SnapshotWriter {
         self.block.extend_from_slice(key);
         self.block.extend_from_slice(value);
         self.count += 1;
-        if self.block.len() >= BLOCK_BYTES { self.end_block(RECORDS) } else { Ok(()) }
+        if self.block.len() >= BLOCK_BYTES { self.end_records() } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<Staged> {
         if self.block.len() > BLOCK_HEADER_BYTES {
-            self.end_block(RECORDS)?;
+            self.end_records()?;
         }
         self.block.put_u64_le(self.count);
         self.block.put_u64_le(self.digest.digest());
         self.end_block(END)?;
         Ok(self.staged)
+    }
+
+    fn end_records(&mut self) -> Result<()> {
+        let body = &self.block[BLOCK_HEADER_BYTES..];
+        if let Some(packer) = self.packer.as_mut().filter(|_| body.len() <= UNPACKED_BYTES_MAX) {
+            let packed = packer.compress(body).cannot("compress", &self.staged.file.path)?;
+            if packed.len() < body.len() {
+                self.block.truncate(BLOCK_HEADER_BYTES);
+                self.block.extend_from_slice(&packed);
+                return self.end_block(PACKED);
+            }
+        }
+        self.end_block(RECORDS)
     }
 
     fn end_block(&mut self, kind: u8) -> Result<()> {
@@ -106,6 +130,7 @@ pub(crate) struct SnapshotReader {
     pub read_bytes: u64,
     path: PathBuf,
     input: BufReader<Box<dyn Read + Send>>,
+    unpacker: Decompressor<'static>,
     records: Bytes,
     last_key: Option<Bytes>,
     count: u64,
@@ -126,6 +151,7 @@ impl SnapshotReader {
             read_bytes: 0,
             path: path.to_owned(),
             input: BufReader::new(Box::new(input)),
+            unpacker: Decompressor::new().cannot("read", path)?,
             records: Bytes::new(),
             last_key: None,
             count: 0,
@@ -156,7 +182,8 @@ impl SnapshotReader {
         while self.records.is_empty() {
             match self.block()? {
                 (RECORDS, body) => self.records = body,
-                (END, body) => return self.check_end(&body).map(|()| None),
+                (PACKED, body) if self.level >= LEVEL_2 => self.records = self.unpack(&body)?,
+                (END, body) => return self.check_end(&body, Some(self.count)).map(|()| None),
                 _ => return Err(self.damaged("a block is out of place")),
             }
         }
@@ -169,8 +196,25 @@ impl SnapshotReader {
         Ok(Some((key, value)))
     }
 
-    fn check_end(&mut self, body: &[u8]) -> Result<()> {
-        if body != [self.count.to_le_bytes(), self.digest.digest().to_le_bytes()].concat() {
+    /// Checks the next block without reading its records, and tells whether more follow. Do not mix it
+    /// with [`Self::next`].
+    pub fn skim(&mut self) -> Result<bool> {
+        match self.block()? {
+            (END, body) => self.check_end(&body, None).map(|()| false),
+            _ => Ok(true),
+        }
+    }
+
+    fn unpack(&mut self, body: &[u8]) -> Result<Bytes> {
+        let length = zstd::zstd_safe::get_frame_content_size(body).ok().flatten();
+        let length = length.filter(|&length| length <= UNPACKED_BYTES_MAX as u64);
+        let records = length.and_then(|it| self.unpacker.decompress(body, it as usize).ok());
+        records.map(Bytes::from).ok_or_else(|| self.damaged("a block does not decompress"))
+    }
+
+    fn check_end(&mut self, body: &[u8], count: Option<u64>) -> Result<()> {
+        let has_count = count.is_none_or(|count| body.starts_with(&count.to_le_bytes()));
+        if !has_count || body.get(8..) != Some(&self.digest.digest().to_le_bytes()) {
             return Err(self.damaged("its records do not match the digest at its end"));
         }
         if !self.take_up_to(1)?.is_empty() {

@@ -9,6 +9,7 @@ pub(crate) mod format;
 use std::{
     fmt,
     io::{self, Read},
+    mem,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -49,13 +50,15 @@ struct Directory {
 }
 
 impl Snapshots {
-    /// Verifies the whole snapshot, so that damage shows before the node has to rely on it.
+    /// Checks all the snapshot's checksums, so that damage shows before anything is changed. Its records
+    /// are checked as they are loaded.
     pub(crate) fn open(disk: &Disk, dir: &Path) -> Result<Self> {
         disk.settle(dir)?;
         let path = dir.join(CURRENT);
         let mut current = None;
         if path.try_exists().cannot("read", &path)? {
-            current = Some(SnapshotFile::verify(Arc::new(File::open(&path, false)?), None)?);
+            let file = Arc::new(File::open(&path, false)?);
+            current = Some(SnapshotFile::verify(file, None, SnapshotReader::skim)?);
         }
         Ok(Self(Arc::new(Directory {
             disk: disk.clone(),
@@ -88,14 +91,16 @@ impl Snapshots {
     }
 
     /// Writes a snapshot of the whole state, and returns once it is durable. It blocks.
-    pub fn build(&self, state: Frozen) -> io::Result<SnapshotFile> {
+    pub fn build(&self, mut state: Frozen) -> io::Result<SnapshotFile> {
         let _building = self.0.building.lock();
         let meta = state.position().clone();
-        let mut writer = SnapshotWriter::new(self.stage()?, &meta, state.level())?;
-        for (key, value) in state {
-            writer.push(&key, &value)?;
+        let mut writer = SnapshotWriter::new(self.stage()?, &meta, state.summary().level)?;
+        while let Some(pushed) = state.lend_next(|key, value| writer.push(key, value)) {
+            pushed?;
             self.0.records_written.fetch_add(1, Ordering::Relaxed);
         }
+        // Its runs may have been merged away, and keep their pages for as long as it lasts.
+        drop(state);
         let staged = writer.finish()?;
         let snapshot = SnapshotFile::new(staged.file.clone(), meta, Some(staged))?;
         self.publish(&snapshot)?;
@@ -142,7 +147,8 @@ impl Incoming {
 
     /// Verifies all of it. The result is still temporary until Raft installs it.
     pub fn finish(self) -> io::Result<SnapshotFile> {
-        Ok(SnapshotFile::verify(self.0.file.clone(), Some(self.0))?)
+        let check_record = |reader: &mut SnapshotReader| Ok(reader.next()?.is_some());
+        Ok(SnapshotFile::verify(self.0.file.clone(), Some(self.0), check_record)?)
     }
 }
 
@@ -168,11 +174,20 @@ impl SnapshotFile {
         Ok(Self(Arc::new(Contents { file, meta, size_bytes, ending, staged: Mutex::new(staged) })))
     }
 
-    fn verify(file: Arc<File>, staged: Option<Staged>) -> Result<Self> {
+    /// `check` takes one step through the file, and tells whether there is more.
+    fn verify(
+        file: Arc<File>,
+        staged: Option<Staged>,
+        check: impl Fn(&mut SnapshotReader) -> Result<bool>,
+    ) -> Result<Self> {
         let mut reader = SnapshotReader::new(file.clone())?;
         let mut progress = ProgressLog::new("verifying a snapshot");
-        while reader.next()?.is_some() {
-            progress.report(reader.read_bytes, reader.size_bytes);
+        let mut reported = 0;
+        while check(&mut reader)? {
+            // The clock is read only for each block.
+            if mem::replace(&mut reported, reader.read_bytes) != reported {
+                progress.report(reported, reader.size_bytes);
+            }
         }
         Self::new(file, reader.meta, staged)
     }

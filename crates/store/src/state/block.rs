@@ -5,25 +5,25 @@
 //! ```
 //!
 //! A key is stored as all that it has in common with the one before it, and the rest. So `pay/17`
-//! after `pay/16` is a 5 and the suffix `7`. A large value has pages of its own, so that nobody reads it
-//! on the way to another key. In its place are the numbers of its first page and of the one after its last.
+//! after `pay/16` is a 5 and the suffix `7`. A large value lies outside the block, so that nobody reads
+//! it on the way to another key. The record has only its start and end.
 
 use std::{cmp::Ordering, iter, ops::Range};
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{decode_varint, encode_varint};
 
-use crate::limits::PAGE_BYTES;
+use crate::limits::{BLOCK_BYTES, BLOCK_RECORDS_MAX};
 
 /// A value as its block has it.
 #[derive(Clone)]
 pub(super) enum Value<B> {
     Small(B),
-    Large { bytes: usize, pages: Range<u32> },
+    Large { bytes: usize, place: Range<u32> },
 }
 
 pub(super) fn is_large(value_bytes: usize) -> bool {
-    value_bytes > PAGE_BYTES
+    value_bytes > BLOCK_BYTES
 }
 
 impl<B: AsRef<[u8]>> Value<B> {
@@ -39,7 +39,7 @@ impl<B> Value<B> {
     pub fn map<C>(self, change: impl FnOnce(B) -> C) -> Value<C> {
         match self {
             Self::Small(value) => Value::Small(change(value)),
-            Self::Large { bytes, pages } => Value::Large { bytes, pages },
+            Self::Large { bytes, place } => Value::Large { bytes, place },
         }
     }
 }
@@ -57,8 +57,8 @@ pub(super) fn push(block: &mut Vec<u8>, shared: usize, key: &[u8], value: Value<
     block.extend_from_slice(&key[shared..]);
     match value {
         Value::Small(value) => block.extend_from_slice(value),
-        Value::Large { pages, .. } => {
-            [pages.start, pages.end].into_iter().for_each(|it| block.put_u32(it))
+        Value::Large { place, .. } => {
+            [place.start, place.end].into_iter().for_each(|it| block.put_u32(it))
         }
     }
 }
@@ -89,7 +89,7 @@ fn packed(mut block: &[u8]) -> impl Iterator<Item = (usize, &[u8], Value<&[u8]>)
         let (shared, suffix_bytes, value_bytes) = (number(), number(), number());
         let suffix = block.split_off(..suffix_bytes)?;
         let value = match is_large(value_bytes) {
-            true => Value::Large { bytes: value_bytes, pages: block.get_u32()..block.get_u32() },
+            true => Value::Large { bytes: value_bytes, place: block.get_u32()..block.get_u32() },
             false => Value::Small(block.split_off(..value_bytes)?),
         };
         Some((shared, suffix, value))
@@ -110,6 +110,8 @@ impl Unpacked {
     pub fn fill(&mut self, block: Bytes) {
         self.keys.clear();
         self.records.clear();
+        self.keys.reserve(BLOCK_BYTES);
+        self.records.reserve(BLOCK_RECORDS_MAX);
         let mut last = 0;
         for (shared, suffix, value) in packed(&block) {
             let start = self.keys.len();
@@ -123,6 +125,10 @@ impl Unpacked {
             last = start;
         }
         self.block = block;
+    }
+
+    pub fn key(&self, place: u32) -> &[u8] {
+        &self.keys[self.records[place as usize].0.clone()]
     }
 
     pub fn record(&self, place: u32) -> (&[u8], Value<&[u8]>) {

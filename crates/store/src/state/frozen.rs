@@ -3,12 +3,14 @@
 //! The resident records and the write buffer are copied. The runs are only held: their records never
 //! change, and one that is merged away meanwhile keeps its pages until it is let go.
 
+use std::{iter::Peekable, vec};
+
 use bytes::Bytes;
-use nxkv_machine::{Direction, merge, summary};
+use nxkv_machine::{Direction, Summary, between, summary};
 
 use super::{
-    layers::{Layers, between},
-    run::records_of,
+    layers::Layers,
+    scan::{Record, Scan},
     sorted::Reading,
 };
 use crate::SnapshotMeta;
@@ -17,27 +19,34 @@ use crate::SnapshotMeta;
 /// up neither writes nor the install of a snapshot.
 pub struct Frozen {
     position: SnapshotMeta,
-    level: u32,
-    records: Box<dyn Iterator<Item = (Bytes, Bytes)> + Send + Sync>,
+    summary: Summary,
+    unsealed: Peekable<vec::IntoIter<(Bytes, Bytes)>>,
+    in_runs: Scan,
 }
 
 impl Frozen {
     pub(super) fn new(layers: &Layers, from: &[u8], to: Option<&[u8]>) -> Self {
         let to = to.map(|to| to.max(from));
-        let resident: Vec<_> = between(&layers.resident, from, to).collect();
-        let buffered = between(&layers.buffer.records, from, to);
-        let buffered: Vec<_> = buffered.map(|(key, value)| (key, Some(value))).collect();
-        // Nothing is read from sled until the first record is asked for, by when the lock is free.
-        let held = [(layers.runs.clone(), from.to_vec(), to.map(<[u8]>::to_vec))].into_iter();
-        let in_runs = held.flat_map(|(runs, from, to)| {
-            let records = records_of(&runs, Reading::InBulk, Direction::Up, &from, to.as_deref());
-            records.map(move |record| record.whole(&runs))
-        });
+        let resident = between(&layers.resident, from, to);
+        let unsealed: Vec<_> = resident.chain(between(&layers.buffer.records, from, to)).collect();
         Self {
             position: layers.position.clone(),
-            level: summary(layers).level,
-            records: Box::new(resident.into_iter().chain(merge(in_runs, buffered.into_iter()))),
+            summary: summary(layers),
+            unsealed: unsealed.into_iter().peekable(),
+            in_runs: Scan::new(&layers.runs, Reading::InBulk, Direction::Up, from, to),
         }
+    }
+
+    /// Lends the next key and value, which spares the copies that [`Iterator::next`] makes.
+    pub(crate) fn lend_next<T>(&mut self, to: impl FnOnce(&[u8], &[u8]) -> T) -> Option<T> {
+        match self.next_if_unsealed() {
+            Some((key, value)) => Some(to(&key, &value)),
+            None => self.in_runs.next().map(|record| record.lend(to)),
+        }
+    }
+
+    fn next_if_unsealed(&mut self) -> Option<(Bytes, Bytes)> {
+        self.unsealed.next_if(|(key, _)| self.in_runs.peek().is_none_or(|other| key[..] < *other))
     }
 
     /// The point in the log that this reflects.
@@ -45,9 +54,9 @@ impl Frozen {
         &self.position
     }
 
-    /// The feature level of its records.
-    pub fn level(&self) -> u32 {
-        self.level
+    /// The whole state in figures, with the feature level of its records.
+    pub fn summary(&self) -> Summary {
+        self.summary
     }
 }
 
@@ -55,6 +64,6 @@ impl Iterator for Frozen {
     type Item = (Bytes, Bytes);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.records.next()
+        self.next_if_unsealed().or_else(|| self.in_runs.next().map(Record::copied))
     }
 }

@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    mem,
-    ops::Bound,
+    iter, mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -11,13 +10,15 @@ use std::{
 };
 
 use bytes::Bytes;
-use nxkv_machine::{Direction, Key, Records, View, Writes, is_resident};
+use nxkv_machine::{Direction, Key, Records, View, Writes, between, is_resident};
 
 use super::{
     buffer::WriteBuffer,
+    extent::Extent,
     lookup::{self, Found, Seen},
     pages::Pages,
-    run::{Run, records_of},
+    run::Run,
+    scan::{Record, Scan},
     sorted::{Home, Reading, SortedWriter},
 };
 use crate::{SnapshotMeta, error::Result, limits::Limits, snapshot::format::SnapshotReader};
@@ -31,6 +32,18 @@ pub(super) struct Layers {
     pub buffer: WriteBuffer,
     /// In the order of their ids.
     pub runs: Vec<Run>,
+    pub steps: Steps,
+}
+
+/// How often the state has taken each of its background steps since it was opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Steps {
+    /// Of the write buffer into a run in memory.
+    pub seals: u64,
+    /// Of runs in memory into one in sled.
+    pub moves: u64,
+    /// Of runs in sled into a new one, or of one into a copy.
+    pub merges: u64,
 }
 
 /// For layers that are in use, take it with them locked, so that ids follow the order of their changes.
@@ -55,7 +68,8 @@ impl Layers {
         }
         while next.is_some() {
             let id = next_run_id();
-            let mut writer = SortedWriter::new(Home::Sled(pages.extent(id)), limits.loaded_records);
+            let mut writer =
+                SortedWriter::new(Home::Sled(Extent::new(pages, id)), limits.loaded_records);
             while (writer.count() as usize) < limits.loaded_records
                 && writer.bytes() < 2 * limits.large_run_bytes
                 && let Some((key, value)) = &next
@@ -87,6 +101,7 @@ impl Layers {
         let mut writer = SortedWriter::new(Home::Memory(Vec::new()), buffer.records.len());
         buffer.records.iter().for_each(|(key, value)| writer.push(key, value));
         self.runs.extend(writer.finish().map(|sorted| Run::new(next_run_id(), sorted)));
+        self.steps.seals += u64::from(!buffer.records.is_empty());
     }
 
     /// The size of what is on its way to sled.
@@ -119,7 +134,9 @@ impl<'a> ApplyView<'a> {
     /// The records in runs that these writes replace.
     pub fn replaced_by(self, writes: &Writes) -> Vec<Found> {
         let Layers { runs, buffer, .. } = self.layers;
-        let may_be_in_runs = |key: &&Key| !runs.is_empty() && !buffer.records.contains_key(*key);
+        // The filters are quicker to ask than the buffer, and turn nearly every new key away.
+        let may_be_in_runs =
+            |key: &&Key| lookup::may_find(runs, key) && !buffer.records.contains_key(*key);
         writes.keys().filter(may_be_in_runs).filter_map(|key| self.seen.take(runs, key)).collect()
     }
 }
@@ -135,16 +152,6 @@ impl View for ApplyView<'_> {
     }
 }
 
-/// The records of a map from `from` up to `to` (or the end).
-pub(super) fn between<'a>(
-    map: &'a BTreeMap<Key, Bytes>,
-    from: &[u8],
-    to: Option<&[u8]>,
-) -> impl DoubleEndedIterator<Item = (Bytes, Bytes)> + use<'a> {
-    let bounds = (Bound::Included(from), to.map_or(Bound::Unbounded, Bound::Excluded));
-    map.range::<[u8], _>(bounds).map(|(key, value)| (Bytes::copy_from_slice(key), value.clone()))
-}
-
 impl View for Layers {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
         self.get_unsealed(key).or_else(|| Some(lookup::find(&self.runs, key)?.value(&self.runs)))
@@ -156,8 +163,8 @@ impl View for Layers {
             return Box::new(resident);
         }
         let buffered = direction.through(between(&self.buffer.records, from, Some(to)));
-        let in_runs = records_of(&self.runs, Reading::ForCommand, direction, from, Some(to));
-        let in_runs = in_runs.map(|record| record.whole(&self.runs));
+        let mut scan = Scan::new(&self.runs, Reading::ForCommand, direction, from, Some(to));
+        let in_runs = iter::from_fn(move || scan.next().map(Record::copied));
         let others = direction.merge(in_runs, buffered.map(|(key, value)| (key, Some(value))));
         match direction {
             Direction::Up => Box::new(resident.chain(others)),

@@ -8,7 +8,7 @@ use nxkv_machine::{Key, is_resident};
 use super::{
     block::Value,
     run::Run,
-    sorted::{self, KeyHash},
+    sorted::{self, Probe},
 };
 
 /// A live record. It holds only for as long as the runs do not change.
@@ -27,11 +27,20 @@ pub(super) fn find(runs: &[Run], key: &[u8]) -> Option<Found> {
     if is_resident(key) {
         return None;
     }
-    let (hash, mut newest_first) = (KeyHash::of(key), runs.iter().enumerate().rev());
+    let (probe, mut newest_first) = (Probe::of(key), runs.iter().enumerate().rev());
     let (run, (number, value)) =
-        newest_first.find_map(|(at, run)| Some((at, run.sorted.find(key, hash)?)))?;
+        newest_first.find_map(|(at, run)| Some((at, run.sorted.find(key, probe)?)))?;
     let bytes = sorted::size(key, value.bytes());
     runs[run].live.contains(number).then_some(Found { run, number, bytes, value })
+}
+
+/// Whether [`find`] would have a block to read.
+pub(super) fn may_find(runs: &[Run], key: &[u8]) -> bool {
+    if is_resident(key) {
+        return false;
+    }
+    let probe = Probe::of(key);
+    runs.iter().any(|run| run.sorted.may_have(probe))
 }
 
 impl Found {

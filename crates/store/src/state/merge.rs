@@ -8,9 +8,11 @@ use std::sync::Arc;
 use nxkv_machine::Direction;
 
 use super::{
+    extent::Extent,
     layers::{Layers, next_run_id},
     pages::Pages,
-    run::{Record, Run, records_of},
+    run::Run,
+    scan::Scan,
     sorted::{Home, Reading, SortedWriter},
 };
 
@@ -18,7 +20,7 @@ pub(super) struct Merge {
     id: u64,
     sources: Vec<Source>,
     /// What is left to copy.
-    records: Box<dyn Iterator<Item = Record>>,
+    records: Scan,
     writer: SortedWriter,
 }
 
@@ -40,17 +42,10 @@ impl Merge {
     pub fn begin(runs: Vec<Run>, pages: &Arc<Pages>) -> Self {
         let id = next_run_id();
         let count: u64 = runs.iter().map(|run| run.live.len()).sum();
-        let writer = SortedWriter::new(Home::Sled(pages.extent(id)), count as usize);
-        let held = [runs.clone()].into_iter();
-        let records =
-            held.flat_map(|runs| records_of(&runs, Reading::InBulk, Direction::Up, &[], None));
+        let writer = SortedWriter::new(Home::Sled(Extent::new(pages, id)), count as usize);
+        let records = Scan::new(&runs, Reading::InBulk, Direction::Up, &[], None);
         let source = |run: Run| Source { new_numbers: vec![0; run.sorted.count as usize], run };
-        Self {
-            id,
-            sources: runs.into_iter().map(source).collect(),
-            records: Box::new(records),
-            writer,
-        }
+        Self { id, sources: runs.into_iter().map(source).collect(), records, writer }
     }
 
     pub fn has_source(&self, id: u64) -> bool {
@@ -64,7 +59,7 @@ impl Merge {
             let Some(record) = self.records.next() else { return true };
             let source = &mut self.sources[record.run];
             source.new_numbers[record.number as usize] = self.writer.count();
-            self.writer.push(&record.key, &source.run.sorted.whole(record.value));
+            record.lend(|key, value| self.writer.push(key, value));
         }
         false
     }
@@ -80,6 +75,7 @@ impl Merged {
     pub fn replace_sources(&mut self, layers: &mut Layers) {
         let now = self.sources.iter().map(|source| layers.run(source.run.id));
         let Some(now) = now.collect::<Option<Vec<&Run>>>() else { return };
+        let is_move = self.sources[0].run.sorted.is_in_memory();
         if let Some(mut run) = self.run.take() {
             let live = Arc::make_mut(&mut run.live);
             for (source, now) in self.sources.iter().zip(&now) {
@@ -91,5 +87,6 @@ impl Merged {
             layers.runs.insert(layers.runs.partition_point(|other| other.id < run.id), run);
         }
         layers.runs.retain(|run| self.sources.iter().all(|source| source.run.id != run.id));
+        *if is_move { &mut layers.steps.moves } else { &mut layers.steps.merges } += 1;
     }
 }

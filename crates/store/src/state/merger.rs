@@ -3,7 +3,7 @@
 //! Runs in sled fall into tiers by the size of what is live in them, each eight times the last. Eight
 //! runs of one tier are merged into one, so under load a record that stays is written to sled about
 //! three times. Large runs are left as they are, which bounds the time and the disk that one merge
-//! takes. Any run that is half dead is copied by itself.
+//! takes. A run is copied by itself once it is half dead, or a third if it is large.
 //!
 //! Each tier has one merge at a time, and they take turns, so a long one holds up no other.
 
@@ -111,7 +111,9 @@ impl Merger {
             }
             Tier::Growing(_) if are_many => runs.truncate(MERGE_RUNS),
             _ => {
-                runs.retain(|run| run.live_bytes <= run.sorted.bytes / 2);
+                // Large runs hold nearly all of a large store, so their dead decide its size on disk.
+                let parts = if tier == Tier::Large { 3 } else { 2 };
+                runs.retain(|run| run.live_bytes <= run.sorted.bytes / parts * (parts - 1));
                 runs.truncate(1);
             }
         }

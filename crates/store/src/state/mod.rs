@@ -21,6 +21,7 @@
 
 mod block;
 mod buffer;
+mod extent;
 mod frozen;
 mod layers;
 mod lookup;
@@ -28,6 +29,7 @@ mod merge;
 mod merger;
 mod pages;
 mod run;
+mod scan;
 mod sorted;
 
 use std::{
@@ -53,6 +55,7 @@ use tokio::sync::Notify;
 pub(crate) use self::pages::open_sled;
 pub use self::{
     frozen::Frozen,
+    layers::Steps,
     pages::{PageKey, PageStore},
 };
 use self::{
@@ -150,6 +153,15 @@ impl State {
         self.read().0.buffered_bytes() as u64
     }
 
+    pub fn steps(&self) -> Steps {
+        self.read().0.steps
+    }
+
+    /// The pages that sled has been rid of, after their runs were merged away or replaced.
+    pub fn removed_pages(&self) -> u64 {
+        self.0.shared.pages.removed_count()
+    }
+
     pub(crate) fn position(&self) -> SnapshotMeta {
         self.read().0.position.clone()
     }
@@ -234,7 +246,10 @@ impl State {
         let Shared { limits, pages, layers, .. } = &*self.0.shared;
         let (records, progress) = (snapshot.records()?, log_progress("installing a snapshot"));
         let mut other = Layers::load(pages, limits, records, progress)?;
-        mem::swap(&mut *layers.write(), &mut other);
+        let mut layers = layers.write();
+        other.steps = layers.steps;
+        mem::swap(&mut *layers, &mut other);
+        drop(layers);
         // With the lock free, as the old layers take a while to drop.
         drop(other);
         self.0.wake_merger();

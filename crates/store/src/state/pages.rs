@@ -1,15 +1,18 @@
-//! The blocks that are kept in sled. This is the only file that knows sled.
+//! The pages that are kept in sled. This is the only file that knows sled.
 //!
-//! sled's cost goes by the number of its records, so it is given whole blocks. But its cache is bounded
-//! only in leaves: thousands may wait to be counted, of eight records each. So a record there is a
-//! *page* of bounded size, and a large value is cut into several.
+//! sled is used as an array of pages, one to a leaf of its tree. Used as a map it would take nearly twice
+//! their size, as it writes a leaf again each time that it splits, and would take quadratic time to free
+//! many leaves. So leaves are split while they are still empty, and are emptied but never freed:
 //!
-//! A page is written once, under its run's number and its own, and removed once the run is dropped. A
-//! failure to read or write one ends the process.
+//! ```text
+//! leaf 6                                      leaf 7, which is free
+//! (6, 0) -> 16 KiB, (6, 1) ... (6, 8) -> ""   (7, 0) ... (7, 8) -> ""
+//! ```
+//!
+//! Only the size and the speed rest on these facts about sled. A failure to read or write ends the process.
 
 use std::{
     io,
-    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -22,11 +25,18 @@ use crate::{
     Platform,
     disk::Disk,
     error::{Context, Result, stop},
-    limits::{CACHE_OVERHEAD_BYTES, Limits, PAGE_BYTES},
+    limits::{BLOCK_BYTES, CACHE_OVERHEAD_BYTES, Limits, NEW_LEAVES_MAX},
 };
 
-/// A run's id and a page's number, big-endian.
-pub type PageKey = [u8; 12];
+/// What sled leaves in a leaf that it splits.
+const LEAF_KEYS: u8 = 9;
+/// sled appends changes to a leaf, and with each tenth writes it whole and lets go of the old bytes.
+const CHANGES_PER_REWRITE: u8 = 10;
+/// The last leaves have not been split yet.
+const UNSPLIT_LEAVES: u32 = 2;
+
+/// A page's number. They are given out from 0, and used again.
+pub type PageKey = u32;
 
 /// A map of pages. A node's is sled, whose own threads and files a simulation cannot have.
 pub trait PageStore: Send + Sync {
@@ -35,34 +45,69 @@ pub trait PageStore: Send + Sync {
     fn remove(&self, key: PageKey) -> io::Result<()>;
 }
 
-struct Sled(sled::Db);
+struct Sled {
+    db: sled::Db,
+    leaves: Mutex<u32>,
+}
 
 pub(crate) fn open_sled(dir: &Path, limits: &Limits) -> Result<Box<dyn PageStore>> {
     Disk::os().create_dir(dir)?;
     let config = sled::Config::new().path(dir).cache_capacity(limits.sled_cache_bytes as u64);
-    Ok(Box::new(Sled(config.open().cannot("open", dir)?)))
+    Ok(Box::new(Sled { db: config.open().cannot("open", dir)?, leaves: Mutex::new(0) }))
+}
+
+impl Sled {
+    /// Makes many at a time, so that what the splits leave behind lies together, and is soon used again.
+    fn make_leaves_through(&self, page: PageKey) -> io::Result<()> {
+        let mut leaves = self.leaves.lock();
+        if *leaves <= page + UNSPLIT_LEAVES {
+            let end = page + UNSPLIT_LEAVES + page.clamp(1, NEW_LEAVES_MAX);
+            for (leaf, place) in itertools::iproduct!(*leaves..end, 0..LEAF_KEYS) {
+                self.db.insert(sled_key(leaf, place), &[][..])?;
+            }
+            *leaves = end;
+        }
+        Ok(())
+    }
+
+    /// Has sled write the leaf whole, so that it lies in one piece and its old page is garbage.
+    fn rewrite(&self, page: PageKey, bytes: &[u8]) -> io::Result<()> {
+        for change in 1..CHANGES_PER_REWRITE {
+            self.db.insert(sled_key(page, 0), &[change][..])?;
+        }
+        Ok(self.db.insert(sled_key(page, 0), bytes).map(drop)?)
+    }
 }
 
 impl PageStore for Sled {
     fn insert(&self, key: PageKey, page: &[u8]) -> io::Result<()> {
-        Ok(self.0.insert(key, page).map(drop)?)
+        self.make_leaves_through(key)?;
+        self.rewrite(key, page)
     }
 
     fn get(&self, key: PageKey) -> io::Result<Option<Bytes>> {
-        Ok(self.0.get(key)?.map(Bytes::from_owner))
+        Ok(self.db.get(sled_key(key, 0))?.filter(|page| !page.is_empty()).map(Bytes::from_owner))
     }
 
     fn remove(&self, key: PageKey) -> io::Result<()> {
-        Ok(self.0.remove(key).map(drop)?)
+        self.rewrite(key, &[])
     }
 }
+
+fn sled_key(leaf: u32, place: u8) -> [u8; 5] {
+    let [a, b, c, d] = leaf.to_be_bytes();
+    [a, b, c, d, place]
+}
+
+/// A run's id, and where a block starts among its bytes.
+type BlockKey = (u64, u32);
 
 #[derive(Clone)]
 struct ByLength;
 
-impl Weighter<PageKey, Bytes> for ByLength {
-    fn weight(&self, _: &PageKey, page: &Bytes) -> u64 {
-        (page.len() + CACHE_OVERHEAD_BYTES) as u64
+impl Weighter<BlockKey, Bytes> for ByLength {
+    fn weight(&self, _: &BlockKey, block: &Bytes) -> u64 {
+        (block.len() + CACHE_OVERHEAD_BYTES) as u64
     }
 }
 
@@ -70,17 +115,20 @@ impl Weighter<PageKey, Bytes> for ByLength {
 pub(super) struct Pages {
     store: Box<dyn PageStore>,
     dir: PathBuf,
-    /// The pages that commands have read. sled's own cache is by the leaf, and merges go through it.
-    cache: Cache<PageKey, Bytes, ByLength>,
-    /// The runs that have been dropped, and their pages that are still to be removed.
-    unused: Mutex<Vec<(u64, Range<u32>)>>,
+    /// The blocks that commands have read. sled's own cache is by the leaf, and merges go through it.
+    cache: Cache<BlockKey, Bytes, ByLength>,
+    numbers: Mutex<Numbers>,
 }
 
-/// The pages of one run.
-pub(super) struct Extent {
-    pages: Arc<Pages>,
-    run: u64,
-    length: u32,
+/// The page numbers that no run has.
+#[derive(Default)]
+struct Numbers {
+    /// The first that has never been used.
+    next: PageKey,
+    /// Their runs have been dropped, and their bytes are still to be removed.
+    unused: Vec<PageKey>,
+    free: Vec<PageKey>,
+    removed_count: u64,
 }
 
 impl Pages {
@@ -88,33 +136,49 @@ impl Pages {
     pub fn create(dir: &Path, platform: &Platform) -> Result<Arc<Self>> {
         let store = (platform.open_pages)(dir, &platform.limits)?;
         let cache_bytes = platform.limits.page_cache_bytes;
-        let cache = Cache::with_weighter(cache_bytes / PAGE_BYTES, cache_bytes as u64, ByLength);
-        Ok(Arc::new(Self { store, dir: dir.to_owned(), cache, unused: Mutex::default() }))
+        let cache = Cache::with_weighter(cache_bytes / BLOCK_BYTES, cache_bytes as u64, ByLength);
+        Ok(Arc::new(Self { store, dir: dir.to_owned(), cache, numbers: Mutex::default() }))
     }
 
-    pub fn extent(self: &Arc<Self>, run: u64) -> Extent {
-        Extent { pages: self.clone(), run, length: 0 }
+    pub fn write(&self, page: &[u8]) -> PageKey {
+        let key = self.numbers.lock().take();
+        self.or_stop("write", self.store.insert(key, page));
+        key
+    }
+
+    pub fn read(&self, key: PageKey) -> Bytes {
+        let page = self.or_stop("read", self.store.get(key));
+        self.or_stop("read", page.ok_or_else(|| io::Error::other("a page is missing")))
+    }
+
+    /// A block from the cache, or else from `read`.
+    pub fn cached(&self, key: BlockKey, read: impl FnOnce() -> Bytes) -> Bytes {
+        self.cache.get(&key).unwrap_or_else(|| {
+            let block = read();
+            self.cache.insert(key, block.clone());
+            block
+        })
+    }
+
+    /// Any thread may give pages up, so their removal is left to the merger.
+    pub fn give_up(&self, keys: &[PageKey]) {
+        self.numbers.lock().unused.extend(keys);
     }
 
     /// Removes up to so many pages that no run needs. Tells whether any are left.
     pub fn remove_unused(&self, pages_max: usize) -> bool {
         for _ in 0..pages_max {
-            let Some(key) = self.next_unused() else { return false };
-            self.cache.remove(&key);
+            let Some(key) = self.numbers.lock().unused.pop() else { return false };
             self.or_stop("write", self.store.remove(key));
+            let mut numbers = self.numbers.lock();
+            numbers.free.push(key);
+            numbers.removed_count += 1;
         }
         true
     }
 
-    fn next_unused(&self) -> Option<PageKey> {
-        let mut unused = self.unused.lock();
-        loop {
-            let (run, pages) = unused.last_mut()?;
-            match pages.next() {
-                Some(page) => return Some(key(*run, page)),
-                None => drop(unused.pop()),
-            }
-        }
+    pub fn removed_count(&self) -> u64 {
+        self.numbers.lock().removed_count
     }
 
     fn or_stop<T>(&self, action: &'static str, result: impl Context<T>) -> T {
@@ -122,55 +186,11 @@ impl Pages {
     }
 }
 
-impl Extent {
-    /// Stores a block or a large value, and returns the numbers of its pages.
-    pub fn append(&mut self, bytes: &[u8]) -> Range<u32> {
-        let first = self.length;
-        for page in bytes.chunks(PAGE_BYTES) {
-            self.pages.or_stop("write", self.pages.store.insert(key(self.run, self.length), page));
-            self.length += 1;
-        }
-        first..self.length
-    }
-
-    /// [`Self::read`], by way of the cache if it is one page.
-    pub fn read_cached(&self, numbers: Range<u32>) -> Bytes {
-        if numbers.len() > 1 {
-            return self.read(numbers);
-        }
-        let key = key(self.run, numbers.start);
-        self.pages.cache.get(&key).unwrap_or_else(|| {
-            let page = self.read(numbers);
-            self.pages.cache.insert(key, page.clone());
-            page
+impl Numbers {
+    fn take(&mut self) -> PageKey {
+        self.free.pop().unwrap_or_else(|| {
+            self.next += 1;
+            self.next - 1
         })
     }
-
-    /// What these pages make up.
-    pub fn read(&self, numbers: Range<u32>) -> Bytes {
-        let read = |number| {
-            let page = self.pages.or_stop("read", self.pages.store.get(key(self.run, number)));
-            self.pages.or_stop("read", page.ok_or_else(|| io::Error::other("a page is missing")))
-        };
-        if numbers.len() == 1 {
-            return read(numbers.start);
-        }
-        let mut block = Vec::with_capacity(numbers.len() * PAGE_BYTES);
-        numbers.for_each(|number| block.extend_from_slice(&read(number)));
-        block.into()
-    }
-}
-
-impl Drop for Extent {
-    /// Any thread may drop a run, so the work is left to the merger.
-    fn drop(&mut self) {
-        self.pages.unused.lock().push((self.run, 0..self.length));
-    }
-}
-
-fn key(run: u64, page: u32) -> PageKey {
-    let mut key = [0; 12];
-    key[..8].copy_from_slice(&run.to_be_bytes());
-    key[8..].copy_from_slice(&page.to_be_bytes());
-    key
 }

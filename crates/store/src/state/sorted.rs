@@ -9,7 +9,7 @@
 //! block         ann, bea, bob      cal, dan        don, eve
 //! ```
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use nxkv_machine::Key;
@@ -18,10 +18,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     block::{self, Unpacked, Value},
-    pages::Extent,
+    extent::Extent,
 };
 use crate::limits::{
-    BLOCK_RECORDS_MAX, FILTER_BITS, INDEX_SHARE, PAGE_BYTES, RECORD_OVERHEAD_BYTES,
+    BLOCK_BYTES, BLOCK_RECORDS_MAX, FILTER_BITS, INDEX_SHARE, RECORD_OVERHEAD_BYTES,
 };
 
 /// Records in key order.
@@ -31,6 +31,8 @@ pub(super) struct Sorted {
     index: Vec<IndexEntry>,
     pub count: u32,
     last_key: Vec<u8>,
+    /// The [`head`] of the first key and of the last.
+    heads: RangeInclusive<u128>,
     /// Of the split-block kind, which touches one cache line for a key.
     filter: Filter,
     /// The sum of [`size`] over the records.
@@ -39,7 +41,7 @@ pub(super) struct Sorted {
 
 /// Where the blocks and large values are kept.
 pub(super) enum Home {
-    /// Here each is one page, whatever its size.
+    /// Here the place of each is its index.
     Memory(Vec<Bytes>),
     Sled(Extent),
 }
@@ -51,22 +53,34 @@ pub(super) enum Reading {
     InBulk,
 }
 
-/// Where a block is: among the keys, the records and the pages.
+/// Where a block is: among the keys, among the records, and in its home.
 struct IndexEntry {
     /// Above all earlier keys, and not above the block's first.
     bound: Key,
     number: u32,
-    pages: Range<u32>,
+    place: Range<u32>,
 }
 
-/// What the filters are asked. It is worked out once for all runs.
+/// What tells whether a run may have a key. It is worked out once for all runs.
 #[derive(Clone, Copy)]
-pub(super) struct KeyHash(u64);
+pub(super) struct Probe {
+    head: u128,
+    hash: u64,
+}
 
-impl KeyHash {
+impl Probe {
     pub fn of(key: &[u8]) -> Self {
-        Self(xxh3_64(key))
+        Self { head: head(key), hash: xxh3_64(key) }
     }
+}
+
+/// A key's first bytes as a number, which never falls as keys rise.
+fn head(key: &[u8]) -> u128 {
+    u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..key.len()].copy_from_slice(key);
+        padded
+    }))
 }
 
 /// What a record counts for in the size of a run.
@@ -77,19 +91,19 @@ pub(super) fn size(key: &[u8], value_bytes: usize) -> usize {
 impl Home {
     fn append(&mut self, bytes: &[u8]) -> Range<u32> {
         match self {
-            Self::Memory(pages) => {
-                pages.push(Bytes::copy_from_slice(bytes));
-                pages.len() as u32 - 1..pages.len() as u32
+            Self::Memory(all) => {
+                all.push(Bytes::copy_from_slice(bytes));
+                all.len() as u32 - 1..all.len() as u32
             }
             Self::Sled(extent) => extent.append(bytes),
         }
     }
 
-    fn read(&self, pages: Range<u32>, reading: Reading) -> Bytes {
+    fn read(&self, place: Range<u32>, reading: Reading) -> Bytes {
         match (self, reading) {
-            (Self::Memory(all), _) => all[pages.start as usize].clone(),
-            (Self::Sled(extent), Reading::ForCommand) => extent.read_cached(pages),
-            (Self::Sled(extent), Reading::InBulk) => extent.read(pages),
+            (Self::Memory(all), _) => all[place.start as usize].clone(),
+            (Self::Sled(extent), Reading::ForCommand) => extent.read_cached(place),
+            (Self::Sled(extent), Reading::InBulk) => extent.read(place),
         }
     }
 }
@@ -99,13 +113,18 @@ impl Sorted {
         matches!(self.home, Home::Memory(_))
     }
 
+    /// The filter costs a cache miss, which a new deadline is spared by being later than all others.
+    pub fn may_have(&self, probe: Probe) -> bool {
+        self.heads.contains(&probe.head) && self.filter.contains_hash(probe.hash)
+    }
+
     /// A key's number and value. That is a copy, so whoever keeps it does not keep its whole block.
-    pub fn find(&self, key: &[u8], hash: KeyHash) -> Option<(u32, Value<Bytes>)> {
-        if !self.filter.contains_hash(hash.0) {
+    pub fn find(&self, key: &[u8], probe: Probe) -> Option<(u32, Value<Bytes>)> {
+        if !self.may_have(probe) {
             return None;
         }
         let entry = &self.index[self.block_for(key)];
-        let block = self.home.read(entry.pages.clone(), Reading::ForCommand);
+        let block = self.home.read(entry.place.clone(), Reading::ForCommand);
         let (place, value) = block::find(&block, key)?;
         Some((entry.number + place, value.map(Bytes::copy_from_slice)))
     }
@@ -114,7 +133,7 @@ impl Sorted {
     pub fn whole(&self, value: Value<Bytes>) -> Bytes {
         match value {
             Value::Small(value) => value,
-            Value::Large { pages, .. } => self.home.read(pages, Reading::InBulk),
+            Value::Large { place, .. } => self.home.read(place, Reading::InBulk),
         }
     }
 
@@ -130,7 +149,7 @@ impl Sorted {
     /// Unpacks the block that has a number, and returns all its numbers.
     pub fn unpack(&self, number: u32, reading: Reading, into: &mut Unpacked) -> Range<u32> {
         let at = self.index.partition_point(|entry| entry.number <= number) - 1;
-        into.fill(self.home.read(self.index[at].pages.clone(), reading));
+        into.fill(self.home.read(self.index[at].place.clone(), reading));
         self.numbers_in(at)
     }
 
@@ -146,11 +165,13 @@ impl Sorted {
 
 /// Makes a [`Sorted`] of records that are given in key order.
 pub(super) struct SortedWriter {
-    /// The last entry of its index has no pages yet.
+    /// The last entry of its index has no place yet.
     sorted: Sorted,
     block: Vec<u8>,
     /// The length of that block's keys, spelled out.
     key_bytes: usize,
+    /// They go into the filter many at a time, so that their cache misses overlap.
+    hashes: Vec<u64>,
 }
 
 impl SortedWriter {
@@ -158,8 +179,8 @@ impl SortedWriter {
     pub fn new(home: Home, count_max: usize) -> Self {
         let filter = Filter::new(FILTER_BITS, count_max);
         let (index, last_key) = Default::default();
-        let sorted = Sorted { home, index, count: 0, last_key, filter, bytes: 0 };
-        Self { sorted, block: Vec::new(), key_bytes: 0 }
+        let sorted = Sorted { home, index, count: 0, last_key, heads: 0..=0, filter, bytes: 0 };
+        Self { sorted, block: Vec::new(), key_bytes: 0, hashes: Vec::new() }
     }
 
     pub fn count(&self) -> u32 {
@@ -184,14 +205,14 @@ impl SortedWriter {
             shared = 0;
         }
         let value = match is_large {
-            true => Value::Large { bytes, pages: self.sorted.home.append(value) },
+            true => Value::Large { bytes, place: self.sorted.home.append(value) },
             false => Value::Small(value),
         };
         block::push(&mut self.block, shared, key, value);
         self.key_bytes += key.len();
         self.sorted.count += 1;
         self.sorted.bytes += size(key, bytes);
-        self.sorted.filter.insert_hash(KeyHash::of(key).0);
+        self.hashes.push(xxh3_64(key));
         self.sorted.last_key.truncate(shared);
         self.sorted.last_key.extend_from_slice(&key[shared..]);
     }
@@ -199,26 +220,33 @@ impl SortedWriter {
     /// `None` if there are no records.
     pub fn finish(mut self) -> Option<Sorted> {
         self.end_block();
+        if let Home::Sled(extent) = &mut self.sorted.home {
+            extent.finish();
+        }
         self.sorted.index.shrink_to_fit();
-        (self.count() > 0).then_some(self.sorted)
+        self.sorted.heads = head(&self.sorted.index.first()?.bound)..=head(&self.sorted.last_key);
+        Some(self.sorted)
     }
 
     /// Whether a record of this size should begin a new block, which would have a bound of this length.
     fn is_block_over(&self, bound_bytes: usize, record_bytes: usize) -> bool {
         let records = self.sorted.numbers_in(self.sorted.index.len() - 1).len();
-        let is_full = records >= BLOCK_RECORDS_MAX || self.block.len() + record_bytes > PAGE_BYTES;
+        let is_full = records >= BLOCK_RECORDS_MAX || self.block.len() + record_bytes > BLOCK_BYTES;
         // Long keys that differ only at their ends would otherwise all be in memory, as bounds.
-        is_full && bound_bytes * INDEX_SHARE <= self.key_bytes.max(PAGE_BYTES)
+        is_full && bound_bytes * INDEX_SHARE <= self.key_bytes.max(BLOCK_BYTES)
     }
 
     fn start_block(&mut self, bound: &[u8]) {
         let (bound, number) = (Key::from_slice(bound), self.count());
-        self.sorted.index.push(IndexEntry { bound, number, pages: 0..0 });
+        self.sorted.index.push(IndexEntry { bound, number, place: 0..0 });
     }
 
     fn end_block(&mut self) {
         if let Some(entry) = self.sorted.index.last_mut() {
-            entry.pages = self.sorted.home.append(&self.block);
+            entry.place = self.sorted.home.append(&self.block);
+        }
+        for hash in self.hashes.drain(..) {
+            self.sorted.filter.insert_hash(hash);
         }
         self.block.clear();
         self.key_bytes = 0;

@@ -1,10 +1,15 @@
 //! Snapshots: what a bad one is told apart by, and who may go on reading an old one.
 
-use std::{fs, path::Path};
+use std::{fs, io::Cursor, path::Path};
 
 use openraft::{RaftSnapshotBuilder, storage::RaftStateMachine};
 
 use super::node::{Node, assert_refused, bytes_of, edit, id, replayed, set, sets, snapshot_of};
+use crate::{
+    SnapshotMeta,
+    disk::Disk,
+    snapshot::format::{SnapshotReader, SnapshotWriter},
+};
 
 fn snapshot_count(node: &Path) -> usize {
     fs::read_dir(node.join("snapshots")).unwrap().count()
@@ -44,6 +49,53 @@ async fn a_missing_block_is_refused() {
     let third = after(second);
     file.drain(second..third);
     assert_refused(Node::join(dir.path()).await.install(&file).await, "do not match the digest");
+    fs::write(dir.path().join("snapshots/current.snap"), file).unwrap();
+    assert_refused(Node::reopen(dir.path()), "do not match the digest");
+}
+
+fn file_of(level: u32, value: &[u8]) -> Vec<u8> {
+    let dir = tempfile::tempdir().unwrap();
+    let staged = Disk::os().stage(&dir.path().join("file")).unwrap();
+    let mut writer = SnapshotWriter::new(staged, &SnapshotMeta::default(), level).unwrap();
+    writer.push(b"key", value).unwrap();
+    let staged = writer.finish().unwrap();
+    fs::read(&staged.file.path).unwrap()
+}
+
+fn value_in(file: Vec<u8>) -> Result<Vec<u8>, crate::Error> {
+    let mut reader = SnapshotReader::over(Cursor::new(file), Path::new("file"), 0)?;
+    let (_, value) = reader.next()?.unwrap();
+    assert_eq!(reader.next()?, None);
+    Ok(value.to_vec())
+}
+
+#[test]
+fn only_version_2_is_compressed_and_only_where_that_helps() {
+    let (text, noise) = (b"text".repeat(10_000), (0..40_000).map(|_| rand::random()).collect());
+    let too_long = vec![0; 9 << 20];
+    for (level, value, is_packed) in
+        [(1, &text, false), (2, &text, true), (2, &noise, false), (2, &too_long, false)]
+    {
+        let file = file_of(level, value);
+        assert_eq!(file.windows(40).take(100).any(|part| *part == value[..40]), !is_packed);
+        assert!(value_in(file).unwrap() == *value);
+    }
+    let mut file = file_of(2, &text);
+    file[8] = 1;
+    assert_refused(value_in(file), "a block is out of place");
+}
+
+#[test]
+fn a_block_that_would_unpack_to_too_much_or_to_nothing_is_refused() {
+    let good = file_of(2, b"");
+    let records_start = 12 + 13 + u32::from_le_bytes(*good[13..].first_chunk().unwrap()) as usize;
+    for body in [zstd::bulk::compress(&vec![0; 9 << 20], 1).unwrap(), b"no frame".to_vec()] {
+        let mut block = vec![4];
+        block.extend([body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes).concat());
+        block.extend(crc32fast::hash(&block).to_le_bytes());
+        let file = [&good[..records_start], &block, &body].concat();
+        assert_refused(value_in(file), "a block does not decompress");
+    }
 }
 
 #[tokio::test]

@@ -20,9 +20,9 @@ use super::node::{
     Node, TINY, assert_refused, edit, files, id, replayed, sets, snapshot_of, wait_until,
 };
 use crate::{
-    Command, DataDir, Entry, Frozen, Platform, Snapshots, State, Store, StoreListener,
+    Command, DataDir, Entry, Frozen, Platform, Snapshots, State, Steps, Store, StoreListener,
     disk::{self, Disk},
-    limits::{Limits, PAGE_BYTES},
+    limits::{BLOCK_BYTES, Limits, PAGE_BYTES},
 };
 
 type Record = (Bytes, Bytes);
@@ -39,7 +39,8 @@ fn key(rng: &mut StdRng) -> Bytes {
 
 fn value(rng: &mut StdRng, delete_share: f64) -> Option<Bytes> {
     let length = match rng.random_range(0..100) {
-        0 => rng.random_range(1..4) * PAGE_BYTES + 2 - rng.random_range(0..12),
+        0 => rng.random_range(1..4) * BLOCK_BYTES + 2 - rng.random_range(0..12),
+        1 if rng.random_ratio(1, 10) => rng.random_range(PAGE_BYTES - 2..=2 * PAGE_BYTES),
         _ => rng.random_range(0..40),
     };
     (!rng.random_bool(delete_share)).then(|| vec![rng.random(); length].into())
@@ -79,6 +80,8 @@ fn reads_and_frozen_views_match_a_map_through_merges_installs_and_restarts() {
     let (dir, snapshot_dir) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let snapshots = Snapshots::open(&Disk::os(), snapshot_dir.path()).unwrap();
     let (mut state, mut model) = (open(dir.path(), TINY), Memory::default());
+    // Seals, moves, merges and removed pages, before the last restart.
+    let mut steps = [0; 4];
     let mut views: Vec<(Frozen, std::vec::IntoIter<Record>)> = Vec::new();
 
     for step in 1..=5000 {
@@ -88,7 +91,7 @@ fn reads_and_frozen_views_match_a_map_through_merges_installs_and_restarts() {
         let writes: Writes = (0..8).map(any_write).collect();
         write(&state, writes.clone());
         model.write(writes);
-        assert!(state.buffered_bytes() < (TINY.buffered_bytes_max + 8 * 4 * PAGE_BYTES) as u64);
+        assert!(state.buffered_bytes() < (TINY.buffered_bytes_max + 8 * 3 * PAGE_BYTES) as u64);
 
         let (one, other) = (key(&mut rng), key(&mut rng));
         let (from, to) = (one.clone().min(other.clone()), one.max(other));
@@ -120,6 +123,7 @@ fn reads_and_frozen_views_match_a_map_through_merges_installs_and_restarts() {
                 state.install(&snapshot).unwrap();
             } else {
                 views.clear();
+                add_steps(&mut steps, &state);
                 drop(state);
                 state = State::open(
                     dir.path(),
@@ -131,6 +135,34 @@ fn reads_and_frozen_views_match_a_map_through_merges_installs_and_restarts() {
             assert_eq!(Memory(state.freeze(&[], None).collect()), model);
         }
     }
+    add_steps(&mut steps, &state);
+    assert!(steps.iter().all(|&count| count > 0), "a step was never taken: {steps:?}");
+}
+
+fn add_steps(sums: &mut [u64; 4], state: &State) {
+    let Steps { seals, moves, merges } = state.steps();
+    let counts = [seals, moves, merges, state.removed_pages()];
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+}
+
+fn sled_bytes(dir: &Path) -> u64 {
+    fs::metadata(disk::list(dir).unwrap().remove(0).join("db")).unwrap().len()
+}
+
+/// It fails if sled no longer splits and rewrites its leaves as `pages` expects.
+#[test]
+fn sled_takes_little_more_than_the_values() {
+    const VALUE_BYTES: usize = 50_000;
+    let dir = tempfile::tempdir().unwrap();
+    // Every run is large, so none is merged.
+    let state = open(dir.path(), TINY);
+    for number in 0..800_u32 {
+        let key = [&[0x20], &number.to_be_bytes()[..]].concat()[..].into();
+        write(&state, Writes::from([(key, Some(vec![7; VALUE_BYTES].into()))]));
+    }
+    wait_until(|| state.buffered_bytes() == 0);
+    let file_bytes = sled_bytes(dir.path()) as usize;
+    assert!(file_bytes < 800 * VALUE_BYTES * 5 / 4, "{file_bytes}");
 }
 
 #[test]
@@ -145,8 +177,7 @@ fn keys_that_come_and_go_do_not_fill_the_disk() {
         writes.extend((number % 1000 != 0).then(|| (key(number - 200), None)));
         write(&state, writes);
     }
-    let file = disk::list(dir.path()).unwrap().remove(0).join("db");
-    let file_bytes = fs::metadata(file).unwrap().len();
+    let file_bytes = sled_bytes(dir.path());
     assert!(file_bytes < 30 << 20, "{file_bytes}");
     assert_eq!(state.freeze(&[], None).count(), 200 + 19);
 }
