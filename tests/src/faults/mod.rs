@@ -4,6 +4,7 @@
 //! A seed fixes the schedule and each worker's choices. It cannot fix the timing of real processes, so
 //! a failure may take several runs of its seed to show again.
 
+mod background;
 mod nemesis;
 mod schedule;
 
@@ -12,7 +13,7 @@ use std::{collections::BTreeMap, fmt, thread, time::Duration};
 pub use self::schedule::{Kind, Schedule};
 use crate::{
     Cluster,
-    faults::nemesis::Nemesis,
+    faults::{background::Background, nemesis::Nemesis},
     history::{History, Outcome},
     traffic::{Load, Traffic},
 };
@@ -38,7 +39,7 @@ pub struct Tally {
     pub not_applied: usize,
     pub unknown: usize,
     pub events: usize,
-    /// What the workloads on collections got done.
+    /// What the workloads on collections got done, and the nodes in the background.
     pub work: BTreeMap<&'static str, usize>,
 }
 
@@ -46,13 +47,20 @@ pub struct Tally {
 pub async fn run_round(schedule: &Schedule, pace: Pace, tally: &mut Tally) {
     let _on_failure = PrintOnPanic(schedule);
     let cluster = Cluster::start_shimmed(schedule.nodes, FLAGS).await;
-    let traffic =
+    let mut traffic =
         Traffic::start(&cluster, Load { seed: schedule.seed, rest: pace.rest, collections: true });
+    traffic.add_ballast();
+    let mut background = Background::default();
     for step in &schedule.steps {
         for kind in Nemesis::new(&cluster, &traffic).run(step).await {
             *tally.faults.entry(kind).or_default() += 1;
         }
         traffic.progress(pace.calm_writes).await;
+        background.look(&cluster).await;
+    }
+    background.demand_every_step(&cluster).await;
+    for (step, count) in background.sums() {
+        *tally.work.entry(step).or_default() += count;
     }
     tally.count(&traffic.finish().await);
 }

@@ -7,6 +7,7 @@ use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    ballast::Ballast,
     caller::{Caller, Role},
     connection::{Dialer, Line, Protocol},
     journal::Journal,
@@ -109,6 +110,13 @@ impl Clients {
             let (seed, stop) = (self.seeds.random(), self.stop_subscribers.clone());
             self.subscribers.spawn(subscriber::run(nodes, seat, journal, seed, stop));
         }
+    }
+
+    /// Keeps the state's background steps going at a node's default bounds. It needs feature level 2.
+    pub fn add_ballast(&mut self) {
+        let seat = self.seeds.random_range(0..self.seats);
+        let ballast = Ballast::new(self.line(Protocol::Redis, seat), self.seeds.random());
+        self.tasks.spawn(ballast.run(self.stop.clone()));
     }
 
     /// A connection for calls that the history leaves out.

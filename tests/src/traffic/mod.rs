@@ -7,6 +7,7 @@
 //! [`Clients`] know a cluster only as [`Nodes`]. [`Traffic`] runs them against real processes, and the
 //! simulation against its own.
 
+mod ballast;
 mod caller;
 mod clients;
 mod connection;
@@ -50,6 +51,11 @@ impl<'a> Traffic<'a> {
             cluster,
             clients: Clients::start(cluster.roster.clone(), seats, load, Instant::now()),
         }
+    }
+
+    /// See [`Clients::add_ballast`].
+    pub fn add_ballast(&mut self) {
+        self.clients.add_ballast();
     }
 
     /// Records what the test is doing, for whoever reads the history.
