@@ -23,6 +23,7 @@ BRIEF_CLAIMS = ("claims", "--via=client", "--callers=256", "--ttl=10s")
 # A key and a value of `nxkv bench`.
 CLAIM_BYTES = 32 + 64
 LARGE_VALUE_BYTES = 64 << 10
+SIZES = ("Peak memory, MiB", "Disk at the end, MiB", "Peak disk, MiB")
 
 
 class Usage(NamedTuple):
@@ -55,9 +56,6 @@ def sizes(usage: Usage, data_bytes: int) -> list[str]:
     """Each disk figure also as a multiple of the keys' and values' bytes."""
     disks = (f"{mib:,.0f} ({mib * MIB / data_bytes:.1f}x)" for mib in (usage.disk, usage.peak_disk))
     return [f"{usage.peak_memory:,.0f}", *disks]
-
-
-SIZES = ("Peak memory, MiB", "Disk at the end, MiB", "Peak disk, MiB")
 
 
 def claim(store: Store, count: int) -> Usage:
