@@ -1,9 +1,8 @@
-"""What large collections cost, and how long a heavy neighbour holds up a lock."""
+"""What large collections cost."""
 
 import random
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +13,6 @@ from stores import HOST, Nxkv
 Command = tuple[object, ...]
 PIPELINE = 500
 DEPTHS = (1, 16, PIPELINE)
-PURGE = (
-    "local keys = redis.call('keys', 'cache:*') for _, key in ipairs(keys) do redis.call('del', key) end return #keys"
-)
 
 
 def connect(store: Nxkv, node: int = 0) -> Redis:
@@ -81,38 +77,3 @@ def sorted_set_fill(size: int) -> Iterable[Command]:
 
 def sorted_set_costs(scratch: Path, size: int, seconds: int) -> list[Cost]:
     return costs(scratch, sorted_set_fill(size), lambda _: scored([random.randrange(size)]), seconds)
-
-
-def hand_over_delay_ms(scratch: Path, keys: int) -> float:
-    """How late a waiter gets a lock that expires just after so many other keys."""
-    with Nxkv(scratch) as store:
-        client = connect(store)
-        due_ms = int(time.time() * 1000) + 5_000 + keys // 20
-        pairs = (tuple(word for n in range(at, at + 100) for word in (member(n), 1)) for at in range(0, keys, 100))
-        send(client, (("MSETEX", 100, *some, "PXAT", due_ms) for some in pairs))
-        if time.time() * 1000 >= due_ms:
-            raise RuntimeError("the keys expired before they were all stored")
-        client.set("lock", "ann", pxat=due_ms + 50)
-        if not client.execute_command("NX.LOCK", "lock", "bob", 1_000, "WAIT", 120_000):  # type: ignore[no-untyped-call]
-            raise RuntimeError("the waiter did not get the lock")
-        return time.time() * 1000 - (due_ms + 50)
-
-
-def wait_beside_purge_ms(scratch: Path, runs: int) -> float:
-    """The longest write of keys that soon expire, while a script deletes the 1,000 others that KEYS finds."""
-    with Nxkv(scratch) as store, ThreadPoolExecutor() as pool:
-
-        def purge() -> None:
-            client = connect(store, 1)
-            for _ in range(runs):
-                client.mset({f"cache:{n}": 1 for n in range(1_000)})
-                if client.eval(PURGE, 0) != 1_000:
-                    raise RuntimeError("the script missed keys")
-
-        purging, client, longest = pool.submit(purge), connect(store), 0.0
-        while not purging.done():
-            began = time.monotonic()
-            client.set(f"other:{began}", 1, px=5)
-            longest = max(longest, time.monotonic() - began)
-        purging.result()
-        return longest * 1000

@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import re
 import signal
 from pathlib import Path
 
 from compare import LOADS, Figures, Row, compare_load, floor_ms, median_pause_ms
-from corners import DEPTHS, hand_over_delay_ms, list_costs, sorted_set_costs, wait_beside_purge_ms
+from corners import DEPTHS, list_costs, sorted_set_costs
 from lasting import fill, large_values, scale, soak
+from neighbours import HEAVY_LOADS, beside
 from settled import settled
 from stores import NXKV, Etcd, Nxkv, output
 from tables import table_head, table_row
@@ -51,10 +53,12 @@ def collections(scratch: Path, seconds: int) -> None:
             table_row(name, depth, *(cell for pair in cells for cell in pair))
 
 
-def neighbours(scratch: Path) -> None:
-    table_head("Wait", "ms")
-    table_row("a lock's hand-over, just after 250,000 keys expire", f"{hand_over_delay_ms(scratch, 250_000):.0f}")
-    table_row("the longest SET, beside 100 scripts that use KEYS", f"{wait_beside_purge_ms(scratch, 100):.0f}")
+def neighbours(scratch: Path, seconds: int, only: str) -> None:
+    waits = ("Idle, ms", "Median, ms", "Worst, ms", "Failed claims")
+    table_head("Load", *waits, "Elections", "Peak memory, MiB", "The heavy callers", "Refused / unknown / dropped")
+    for name, load in HEAVY_LOADS.items():
+        if re.search(only, name):
+            table_row(name, *beside(scratch, load, seconds))
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -114,7 +118,7 @@ def main() -> None:
     if options.what == "collections":
         collections(options.scratch, options.seconds)
     if options.what == "neighbours":
-        neighbours(options.scratch)
+        neighbours(options.scratch, options.seconds, options.only)
 
 
 if __name__ == "__main__":
