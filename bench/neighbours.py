@@ -132,8 +132,12 @@ class Trial:
 
 
 def large_sets(trial: Trial) -> str:
+    began = time.monotonic()
+    for number in range(30):
+        trial.client.set(f"large:{number}", bytes(MIB))
+    alone = 30 / (time.monotonic() - began)
     callers = trial.callers(command("SET", f"large:{number}", bytes(MIB)) for number in range(300))
-    return f"{trial.rate(callers):.0f} SETs/s"
+    return f"{trial.rate(callers):.0f} SETs/s; one alone {alone:.0f}"
 
 
 def large_gets(trial: Trial) -> str:
@@ -173,7 +177,7 @@ def idle_watchers(trial: Trial) -> str:
 
 
 def mass_expiry(trial: Trial) -> str:
-    before, due = trial.lone_median_ms(0.5), time.time() + 3
+    before, due = trial.lone_median_ms(0.5), time.time() + 5
     trial.fill(200_000, "PXAT", int(due * 1000))
     time.sleep(due - time.time())
     with trial.probed():
@@ -247,7 +251,7 @@ def blocked_clients(trial: Trial) -> str:
 
 
 def hand_over(trial: Trial) -> str:
-    due_ms = int(time.time() * 1000) + 4_000
+    due_ms = int(time.time() * 1000) + 6_000
     trial.fill(250_000, "PXAT", due_ms)
     trial.client.set("lock", "ann", pxat=due_ms + 50)
     time.sleep(due_ms / 1000 - time.time())

@@ -1,6 +1,7 @@
 //! One log entry, from start to end.
 
 use bytes::Bytes;
+use nxkv_proto::state::Meta;
 use prost::{Message, encoding::message};
 
 use crate::{
@@ -10,9 +11,10 @@ use crate::{
     },
     executor::{Executor, Pending, refused},
     keyspace::sweep,
-    level::{self, LEVEL_MAX},
+    level::{self, LEVEL_2, LEVEL_MAX},
     limits::{
-        BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, Capacities, SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
+        BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, BATCH_SWEEP_RECORDS, Capacities, OP_SWEEP_RECORDS,
+        SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
     },
     read::summary_of,
     storage::layout::{META, USERS},
@@ -81,13 +83,13 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
     if std::mem::replace(&mut executor.pending.meta.term, entry.term) != entry.term {
         executor.keys().queues().renew_all_leases();
     }
-    sweep::pass_time(&mut executor.keys());
+    let batch_share = entry.batch.as_ref().map(|batch| sweep_share(batch, &executor.pending.meta));
+    sweep::pass_time(&mut executor.keys(), batch_share.unwrap_or(SWEEP_RECORDS));
     reservations(executor).drop_ended();
     executor.users().drop_ended_tokens();
     executor.pending.report.answer = entry.batch.as_ref().map(|batch| answer(executor, batch));
     executor.sessions().evict_excess(capacities.sessions);
-    let garbage = if entry.batch.is_some() { SWEEP_RECORDS } else { TICK_GARBAGE_RECORDS };
-    sweep::collect_members(&mut executor.keys(), garbage);
+    sweep::collect_members(&mut executor.keys(), batch_share.unwrap_or(TICK_GARBAGE_RECORDS));
     let first_written = executor.pending.changes.writes.range(Key::from_slice(&[USERS])..).next();
     if first_written.is_some_and(|(stored, _)| stored[0] == USERS) {
         executor.pending.report.users = Some(executor.users().all());
@@ -103,6 +105,19 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
     writes.insert(Key::from_slice(&[META]), Some(meta.encode_to_vec().into()));
     report.summary = summary_of(&meta);
     Ok(Applied { writes, report })
+}
+
+/// How many records an entry with this batch sweeps.
+fn sweep_share(batch: &Batch, meta: &Meta) -> usize {
+    if meta.level < LEVEL_2 {
+        return SWEEP_RECORDS;
+    }
+    let keys = |op: &Op| match &op.kind {
+        Some(op::Kind::SetMany(many)) => many.pairs.len(),
+        _ => 1,
+    };
+    let ops = batch.txns.iter().flat_map(|txn| txn.ops.iter().chain(&txn.otherwise));
+    (BATCH_SWEEP_RECORDS + OP_SWEEP_RECORDS * ops.map(keys).sum::<usize>()).min(SWEEP_RECORDS)
 }
 
 /// Protobuf decodes a kind that it does not know as none at all.

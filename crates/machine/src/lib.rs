@@ -62,7 +62,7 @@ pub use lock_list::{ListedLock, ListedWaiter, LockSlice, contended_locks, lock_s
 /// The command form and its replies.
 pub use nxkv_proto::command;
 pub use operations::integer;
-pub use read::{KeyCounts, ListingRange, Reader, key_counts, summary};
+pub use read::{KeyCounts, ListingRange, Long, Reader, key_counts, summary};
 pub use report::{Answer, Change, Event, Message, Report, Summary, Wake, type_name};
 pub use restore::restored;
 pub use rights::{Denied, PermittedTxn, Prefixes, Principal, Rights, TokenHash};

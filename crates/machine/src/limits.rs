@@ -77,6 +77,9 @@ pub(crate) const INLINE_BYTES_MAX: u64 = 3 * KIB as u64;
 /// The entries of deleted collections that a tick clears out. An entry with a batch does fewer.
 pub(crate) const TICK_GARBAGE_RECORDS: usize = 2_048;
 
+/// A transaction that goes through more members or keys than this is long. It decides no reply.
+pub const BRIEF_ENTRIES_MAX: usize = 2_000;
+
 /// A transaction that only changes or frees what it holds may still add this much to a full store, in
 /// keys that last no longer than this. Lock libraries leave such keys as they release.
 pub(crate) const GRACE_BYTES_MAX: i64 = KIB as i64;
@@ -136,6 +139,10 @@ pub const RESERVE_MS_MAX: u32 = 1_500;
 
 /// The work that one entry spends on overdue keys, and again on flushed ones, in small records.
 pub(crate) const SWEEP_RECORDS: usize = 256;
+/// From level 2, an entry with a batch spends only this, and so much more for each of its
+/// operations. Its callers then hardly wait for the sweep, and still cannot outrun it.
+pub(crate) const BATCH_SWEEP_RECORDS: usize = 8;
+pub(crate) const OP_SWEEP_RECORDS: usize = 2;
 /// A record counts as one more for each so many bytes.
 pub(crate) const SWEEP_RECORD_BYTES: usize = 4 * KIB;
 /// WATCH knows of deletes by hash bucket, so a delete of another key aborts it one time in this many.

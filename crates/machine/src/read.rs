@@ -27,6 +27,10 @@ pub struct Reader<'a> {
     pending: Pending,
 }
 
+/// A transaction goes through more than [`crate::limits::BRIEF_ENTRIES_MAX`] members or keys.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Long;
+
 impl<'a> Reader<'a> {
     /// The view must hold all that was committed when the leader read `clock`.
     pub fn new(view: &'a dyn View, clock: Clock) -> Self {
@@ -37,11 +41,27 @@ impl<'a> Reader<'a> {
     pub fn read(&mut self, txn: &Txn) -> Option<Outcome> {
         let revision = self.pending.meta.revision;
         let outcome = self.pending.over(self.view).transact(txn);
+        self.unless_changed(outcome, revision)
+    }
+
+    fn unless_changed(&mut self, outcome: Outcome, revision: u64) -> Option<Outcome> {
         if self.pending.changes.writes.is_empty() && self.pending.meta.revision == revision {
             return Some(outcome);
         }
         self.pending = Pending::new(self.view, self.clock);
         None
+    }
+
+    /// As [`Self::read`], but it gives up once the transaction proves long. A write may be tried too, to
+    /// learn whether it would be.
+    pub fn read_briefly(&mut self, txn: &Txn) -> Result<Option<Outcome>, Long> {
+        self.pending.budget.stops_if_long = true;
+        let revision = self.pending.meta.revision;
+        let outcome = self.pending.over(self.view).transact(txn);
+        let is_long = self.pending.budget.has_stopped();
+        self.pending.budget.stops_if_long = false;
+        let outcome = self.unless_changed(outcome, revision);
+        if is_long { Err(Long) } else { Ok(outcome) }
     }
 }
 

@@ -8,6 +8,7 @@
 //! node                          writes, reads, locks and watches, over Raft and the store
 //! peer                          calls to other nodes
 //! access  activity  audit       who is calling; how much; what the log says of that
+//! budget  turns  stalls         sharing memory, and the thread; noticing a pause
 //! env  config  limits  error    the machine that it runs on; settings; bounds; failures
 //! ```
 
@@ -37,6 +38,7 @@ mod reload;
 mod server;
 mod stalls;
 mod tls;
+mod turns;
 
 pub use access::Tokens;
 pub use cluster::restore::restore;

@@ -22,6 +22,22 @@ pub const READ_SLICE: Duration = Duration::from_millis(2);
 /// How often the proposer looks for writes whose deadline has passed.
 pub const PROPOSER_TICK: Duration = Duration::from_millis(5);
 
+/// The bulk work of one size that runs before all other tasks have their turn, in bytes moved.
+pub const TURN_BYTES: usize = 256 * 1024;
+/// What waking a task and writing to its socket is worth in bytes.
+pub const TURN_BYTES_MIN: usize = 16 * 1024;
+/// Reads take a turn for each so many bytes of replies.
+pub const READ_TURN_BYTES: usize = 64 * 1024;
+/// After a long transaction, the next waits this many times as long as it took, up to the maximum.
+pub const LONG_REST_FACTOR: u32 = 2;
+pub const LONG_REST_MAX: Duration = Duration::from_secs(1);
+/// A write weighs its bytes, and [`QUEUED_BYTES_EACH`] for each operation. Up to this it is light.
+pub const LIGHT_WRITE_BYTES: usize = 16 * 1024;
+/// The weight of the heavier writes of one kind that a node has under way. One may always go.
+pub const WRITE_WINDOW_BYTES: usize = MIB;
+/// A heavy write that has had to queue is sent only with this much time left, or half of what it had.
+pub const HEAVY_TIME_LEFT_MIN: Duration = Duration::from_secs(1);
+
 /// Writes that wait or are in flight. Further ones wait for room.
 pub const QUEUED_BYTES_MAX: usize = 64 * MIB;
 /// The least that a write counts against that.
@@ -117,7 +133,7 @@ pub const TOKENS_PER_FILE_MAX: usize = 2;
 pub const LOGINS_WAITING_MAX: usize = 10_000;
 
 /// With no events, a watcher still hears this often how far it has come.
-pub const WATCH_PROGRESS_INTERVAL: Duration = Duration::from_millis(400);
+pub const WATCH_PROGRESS_INTERVAL: Duration = Duration::from_millis(700);
 
 /// The messages that have been applied, and wait to be queued for their subscribers.
 pub const MESSAGE_BACKLOG_BYTES_MAX: usize = 64 * MIB;
@@ -158,12 +174,24 @@ pub const WITHDRAWALS_AT_ONCE: usize = 1_000;
 pub const STAMP_INTERVAL_MAX_MS: u64 = 150;
 /// Keys that expire within this of each other are expired by one entry.
 pub const STAMP_INTERVAL_MIN_MS: u64 = 5;
+/// While a sweep is behind and there are writes, the leader rests after each tick as after a long
+/// transaction, up to this. There are writes if the last came within the other period.
+pub const SWEEP_REST_MAX: Duration = Duration::from_millis(20);
+pub const SWEEP_QUIET: Duration = Duration::from_millis(100);
 /// How often the leader looks for an expiry that is sooner than those it knew of.
 pub const EXPIRY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How often the leader tells the nodes that forward to it its uptime.
 pub const UPTIME_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two probes of a leader whose connection has closed.
 pub const FAILOVER_PROBE_INTERVAL: Duration = Duration::from_millis(5);
+/// How often a node works out for how much of the time its timers were overdue.
+pub const LATENESS_PERIOD: Duration = Duration::from_millis(500);
+/// A leader is starved if that is so much for so many periods in a row.
+pub const STARVED_PERCENT: u32 = 40;
+pub const STARVED_PERIODS: u32 = 5;
+/// It hands over to a voter that is no later than this, and then not again for a while.
+pub const PUNCTUAL_PERCENT_MAX: u32 = 10;
+pub const STARVED_HAND_OVER_INTERVAL: Duration = Duration::from_secs(300);
 
 pub const COMPACTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long to wait for a snapshot before asking Raft for one again.
@@ -207,6 +235,8 @@ pub const CALLER_STEPS: usize = 12;
 pub const PLOT_STEPS: usize = 120;
 /// The callers that a node tells apart. Past half as many, it does so without their names.
 pub const CALLERS_MAX: usize = 4_096;
+/// So many names of each user are still told apart, up to three quarters of that.
+pub const USER_NAMES_MIN: usize = 16;
 pub const CALLER_NAME_BYTES_MAX: usize = 64;
 /// The busiest callers that a node reports, and that are reported of the cluster.
 pub const CALLERS_REPORTED_MAX: usize = 1_000;

@@ -10,6 +10,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use crate::limits::LATENESS_PERIOD;
+
 const BEAT: Duration = Duration::from_millis(40);
 /// A longer gap between two beats is a stall.
 const GAP_MAX: Duration = Duration::from_millis(150);
@@ -24,6 +26,9 @@ struct Beats {
     last: Instant,
     /// When each recent stall began, and the count at its end.
     stalls: VecDeque<(Instant, u64)>,
+    /// When the present period began, and by how much its beats were late in all.
+    period: (Instant, Duration),
+    late_percent: u32,
 }
 
 impl Stalls {
@@ -43,17 +48,34 @@ impl Stalls {
     pub fn arrival(&self) -> Instant {
         self.0.lock().arrival(Instant::now())
     }
+
+    /// For how much of the last period a beat was overdue.
+    pub fn late_percent(&self) -> u32 {
+        self.0.lock().late_percent
+    }
 }
 
 impl Beats {
     fn new(now: Instant) -> Self {
-        Self { count: 0, last: now, stalls: VecDeque::new() }
+        Self {
+            count: 0,
+            last: now,
+            stalls: VecDeque::new(),
+            period: (now, Duration::ZERO),
+            late_percent: 0,
+        }
     }
 
     fn beat(&mut self, now: Instant) {
         self.count += 1;
         if now - self.last > GAP_MAX {
             self.stalls.push_back((self.last, self.count));
+        }
+        let (began, late) = &mut self.period;
+        *late += (now - self.last).saturating_sub(BEAT);
+        if now - *began >= LATENESS_PERIOD {
+            self.late_percent = (100 * late.as_micros() / (now - *began).as_micros()) as u32;
+            self.period = (now, Duration::ZERO);
         }
         self.last = now;
         self.stalls.pop_front_if(|(_, ended)| self.count - *ended >= BEATS_TO_CATCH_UP);
@@ -72,6 +94,19 @@ impl Beats {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn lateness_is_that_of_the_last_period() {
+        let mut now = Instant::now();
+        let mut beats = Beats::new(now);
+        for (gap_ms, late_percent) in [(100, 60), (40, 0)] {
+            for _ in 0..30 {
+                now += Duration::from_millis(gap_ms);
+                beats.beat(now);
+            }
+            assert_eq!(beats.late_percent, late_percent);
+        }
+    }
 
     #[test]
     fn what_is_read_soon_after_a_stall_is_as_old_as_the_stall() {

@@ -141,12 +141,11 @@ async fn unread_pipelines_are_bounded_and_hold_up_no_write() {
     let before_mib = node.resident_mib();
     let then = vec![Operation { request: Some(operation::Request::Get(get("large"))) }];
     let txn = Some(TxnRequest { then, ..Default::default() });
-    let request = PipelineRequest {
-        calls: vec![pipeline_request::Call { tag: 1, txn, timeout_ms: 90_000 }; 4],
-    };
+    let request =
+        PipelineRequest { calls: vec![pipeline_request::Call { tag: 1, txn, timeout_ms: 90_000 }] };
     let mut unread = Vec::new();
-    for _ in 0..CALLS / 40 {
-        let requests = stream::iter(vec![request.clone(); 10]);
+    for _ in 0..CALLS / 15 {
+        let requests = stream::iter(vec![request.clone(); 15]);
         unread.push(node.kv().pipeline(requests).await.unwrap().into_inner());
     }
     let answered = r#"nxkv_request_seconds_count{protocol="grpc",command="get"}"#;

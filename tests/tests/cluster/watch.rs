@@ -192,6 +192,25 @@ async fn a_watcher_that_does_not_read_holds_up_no_write_and_is_told_what_it_lost
 }
 
 #[tokio::test]
+async fn a_crowd_of_watchers_shares_one_copy_of_a_large_event() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let start = async |_| Watcher::start(&node, prefix("")).await.unwrap();
+    let crowd = futures::future::join_all((0..300).map(start)).await;
+    let before_mib = node.resident_mib();
+    let revision = node.client().set("k", vec![7; MIB]).await.unwrap();
+
+    // They stay open, and with them any buffer that their streams keep.
+    let mut served = Vec::new();
+    for mut watcher in crowd {
+        let events = watcher.through(revision).await.unwrap();
+        assert!(events.len() == 1 && events[0].value == vec![7; MIB]);
+        served.push(watcher);
+    }
+    assert!(node.resident_mib() < before_mib + 100);
+}
+
+#[tokio::test]
 async fn bad_watches_are_refused() {
     let cluster = Cluster::solo().await;
     let node = cluster.node(1);

@@ -88,20 +88,21 @@ pub fn explain(refusal: Refusal) -> &'static str {
 pub struct CheckedTxn {
     txn: Txn,
     level: u32,
+    cost: usize,
+    is_open_ended: bool,
     changes_nothing: bool,
     needs_log: bool,
 }
 
 impl CheckedTxn {
     pub fn new(txn: Txn) -> Result<Self, Invalid> {
-        let (mut cost, mut arguments) = (0, Ok(()));
+        let mut arguments = Ok(());
         let checked = Self::described(txn, |op, info| {
-            cost += info.cost;
             if arguments.is_ok() {
                 arguments = info.check(op);
             }
         });
-        let count = cost.max(checked.guards.len());
+        let count = checked.cost.max(checked.guards.len());
         ensure(count <= TXN_OPS_MAX, Invalid::Operations(count))?;
         arguments?;
         for guard in &checked.guards {
@@ -133,18 +134,32 @@ impl CheckedTxn {
 
     fn described(txn: Txn, mut each: impl FnMut(&Op, &OpInfo)) -> Self {
         let (mut level, mut changes_nothing) = (LEVEL_1, true);
+        let (mut cost, mut is_open_ended) = (0, false);
         for op in txn.ops.iter().chain(&txn.otherwise) {
             let info = describe(op);
             level = level.max(info.level);
             changes_nothing &= info.access == Access::Read;
+            cost += info.cost;
+            is_open_ended |= info.is_open_ended;
             each(op, &info);
         }
-        Self { level, changes_nothing, needs_log: !changes_nothing || txn.reserve_ms > 0, txn }
+        let needs_log = !changes_nothing || txn.reserve_ms > 0;
+        Self { level, cost, is_open_ended, changes_nothing, needs_log, txn }
     }
 
     /// The lowest feature level that has all of its operations.
     pub fn level(&self) -> u32 {
         self.level
+    }
+
+    /// How much of the limit on operations it uses.
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
+    /// Whether it may go through many more members or keys than it names.
+    pub fn is_open_ended(&self) -> bool {
+        self.is_open_ended
     }
 
     /// Whether it can be answered without the log.

@@ -24,6 +24,8 @@ pub struct OpInfo<'a> {
     pub keys: Keys<'a>,
     /// How much of a transaction's limit on operations it uses.
     pub cost: usize,
+    /// Whether it may go through many more members or keys than it names.
+    pub is_open_ended: bool,
     /// Whether its arguments, other than its keys, are within their bounds.
     arguments: Result<(), Invalid>,
 }
@@ -99,7 +101,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
         Kind::Del(when) => write(key).taking(value(&when.value)),
         Kind::Expire(expire) => write(key).taking(lifetime(expire.expiry)),
         Kind::Rename(rename) => write(Keys::Two(&op.key, &rename.to)),
-        Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)),
+        Kind::Copy(to) => write(Keys::Across(&op.key, to.db, &to.key)).open_ended(true),
         Kind::RandomKey(_) => read(Keys::Prefix(&op.key)).costing(RANDOM_KEY_COST),
         Kind::MoveTo(db) => write(Keys::Across(&op.key, *db, &op.key)),
         Kind::Count(_) => read(Keys::Database),
@@ -114,6 +116,7 @@ pub fn describe(op: &Op) -> OpInfo<'_> {
                 .taking(name(scan.after.as_deref().unwrap_or_default()))
                 .taking(ensure((1..=TXN_OPS_MAX).contains(&limit), Invalid::ScanLimit(scan.limit)))
                 .costing(limit.min(TXN_OPS_MAX) / 2 + 1)
+                .open_ended(limit > BRIEF_ENTRIES_MAX)
         }
 
         Kind::Collection(collection) => describe_collection(&op.key, collection),
@@ -197,11 +200,15 @@ fn bookkeeping() -> OpInfo<'static> {
 
 impl<'a> OpInfo<'a> {
     pub(super) fn new(access: Access, keys: Keys<'a>) -> Self {
-        Self { level: LEVEL_1, access, keys, cost: 1, arguments: Ok(()) }
+        Self { level: LEVEL_1, access, keys, cost: 1, is_open_ended: false, arguments: Ok(()) }
     }
 
     pub(super) fn costing(self, cost: usize) -> Self {
         Self { cost, ..self }
+    }
+
+    pub(super) fn open_ended(self, is_open_ended: bool) -> Self {
+        Self { is_open_ended, ..self }
     }
 
     pub(super) fn taking(self, argument: Result<(), Invalid>) -> Self {

@@ -20,6 +20,7 @@ pub fn describe_collection<'a>(key: &'a [u8], op: &'a CollectionOp) -> OpInfo<'a
     let info = |access, types: &[ValueType]| {
         OpInfo::new(access, Keys::Many(key, &op.others))
             .costing(1 + op.others.len())
+            .open_ended(op.action.as_ref().is_some_and(is_open_ended))
             .taking(fits(types.contains(&op.r#type())))
     };
     let (read, write) = (|types| info(Access::Read, types), |types| info(Access::Write, types));
@@ -60,6 +61,30 @@ pub fn describe_collection<'a>(key: &'a [u8], op: &'a CollectionOp) -> OpInfo<'a
             write(&[List]).taking(value(&insert.pivot)).taking(value(&insert.element))
         }
         Action::Find(find) => read(&[List]).taking(value(&find.element)),
+    }
+}
+
+fn is_open_ended(action: &Action) -> bool {
+    match action {
+        Action::Pop(pop) => pop.count > 1,
+        Action::Sample(sample) => sample.count > 1,
+        Action::Range(_)
+        | Action::Scan(_)
+        | Action::Combine(_)
+        | Action::Rank(_)
+        | Action::Trim(_)
+        | Action::RemoveEqual(_)
+        | Action::Insert(_)
+        | Action::Find(_) => true,
+        Action::Size(_)
+        | Action::LookUp(_)
+        | Action::Add(_)
+        | Action::Remove(_)
+        | Action::Increment(_)
+        | Action::IncrementFloat(_)
+        | Action::Move(_)
+        | Action::Push(_)
+        | Action::Replace(_) => false,
     }
 }
 

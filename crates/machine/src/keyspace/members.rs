@@ -60,6 +60,7 @@ pub fn entry_bytes(subkey: &[u8], value: &[u8]) -> u64 {
 
 impl Budget {
     fn spend_on_entry(&mut self, subkey: &[u8], value: Option<&Bytes>) -> Result<(), Refusal> {
+        self.entries += 1;
         self.spent += ENTRY_WORK_BYTES + subkey.len() + value.map_or(0, Bytes::len);
         self.check().map_err(|_| Refusal::TooManyMembers)
     }

@@ -37,7 +37,8 @@ use crate::{
     command::{Item, Refusal},
     level::LEVEL_2,
     limits::{
-        DATABASES, GRACE_BYTES_MAX, GRACE_HEADROOM_BYTES, GRACE_TTL_MS_MAX, TXN_RECORD_BYTES_MAX,
+        BRIEF_ENTRIES_MAX, DATABASES, GRACE_BYTES_MAX, GRACE_HEADROOM_BYTES, GRACE_TTL_MS_MAX,
+        TXN_RECORD_BYTES_MAX,
     },
     storage::{Counts, decode, layout, overlay::Overlay},
 };
@@ -50,19 +51,27 @@ pub struct Budget {
     spent_before_txn: usize,
     /// The entries of large collections that were stored, weighed as the sweep will weigh them.
     entries_written: usize,
+    /// The members and scanned keys that the transaction has gone through.
+    pub entries: usize,
+    /// Set outside the log, to give up on a transaction once it proves long.
+    pub stops_if_long: bool,
     /// The transaction's other budget: the data limit.
     pub growth: Growth,
 }
 
 impl Budget {
     pub fn begin_txn(&mut self) {
-        self.spent_before_txn = self.spent;
+        (self.spent_before_txn, self.entries) = (self.spent, 0);
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.stops_if_long && self.entries > BRIEF_ENTRIES_MAX
     }
 
     /// Call before each step of a transaction that may load or store a record.
     pub fn check(&self) -> Result<(), Refusal> {
         let is_spent = self.spent - self.spent_before_txn > TXN_RECORD_BYTES_MAX;
-        if is_spent { Err(Refusal::TooMuchData) } else { Ok(()) }
+        if is_spent || self.has_stopped() { Err(Refusal::TooMuchData) } else { Ok(()) }
     }
 }
 

@@ -15,13 +15,14 @@ pub fn weight(record_bytes: usize) -> usize {
     1 + record_bytes / SWEEP_RECORD_BYTES
 }
 
-pub fn pass_time(keys: &mut Keyspace) {
+/// Keys that somebody waits for have a full sweep, and the others one of `records`.
+pub fn pass_time(keys: &mut Keyspace, records: usize) {
     // First, so that an expired lock does not pass to a dead waiter.
     let dropped = keys.queues().drop_unleased();
     keys.report.wakes.extend(dropped);
     expire_awaited(keys);
-    expire_overdue(keys);
-    collect_flushed(keys);
+    expire_overdue(keys, records);
+    collect_flushed(keys, records);
 }
 
 /// For the lines that were there before level 2.
@@ -62,16 +63,16 @@ fn expire_awaited(keys: &mut Keyspace) {
 }
 
 /// Expires overdue keys, soonest first.
-pub fn expire_overdue(keys: &mut Keyspace) {
+pub fn expire_overdue(keys: &mut Keyspace, records: usize) {
     for timeline in Timeline::BOTH {
-        expire_by(keys, timeline);
+        expire_by(keys, timeline, records);
     }
     let now = keys.now();
     let left_some = keys.index(Timeline::Unix).may_have_due(Timeline::Unix.now_ms(now));
     keys.meta.unix_passed_ms = if left_some { now.passed_unix_ms } else { 0 };
 }
 
-fn expire_by(keys: &mut Keyspace, timeline: Timeline) {
+fn expire_by(keys: &mut Keyspace, timeline: Timeline, records: usize) {
     let now_ms = timeline.now_ms(keys.now());
     let is_due = |entry: &Bytes| layout::split_deadline(entry).0 < now_ms;
     let index = keys.index(timeline);
@@ -81,7 +82,7 @@ fn expire_by(keys: &mut Keyspace, timeline: Timeline) {
     // Take one entry more than will be swept, to start from next time.
     let mut entries = Vec::new();
     for entry in index.entries() {
-        let is_last = !is_due(&entry) || entries.len() == SWEEP_RECORDS;
+        let is_last = !is_due(&entry) || entries.len() == records;
         entries.push(entry);
         if is_last {
             break;
@@ -90,7 +91,7 @@ fn expire_by(keys: &mut Keyspace, timeline: Timeline) {
 
     let (wakes_before, mut spent) = (keys.report.wakes.len(), 0);
     for mut entry in entries {
-        if !is_due(&entry) || spent >= SWEEP_RECORDS {
+        if !is_due(&entry) || spent >= records {
             // A hand-over makes a new deadline, which may come before `entry`.
             if keys.report.wakes.len() > wakes_before {
                 entry =
@@ -110,15 +111,15 @@ fn expire_by(keys: &mut Keyspace, timeline: Timeline) {
 }
 
 /// Clears records out of the spaces that flushes have left.
-fn collect_flushed(keys: &mut Keyspace) {
+fn collect_flushed(keys: &mut Keyspace, records: usize) {
     let mut spent = 0;
-    while spent < SWEEP_RECORDS
+    while spent < records
         && let Some(from) = keys.meta.discarded.pop()
     {
         let (_, end) = layout::records_in(layout::split_record(&from).0, b"", None);
         let (mut garbage, mut rest) = (Vec::new(), None);
         for (stored, record) in keys.records(&from, &end) {
-            if spent >= SWEEP_RECORDS {
+            if spent >= records {
                 rest = Some(stored);
                 break;
             }

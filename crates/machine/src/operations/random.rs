@@ -18,7 +18,10 @@ use crate::{
     Direction,
     command::{Item, Op, Refusal, Reply},
     keyspace::{Keyspace, sweep},
-    limits::{PAGE_READ_BYTES, RANDOM_KEY_DEPTH_MAX, RANDOM_KEY_OVERDUE_MAX, RANDOM_KEY_PARTS_MAX},
+    limits::{
+        PAGE_READ_BYTES, RANDOM_KEY_DEPTH_MAX, RANDOM_KEY_OVERDUE_MAX, RANDOM_KEY_PARTS_MAX,
+        SWEEP_RECORDS,
+    },
     storage::layout,
 };
 
@@ -41,7 +44,7 @@ impl Draws {
 
 /// One of the keys that start with the operation's.
 pub fn key(keys: &mut Keyspace, op: &Op, seed: u64) -> Result<Reply, Refusal> {
-    sweep::expire_overdue(keys);
+    sweep::expire_overdue(keys, SWEEP_RECORDS);
     let (start, end) = layout::records_in(keys.database(op.db).space, &op.key, None);
     let mut search = Search { spent_before: keys.budget.spent, keys, draws: Draws::new(seed) };
     let Some(mut place) = search.choose(&start, &end) else { return Ok(done(false)) };

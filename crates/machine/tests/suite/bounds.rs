@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    CheckedTxn, Invalid, Unknown, apply,
-    command::{Entry, Get, LoadScript, Refusal, RequestId, Txn, guard, op::Kind, outcome},
+    CheckedTxn, Invalid, Long, Reader, Unknown, apply,
+    command::{Entry, Get, LoadScript, Outcome, Refusal, RequestId, Txn, guard, op::Kind, outcome},
     is_resident,
     level::LEVEL_MAX,
     limits::*,
@@ -114,9 +114,34 @@ fn a_sweep_is_bounded_but_no_overdue_key_shows() {
 
     let (outcomes, report) = replica.batch(each(["get key0999".to_owned()].into_iter()));
     assert_eq!(outcomes[0].replies[0].item, None);
-    assert_eq!((report.summary.keys, report.summary.due_ms), (1_000 - 256 - 1, Some(11)));
+    assert_eq!((report.summary.keys, report.summary.due_ms), (1_000 - 10 - 1, Some(11)));
     let ticks = (1..).find(|_| replica.apply(None).summary.due_ms.is_none());
-    assert_eq!((ticks, summary(&replica.state).keys), (Some(3), 0));
+    assert_eq!((ticks, summary(&replica.state).keys), (Some(4), 0));
+}
+
+#[test]
+fn a_batch_sweeps_in_step_with_its_size_but_at_level_1_in_full() {
+    for (level, writes, swept) in [(1, 1, 256), (2, 1, 10), (2, 50, 108), (2, 500, 256)] {
+        let mut replica = Replica { level, ..Replica::new() };
+        replica.batch(each((0..1_000).map(|n| format!("set key{n} 1 ttl=10"))));
+        replica.now_ms = 11;
+        let report = replica.batch(each((0..writes).map(|n| format!("set new{n} 1")))).1;
+        assert_eq!(report.events.len() - writes, swept, "{writes} at level {level}");
+    }
+}
+
+#[test]
+fn a_brief_read_gives_up_on_a_long_transaction_and_leaves_no_trace() {
+    let mut replica = Replica::new();
+    replica.batch(each((0..2_500).map(|n| format!("set key{n:04} 1"))));
+    let mut reader = Reader::new(&replica.state, replica.clock());
+    let [all, some] =
+        ["key", "key1"].map(|it| op::txn(vec![parse(&format!("scan {it} limit=9000"))]));
+    let found =
+        |outcome: Option<Outcome>| outcome.unwrap().replies[0].page.take().unwrap().items.len();
+    assert_eq!(reader.read_briefly(&all), Err(Long));
+    assert_eq!(found(reader.read(&all)), 2_500);
+    assert_eq!(found(reader.read_briefly(&some).unwrap()), 1_000);
 }
 
 #[test]

@@ -16,6 +16,8 @@ use crate::limits;
 
 /// The longest `*3` or `$5` line, with its line break.
 const HEADER_BYTES_MAX: usize = 24;
+/// A smaller request is always copied out of the input.
+const UNCOPIED_BYTES_MIN: usize = 256 * 1024;
 
 /// What a client sent.
 #[derive(Debug, PartialEq, Eq)]
@@ -104,6 +106,12 @@ impl Parser {
         self.args.capacity() * size_of::<Range<usize>>()
     }
 
+    /// How long the request that is arriving is known to be. 0 for one that is being thrown away.
+    pub fn announced_bytes(&self) -> usize {
+        let bulk_bytes = self.bulk_bytes.filter(|_| self.refused_bytes.is_none());
+        bulk_bytes.map_or(0, |bytes| self.seen_bytes + bytes)
+    }
+
     fn array(
         &mut self,
         input: &mut BytesMut,
@@ -129,9 +137,16 @@ impl Parser {
                 return self.refuse(input, authenticated);
             }
         }
-        // A copy, or a short key kept for long would keep the whole read buffer with it.
-        let frame = Bytes::copy_from_slice(&input[..self.seen_bytes]);
-        input.advance(std::mem::take(&mut self.seen_bytes));
+        // A copy, or a short key kept for long would keep the whole read buffer with it. A large request
+        // is most of that buffer anyway.
+        let bytes = std::mem::take(&mut self.seen_bytes);
+        let frame = if bytes >= UNCOPIED_BYTES_MIN.max(input.capacity() / 4 * 3) {
+            input.split_to(bytes).freeze()
+        } else {
+            let copy = Bytes::copy_from_slice(&input[..bytes]);
+            input.advance(bytes);
+            copy
+        };
         let args = self.args.drain(..).map(|arg| frame.slice(arg)).collect();
         self.args.shrink_to(16);
         Ok(Some(Request::Command(args)))

@@ -1,8 +1,9 @@
 //! The requests of each caller in the last minute.
 //!
 //! A caller is a user, a host, a protocol and a name, so a program that connects for each request is one
-//! row. The table is bounded: when it is half full a new caller loses its name, and when it is full the
-//! caller joins one row for all the rest. A row goes after a minute with no request and no connection.
+//! row. The table is bounded: when it is half full a new caller loses its name, unless its user has
+//! few, and when it is full the caller joins one row for all the rest. A row goes after a minute with no
+//! request and no connection.
 
 use std::{
     collections::HashMap,
@@ -20,7 +21,9 @@ use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use super::Protocol;
-use crate::limits::{CALLER_NAME_BYTES_MAX, CALLER_STEPS, CALLERS_MAX, CALLERS_REPORTED_MAX};
+use crate::limits::{
+    CALLER_NAME_BYTES_MAX, CALLER_STEPS, CALLERS_MAX, CALLERS_REPORTED_MAX, USER_NAMES_MIN,
+};
 
 /// One caller's requests since the last step.
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub struct Callers {
 
 struct Table {
     rows: HashMap<u64, Row>,
+    /// How many of them each user has.
+    rows_of: HashMap<String, usize>,
     /// When the last whole step began, and when the present one did.
     steps_began: [Instant; 2],
 }
@@ -54,7 +59,11 @@ struct Row {
 
 impl Callers {
     pub fn new() -> Self {
-        let table = Table { rows: HashMap::new(), steps_began: [Instant::now(); 2] };
+        let table = Table {
+            rows: HashMap::new(),
+            rows_of: HashMap::new(),
+            steps_began: [Instant::now(); 2],
+        };
         Self { hasher: RandomState::new(), table: RwLock::new(table) }
     }
 
@@ -73,7 +82,8 @@ impl Callers {
             if let Some(row) = table.rows.get(&key) {
                 return row.tally.clone();
             }
-            if table.rows.len() >= rows_max {
+            let has_few = table.rows_of.get(user).is_none_or(|&rows| rows < USER_NAMES_MIN);
+            if table.rows.len() >= rows_max.max(if has_few { CALLERS_MAX / 4 * 3 } else { 0 }) {
                 continue;
             }
             drop(table);
@@ -85,20 +95,30 @@ impl Callers {
                 ..ClientActivity::default()
             };
             let row = Row { who, tally: Arc::default(), steps: [0; CALLER_STEPS] };
-            return self.table.write().rows.entry(key).or_insert(row).tally.clone();
+            let Table { rows, rows_of, .. } = &mut *self.table.write();
+            let row = rows.entry(key).or_insert_with(|| {
+                *rows_of.entry(user.to_owned()).or_default() += 1;
+                row
+            });
+            return row.tally.clone();
         }
         unreachable!("there is always room for the last choice")
     }
 
     pub(super) fn step(&self) {
-        let mut table = self.table.write();
-        table.steps_began = [table.steps_began[1], Instant::now()];
-        table.rows.retain(|_, row| {
+        let Table { rows, rows_of, steps_began } = &mut *self.table.write();
+        *steps_began = [steps_began[1], Instant::now()];
+        rows.retain(|_, row| {
             let is_held = Arc::strong_count(&row.tally) > 1;
             row.steps.rotate_right(1);
             row.steps[0] = row.tally.0.swap(0, Relaxed);
-            is_held || row.steps != [0; CALLER_STEPS]
+            let stays = is_held || row.steps != [0; CALLER_STEPS];
+            if let Some(count) = rows_of.get_mut(&row.who.user).filter(|_| !stays) {
+                *count -= 1;
+            }
+            stays
         });
+        rows_of.retain(|_, count| *count > 0);
     }
 
     /// Those that have sent a request in the last minute, as callers of the node with this id.
@@ -151,6 +171,16 @@ mod tests {
         assert_eq!((callers.busiest(7).len(), callers.table.read().rows.len()), (0, 1));
         connected.add(1);
         assert_eq!(callers.busiest(7)[0].name, "quiet");
+    }
+
+    #[test]
+    fn one_users_flood_of_names_leaves_another_its_own() {
+        let callers = Callers::new();
+        (0..CALLERS_MAX).for_each(|number| tally(&callers, 1, &number.to_string()).add(1));
+        callers.tally("bob", Ipv4Addr::LOCALHOST.into(), Protocol::Redis, b"billing").add(1 << 20);
+        assert_eq!(callers.busiest(1)[0].name, "billing");
+        (0..=CALLER_STEPS).for_each(|_| callers.step());
+        assert!(callers.table.read().rows_of.is_empty());
     }
 
     #[test]

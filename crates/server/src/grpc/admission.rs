@@ -12,8 +12,8 @@
 //! | has a large one only if it changed nothing | `Get`, `SetNx`, `Acquire` | is refused if it is large and does not fit |
 //! | may write and have a large one | `GetSet`, a `Txn` that sets and gets | has the most it can need reserved first |
 //!
-//! Watch events and backups hold no permit: they are sent a piece at a time. Nor does the buffer that
-//! tonic keeps for each stream, which is as large as its largest message.
+//! A watch takes permits for its own responses. A backup holds none, as it is sent a piece at a time. Nor
+//! does the buffer that tonic keeps for each stream, which is as large as its largest message.
 
 use std::{mem, sync::Arc};
 
@@ -28,7 +28,7 @@ use tonic::Status;
 use crate::{
     budget::{MemoryBudget, MemoryPermit, ReplyReservation, over_budget},
     error::{Error, Reason},
-    limits::{CALL_BYTES_FREE, CALLS_MAX, CHUNK_BYTES},
+    limits::{CALL_BYTES_FREE, CALLS_MAX},
 };
 
 /// Lets calls in while there is a place and memory for them.
@@ -76,12 +76,6 @@ impl Admission {
         if permit.hold_reply(bytes) { Ok(permit) } else { Err(over_budget()) }
     }
 
-    /// A permit for a watch's initial state. One chunk is free, as it is for the events that follow.
-    pub fn listing(&self, bytes: usize) -> Result<MemoryPermit, Error> {
-        let mut permit = self.budget.permit(CHUNK_BYTES);
-        if permit.hold_reply(bytes) { Ok(permit) } else { Err(over_budget()) }
-    }
-
     /// Runs a call, unless there are too many.
     pub async fn run(&self, request: Request, next: Next) -> Result<Response, Error> {
         let Ok(call) = self.calls.clone().try_acquire_owned().map(Arc::new) else {
@@ -100,10 +94,15 @@ impl Admission {
         let unsent = response.extensions_mut().remove::<Unsent>();
         let hold = move |bytes| {
             let permits = unsent.as_ref().map(|unsent| mem::take(&mut *unsent.0.lock()));
-            Bytes::from_owner(Sending { bytes, _held: (call.clone(), permits) })
+            held_until_sent(bytes, (call.clone(), permits))
         };
         Ok(response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&hold)))))
     }
+}
+
+/// The same bytes, which keep `held` until the last of them is in the socket.
+pub fn held_until_sent(bytes: Bytes, held: impl Send + 'static) -> Bytes {
+    Bytes::from_owner(Sending { bytes, _held: held })
 }
 
 /// Charges a body to `permit` as it arrives. It fails rather than wait for memory: many bodies that lay

@@ -117,7 +117,7 @@ async fn run_logged_in(
 }
 
 async fn run(
-    GrpcService { node, admission }: &GrpcService,
+    GrpcService { node, admission, .. }: &GrpcService,
     request: Request,
     next: Next,
 ) -> Result<Response, Error> {

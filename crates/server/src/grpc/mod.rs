@@ -33,6 +33,7 @@ mod status;
 mod txn;
 mod users;
 mod watch;
+mod watch_frames;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -41,7 +42,7 @@ use axum::http::{HeaderMap, header::USER_AGENT};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use nxkv_proto::v1::{
     DESCRIPTORS, cluster_server::ClusterServer, insight_server::InsightServer, kv_server::KvServer,
-    lock_server::LockServer, users_server::UsersServer, watch_server::WatchServer,
+    lock_server::LockServer, users_server::UsersServer,
 };
 use prost::Message;
 use tokio::time::Instant;
@@ -50,6 +51,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use self::{
     admission::{Admission, respond},
     limits::DEADLINE_MARGIN_MAX,
+    watch_frames::SharedEvents,
 };
 use crate::{
     activity::{Protocol, Tally},
@@ -70,6 +72,7 @@ type RpcStream<T> = BoxStream<'static, Result<T, Status>>;
 struct GrpcService {
     node: Node,
     admission: Admission,
+    shared_events: SharedEvents,
 }
 
 /// Serves until the node is stopping and every call has ended.
@@ -78,7 +81,8 @@ pub async fn serve(
     budget: MemoryBudget,
     connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
-    let service = GrpcService { node: node.clone(), admission: Admission::new(budget) };
+    let (admission, shared_events) = (Admission::new(budget.clone()), SharedEvents::new(budget));
+    let service = GrpcService { node: node.clone(), admission, shared_events };
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -88,20 +92,20 @@ pub async fn serve(
     let routes =
         Routes::new(KvServer::new(service.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
             .add_service(LockServer::new(service.clone()))
-            .add_service(WatchServer::new(service.clone()))
             .add_service(ClusterServer::new(service.clone()))
             .add_service(InsightServer::new(service.clone()))
             .add_service(UsersServer::new(service.clone()))
             .add_service(tonic_health::pb::health_server::HealthServer::new(service.clone()))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
+    let watch = axum::routing::post(watch::serve).with_state(service.clone());
     let gate = axum::middleware::from_fn_with_state(service, gate::admit);
 
     http2::server()
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
         .http2_keepalive_interval(Some(CLIENT_PING))
         .http2_keepalive_timeout(Some(CLIENT_PING))
-        .add_routes(routes.into_axum_router().layer(gate).into())
+        .add_routes(routes.into_axum_router().route(watch::PATH, watch).layer(gate).into())
         .serve_with_incoming_shutdown(
             connections.map(Ok::<_, Infallible>),
             node.stopping().cancelled(),

@@ -13,8 +13,8 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use nxkv_machine::{
-    CheckedTxn, Reader,
-    command::{Outcome, Refusal, Reply, ValueType, outcome::Kind},
+    CheckedTxn, Long, Reader,
+    command::{Clock, Outcome, Refusal, Reply, ValueType, outcome::Kind},
     held_back_ms,
     level::above_level,
     limits::{BATCH_REPLY_BYTES, TXN_BYTES_MAX, TXN_OPS_MAX},
@@ -26,11 +26,17 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{read::ReadRounds, replica::Replica, write::Writer};
+use super::{
+    long_work::LongWork,
+    read::ReadRounds,
+    replica::Replica,
+    write::{Writer, last_start},
+};
 use crate::{
     error::{Error, Reason},
-    limits::{LAST_CHANCE, READ_SLICE, WAIT},
+    limits::{LAST_CHANCE, READ_SLICE, READ_TURN_BYTES, TURN_BYTES, WAIT},
     metrics::Metrics,
+    turns::Turns,
 };
 
 /// Whether transactions that are given together must take effect in that order.
@@ -58,11 +64,26 @@ pub struct Execution<'a> {
     withdrawn: Option<CancellationToken>,
 }
 
+/// Why a run of reads has let go of the state.
+enum Pause {
+    /// There are no more that this round can answer.
+    Done,
+    Slice,
+    /// Their replies have come to so many bytes.
+    Turn(usize),
+    /// The next has a reply of this size.
+    Large(usize),
+    /// The next goes through many members or keys.
+    Long,
+}
+
 /// Takes transactions, and sends each to the read rounds or to the writer.
 pub struct Submitter {
     reads: Arc<ReadRounds>,
     writer: Arc<Writer>,
     replica: Replica,
+    turns: Turns,
+    long_work: LongWork,
     metrics: Arc<Metrics>,
     origin: u64,
 }
@@ -72,10 +93,11 @@ impl Submitter {
         reads: Arc<ReadRounds>,
         writer: Arc<Writer>,
         replica: Replica,
+        turns: Turns,
         metrics: Arc<Metrics>,
         origin: u64,
     ) -> Self {
-        Self { reads, writer, replica, metrics, origin }
+        Self { reads, writer, replica, turns, long_work: LongWork::default(), metrics, origin }
     }
 
     /// Runs transactions, each exactly once, holding them through an election. No outcome is `DEFERRED`.
@@ -111,6 +133,12 @@ impl Submitter {
         let mut execution = self.execute(vec![txn], Order::Any, deadline);
         execution.withdrawn = Some(withdrawn.clone());
         execution.next().await.expect("one result for each transaction").1
+    }
+
+    /// Whether a write would be long on this node's state. That is only a guess at what the log will find.
+    fn is_long(&self, txn: &CheckedTxn) -> bool {
+        txn.is_open_ended()
+            && Reader::new(&self.replica.view(), Clock::default()).read_briefly(txn).is_err()
     }
 }
 
@@ -198,27 +226,69 @@ impl Execution<'_> {
     }
 
     /// Answers reads from the front, up to one that needs the log.
+    ///
+    /// What a read costs shows only when it runs. So one that proves long or large is dropped, and runs
+    /// again when its turn has come: a crowd that waits holds no replies.
     async fn read_some(&mut self, deadline: Instant) -> Result<(), Error> {
-        let clock = self.executor.reads.barrier(deadline).await?;
-        let (mut reply_bytes, level) = (0, self.level());
+        let (executor, level) = (self.executor, self.level());
+        let clock = executor.reads.barrier(deadline).await?;
+        let mut reply_bytes = 0;
         loop {
-            {
-                let (view, started) = (self.executor.replica.view(), Instant::now());
-                let mut reader = Reader::new(&view, clock);
-                while started.elapsed() < READ_SLICE {
-                    let next = self
-                        .todo
-                        .front()
-                        .filter(|(_, txn)| txn.level() <= level)
-                        .filter(|_| reply_bytes <= BATCH_REPLY_BYTES);
-                    let Some((place, txn)) = next else { return Ok(()) };
-                    let Some(outcome) = reader.read(txn) else { return Ok(()) };
-                    reply_bytes += outcome.encoded_len();
-                    self.results.push_back((*place, Ok(outcome)));
-                    self.todo.pop_front();
+            match self.read_slice(clock, level, &mut reply_bytes) {
+                Pause::Done => return Ok(()),
+                Pause::Slice => yield_now().await,
+                Pause::Turn(bytes) => executor.turns.take(bytes).await,
+                // The results so far must not wait with it.
+                Pause::Large(_) | Pause::Long if !self.results.is_empty() => return Ok(()),
+                Pause::Large(bytes) => {
+                    executor.turns.take(bytes).await;
+                    break self.read_front(clock);
+                }
+                Pause::Long => {
+                    let _step = executor.long_work.begin(deadline).await?;
+                    break self.read_front(clock);
                 }
             }
-            yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Answers cheap reads from the front, for as long as the state may be held.
+    fn read_slice(&mut self, clock: Clock, level: u32, reply_bytes: &mut usize) -> Pause {
+        let (view, started, before) = (self.executor.replica.view(), Instant::now(), *reply_bytes);
+        let mut reader = Reader::new(&view, clock);
+        loop {
+            if *reply_bytes - before >= READ_TURN_BYTES {
+                return Pause::Turn(*reply_bytes - before);
+            }
+            let next = self.todo.front().filter(|(_, txn)| txn.level() <= level);
+            let Some((place, txn)) = next.filter(|_| *reply_bytes <= BATCH_REPLY_BYTES) else {
+                return Pause::Done;
+            };
+            let outcome = match reader.read_briefly(txn) {
+                Ok(Some(outcome)) => outcome,
+                Ok(None) => return Pause::Done,
+                Err(Long) => return Pause::Long,
+            };
+            let bytes = outcome.encoded_len();
+            if bytes > TURN_BYTES {
+                return Pause::Large(bytes);
+            }
+            *reply_bytes += bytes;
+            self.results.push_back((*place, Ok(outcome)));
+            self.todo.pop_front();
+            if started.elapsed() >= READ_SLICE {
+                return Pause::Slice;
+            }
+        }
+    }
+
+    /// Answers the first read whatever it costs, unless it needs the log.
+    fn read_front(&mut self, clock: Clock) {
+        let (view, (place, txn)) = (self.executor.replica.view(), &self.todo[0]);
+        if let Some(outcome) = Reader::new(&view, clock).read(txn) {
+            self.results.push_back((*place, Ok(outcome)));
+            self.todo.pop_front();
         }
     }
 
@@ -237,21 +307,21 @@ impl Execution<'_> {
             txns.push(txn);
         }
 
-        let answered = self
-            .executor
-            .writer
-            .write(txns, bytes, deadline, self.withdrawn.clone())
-            .await
-            .inspect_err(|error| {
-                for &(place, changes_nothing) in &places {
-                    let error = if changes_nothing {
-                        error.clone().without_effect()
-                    } else {
-                        error.clone()
-                    };
-                    self.results.push_back((place, Err(error)));
-                }
-            })?;
+        let (executor, withdrawn) = (self.executor, self.withdrawn.clone());
+        let written = async {
+            let _step = match txns.iter().any(|txn| executor.is_long(txn)) {
+                true => Some(executor.long_work.begin(last_start(deadline)).await?),
+                false => None,
+            };
+            executor.writer.write(txns, bytes, deadline, withdrawn).await
+        };
+        let answered = written.await.inspect_err(|error| {
+            for &(place, changes_nothing) in &places {
+                let error =
+                    if changes_nothing { error.clone().without_effect() } else { error.clone() };
+                self.results.push_back((place, Err(error)));
+            }
+        })?;
         assert_eq!(answered.len(), places.len(), "each transaction has one outcome");
         self.was_deferred = answered.iter().any(|(_, outcome)| outcome.kind() == Kind::Deferred);
         for ((place, _), (txn, outcome)) in places.into_iter().zip(answered).rev() {

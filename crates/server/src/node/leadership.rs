@@ -32,8 +32,8 @@ use super::{
 use crate::{
     env::Env,
     limits::{
-        EXPIRY_POLL_INTERVAL, PROPOSALS_MAX, STAMP_INTERVAL_MAX_MS, STAMP_INTERVAL_MIN_MS,
-        UPTIME_INTERVAL,
+        EXPIRY_POLL_INTERVAL, LONG_REST_FACTOR, PROPOSALS_MAX, STAMP_INTERVAL_MAX_MS,
+        STAMP_INTERVAL_MIN_MS, SWEEP_QUIET, SWEEP_REST_MAX, UPTIME_INTERVAL,
     },
 };
 
@@ -53,8 +53,9 @@ pub struct LeaderDuties {
     clock: Arc<ClusterClock>,
     env: Env,
     started: Instant,
-    /// Held from when an entry's deadline is checked until Raft has the entry.
-    proposing: Mutex<()>,
+    /// Held from when an entry's deadline is checked until Raft has the entry. It keeps when the last
+    /// batch came.
+    proposing: Mutex<Option<Instant>>,
 }
 
 impl LeaderDuties {
@@ -117,8 +118,12 @@ impl LeaderDuties {
     ) -> Proposed {
         // Entries reach the log in the order in which they hold this. So even if this node is paused
         // just after the check, nothing that was sent after the deadline gets in ahead of the entry.
-        let in_order = self.proposing.lock().await;
-        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        let mut in_order = self.proposing.lock().await;
+        let now = Instant::now();
+        if batch.is_some() {
+            *in_order = Some(now);
+        }
+        if deadline.is_some_and(|deadline| now > deadline) {
             return Proposed::Rejected;
         }
         let Ok(member) = self.consensus.member() else { return Proposed::Rejected };
@@ -182,7 +187,7 @@ impl LeaderDuties {
                 sleep(EXPIRY_POLL_INTERVAL).await;
                 continue;
             };
-            // If the last entry left expired keys over, the next follows at once. Otherwise it waits a
+            // If the last entry left expired keys over, the next is due at once. Otherwise it waits a
             // little, so that keys which expire close together share one entry.
             let soonest_ms = summary.now_ms + STAMP_INTERVAL_MIN_MS;
             let tick_ms = match due_ms <= summary.now_ms {
@@ -191,12 +196,40 @@ impl LeaderDuties {
             };
             if now_ms < tick_ms {
                 sleep(Duration::from_millis(tick_ms - now_ms).min(EXPIRY_POLL_INTERVAL)).await;
-            } else if timeout(self.consensus.election_timeout(), self.propose(None, None, None))
-                .await
-                == Ok(Proposed::Rejected)
-            {
+                continue;
+            }
+            let began = Instant::now();
+            let ticked = timeout(self.consensus.election_timeout(), self.propose(None, None, None));
+            if ticked.await == Ok(Proposed::Rejected) {
                 sleep(EXPIRY_POLL_INTERVAL).await;
+            } else if due_ms <= summary.now_ms {
+                let last_write = *self.proposing.lock().await;
+                if let Some(rest) = sweep_rest(began, last_write) {
+                    sleep(rest).await;
+                }
             }
         }
+    }
+}
+
+/// How long writes have the log to themselves, after a tick that `began` with a sweep behind.
+fn sweep_rest(began: Instant, last_write: Option<Instant>) -> Option<Duration> {
+    let rest = (began.elapsed() * LONG_REST_FACTOR).min(SWEEP_REST_MAX);
+    last_write.filter(|last| *last + SWEEP_QUIET > began).map(|_| rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sweep_rests_only_while_there_are_writes() {
+        let written = Instant::now();
+        sleep(Duration::from_millis(3)).await;
+        assert_eq!(sweep_rest(written, Some(written)), Some(Duration::from_millis(6)));
+        sleep(SWEEP_QUIET).await;
+        assert_eq!(sweep_rest(written, Some(written)), Some(SWEEP_REST_MAX));
+        assert_eq!(sweep_rest(Instant::now(), Some(written)), None);
+        assert_eq!(sweep_rest(written, None), None);
     }
 }

@@ -5,7 +5,7 @@
 //! ```text
 //! Locks  Pops  Watches  PubSub          calls that wait for something to be applied
 //! Listings  Logins                      many keys at one revision; tokens that are new
-//! Submitter                             chooses between a local read and the log
+//! Submitter                             chooses between a local read and the log; paces long work
 //! Writer                                sees each write into the log exactly once
 //! ReadRounds                            makes local reads linearizable
 //! LeaderDuties  Failover  Compaction    stamping and proposing; quick elections; snapshots
@@ -32,11 +32,13 @@ mod leadership;
 mod listings;
 mod locks;
 mod logins;
+mod long_work;
 mod parts;
 mod pops;
 mod pubsub;
 mod read;
 mod replica;
+mod starvation;
 mod status;
 mod watches;
 mod write;
@@ -71,7 +73,7 @@ pub use self::{
     pops::BlockingPop,
     pubsub::{PubSub, Subscriber, Topic},
     read::Contact,
-    watches::{Filter, OpenWatch, Start, Update},
+    watches::{Filter, OpenWatch, Start},
 };
 use crate::{
     access::PortAccess,
@@ -83,6 +85,7 @@ use crate::{
     limits::WAIT,
     metrics::{Metrics, Reading},
     peer::Peers,
+    turns::Turns,
 };
 
 /// A running node. Clones share it.
@@ -230,6 +233,11 @@ impl Node {
     /// The memory for this node's clients.
     pub fn budget(&self) -> &MemoryBudget {
         &self.0.budget
+    }
+
+    /// Where bulk work waits, so that it holds up nothing else.
+    pub fn turns(&self) -> &Turns {
+        &self.0.turns
     }
 
     /// Finds out whether this node can serve now, by doing what a read does.

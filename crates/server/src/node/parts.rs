@@ -17,13 +17,14 @@ use super::{
     pops::Pops,
     pubsub::PubSub,
     read::ReadRounds,
+    starvation::hand_over_when_starved,
     status::Reporter,
     watches::Watches,
     write::{self, Route, Writer},
 };
 use crate::{
     access::PortAccess, activity::Callers, budget::MemoryBudget, config::Config, env::Env,
-    metrics::Metrics, peer::Peers, stalls::Stalls,
+    metrics::Metrics, peer::Peers, stalls::Stalls, turns::Turns,
 };
 
 /// What `cluster`, `peer_port` and `server` work with.
@@ -55,6 +56,7 @@ pub struct Parts {
     pub reporter: Reporter,
     pub state: State,
     pub stalls: Stalls,
+    pub turns: Turns,
     pub metrics: Arc<Metrics>,
     pub callers: Arc<Callers>,
     pub env: Env,
@@ -85,6 +87,8 @@ impl Parts {
         let files = watch_files(dir.clone(), log.clone(), snapshots.clone());
         tasks.spawn(async { Ok(files.await?) });
         tasks.spawn(stalls.clone().beat());
+        let turns = Turns::default();
+        tasks.spawn(turns.clone().give_out());
 
         let consensus = Arc::new(Consensus::new(&config, peers, dir.clone(), log.clone(), machine));
         tasks.spawn(consensus.clone().follow_raft(metrics.clone()));
@@ -96,6 +100,7 @@ impl Parts {
 
         let failover = Arc::new(Failover::new(consensus.clone()));
         tasks.spawn(failover.clone().replace_dead_leaders());
+        tasks.spawn(hand_over_when_starved(consensus.clone(), failover.clone(), stalls.clone()));
 
         let compaction = Arc::new(Compaction::new(consensus.clone(), log, snapshots));
         tasks.spawn(compaction.clone().run(
@@ -116,8 +121,14 @@ impl Parts {
         let route = Route::new(consensus.clone(), leadership.clone(), failover.clone());
         tasks.spawn(write::run(origin, jobs, announcer.inbox.clone(), route, metrics.clone()));
 
-        let executor =
-            Submitter::new(reads.clone(), writer.clone(), replica.clone(), metrics.clone(), origin);
+        let executor = Submitter::new(
+            reads.clone(),
+            writer.clone(),
+            replica.clone(),
+            turns.clone(),
+            metrics.clone(),
+            origin,
+        );
         let executor = Arc::new(executor);
         let listings =
             Arc::new(Listings::new(executor.clone(), replica.clone(), env.threads().clone()));
@@ -151,8 +162,12 @@ impl Parts {
             stopping: stopping.clone(),
         };
 
-        let pubsub =
-            Arc::new(PubSub::new(announcer.backlog.clone(), reads.clone(), budget.clone()));
+        let pubsub = Arc::new(PubSub::new(
+            announcer.backlog.clone(),
+            reads.clone(),
+            budget.clone(),
+            turns.clone(),
+        ));
         tasks.spawn(pubsub.clone().fan_out(metrics.clone()));
         tasks.spawn(pubsub.clone().disconnect_when_cut_off());
 
@@ -173,6 +188,7 @@ impl Parts {
             lines: pops.lines.clone(),
             compaction: compaction.clone(),
             digests: digests.clone(),
+            stalls: stalls.clone(),
             stopping: stopping.clone(),
         };
         let (changing, submitter) = (Mutex::default(), executor.clone());
@@ -200,6 +216,7 @@ impl Parts {
             reporter,
             state,
             stalls,
+            turns,
             metrics,
             callers,
             env,

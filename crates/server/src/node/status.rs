@@ -20,7 +20,7 @@ use super::{
     watches::SharedHistory,
     write::Writer,
 };
-use crate::{config::Config, metrics::Reading};
+use crate::{config::Config, metrics::Reading, stalls::Stalls};
 
 /// Describes the node. It looks at most of the other parts, and changes none.
 pub struct Reporter {
@@ -36,6 +36,7 @@ pub struct Reporter {
     pub lines: Arc<SharedLines>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
+    pub stalls: Stalls,
     pub stopping: CancellationToken,
 }
 
@@ -46,6 +47,7 @@ impl Reporter {
             origin: self.origin,
             empty: self.consensus.is_empty(),
             level_known: LEVEL_MAX,
+            late_percent: Some(self.stalls.late_percent()),
         }
     }
 

@@ -36,6 +36,8 @@ pub struct Socket<S> {
     pub abandoned: Option<CancellationToken>,
     /// The most that `input` has held since it was allocated.
     input_peak_bytes: usize,
+    /// What it is about to hold.
+    expected_bytes: usize,
     /// What the connection holds elsewhere.
     pub other_bytes: usize,
     share: MemoryPermit,
@@ -62,6 +64,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             sent_bytes: 0,
             abandoned: None,
             input_peak_bytes: 0,
+            expected_bytes: 0,
             other_bytes: 0,
             share,
             unreported: false,
@@ -70,19 +73,37 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     }
 
     pub async fn fill(&mut self) -> io::Result<Filled> {
+        let expected_bytes = mem::take(&mut self.expected_bytes);
         if self.input_peak_bytes > 2 * REDIS_IO_BYTES
-            && self.input.len() < self.input_peak_bytes / 4
+            && self.input.len().max(expected_bytes) < self.input_peak_bytes / 4
         {
             self.input = BytesMut::from(&self.input[..]);
             self.input_peak_bytes = self.input.len();
         }
+        self.input_peak_bytes = self.input_peak_bytes.max(expected_bytes);
         if !self.share.hold(self.held_bytes(), Instant::now() + WAIT).await {
             return Ok(Filled::NoRoom);
+        }
+        if expected_bytes > self.input.capacity() {
+            self.input.reserve(expected_bytes + REDIS_IO_BYTES - self.input.len());
         }
         if !self.unreported && !self.ended {
             poll_fn(|cx| self.poll_read(cx)).await?;
         }
         Ok(if mem::take(&mut self.unreported) { Filled::More } else { Filled::End })
+    }
+
+    /// Has the next [`Self::fill`] wait for the memory of a whole request of `bytes`. If many took theirs
+    /// bit by bit, they could use up the budget with none complete.
+    pub fn expect(&mut self, bytes: usize) {
+        self.expected_bytes = bytes + REDIS_IO_BYTES;
+    }
+
+    /// Frees the buffer of a large request that has been parsed. The request still counts in its place.
+    pub fn release_input(&mut self) {
+        if self.input_peak_bytes > REDIS_BYTES_FREE && self.input.len() <= REDIS_IO_BYTES {
+            self.input = BytesMut::from(&self.input[..]);
+        }
     }
 
     /// Whether input was read while the connection waited for something else.
@@ -206,5 +227,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         self.unreported |= !self.ended;
         self.input_peak_bytes = self.input_peak_bytes.max(self.input.len());
         Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::repeat;
+
+    use super::*;
+    use crate::{
+        budget::MemoryBudget,
+        limits::{CLIENT_BYTES_MAX, MIB},
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn of_two_large_requests_with_room_for_one_the_first_is_read_whole() {
+        let budget = MemoryBudget::new();
+        let mut others = budget.permit(0);
+        assert!(others.try_hold(CLIENT_BYTES_MAX - 3 * MIB / 2));
+        let [mut first, mut second] = [(); 2]
+            .map(|()| Socket::new(tokio::io::join(repeat(0), tokio::io::sink()), budget.permit(0)));
+        while first.input.len() < MIB {
+            first.expect(MIB);
+            assert!(matches!(first.fill().await, Ok(Filled::More)));
+            second.expect(MIB);
+            assert!(matches!(second.fill().await, Ok(Filled::NoRoom)));
+        }
     }
 }

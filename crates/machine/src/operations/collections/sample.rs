@@ -25,6 +25,7 @@ pub fn sample(keys: &mut Keyspace, at: Operand, sample: &Sample) -> Result<Reply
     if sample.repeats && !pool.is_empty() {
         for _ in 0..sample.count {
             let drawn = &pool[draws.below(pool.len() as u64) as usize];
+            keys.budget.entries += 1;
             keys.budget.spent += ENTRY_WORK_BYTES + drawn.member.len() + drawn.value.len();
             keys.budget.check().map_err(|_| Refusal::TooManyMembers)?;
             found.push(drawn.clone());

@@ -33,7 +33,9 @@ use self::{
     table::Signals,
 };
 use super::read::ReadRounds;
-use crate::{budget::MemoryBudget, error::Error, limits::FAN_OUT_SLICE, metrics::Metrics};
+use crate::{
+    budget::MemoryBudget, error::Error, limits::FAN_OUT_SLICE, metrics::Metrics, turns::Turns,
+};
 
 /// The backlog, shared between the task that applies the log and the one that fans out.
 #[derive(Default)]
@@ -68,6 +70,7 @@ pub struct PubSub {
     /// The number of the last news that has reached the table.
     fanned_out: watch::Sender<u64>,
     reads: Arc<ReadRounds>,
+    turns: Turns,
 }
 
 /// One connection's subscriptions. Dropping it ends them.
@@ -78,9 +81,14 @@ pub struct Subscriber {
 }
 
 impl PubSub {
-    pub fn new(backlog: Arc<SharedBacklog>, reads: Arc<ReadRounds>, budget: MemoryBudget) -> Self {
+    pub fn new(
+        backlog: Arc<SharedBacklog>,
+        reads: Arc<ReadRounds>,
+        budget: MemoryBudget,
+        turns: Turns,
+    ) -> Self {
         let table = Mutex::new(SubscriberTable::new(budget));
-        Self { backlog, table, fanned_out: Default::default(), reads }
+        Self { backlog, table, fanned_out: Default::default(), reads, turns }
     }
 
     /// A subscriber with no subscriptions yet. Call [`Self::barrier`] first, or it may be disconnected
@@ -162,11 +170,13 @@ impl Subscriber {
         self.pubsub.table.lock().take(self.id, bytes)
     }
 
-    /// Returns once a message waits, or it has been disconnected.
+    /// Returns once a message waits or it has been disconnected, and it has had its turn among the others.
     pub async fn ready(&self) {
         while self.queued() == 0 && !self.disconnected().is_cancelled() {
             self.disconnected().run_until_cancelled(self.signals.queued.notified()).await;
         }
+        let bytes = self.pubsub.table.lock().queued_bytes(self.id);
+        self.pubsub.turns.take(bytes).await;
     }
 
     /// Cancelled when it has missed a message, or may have. Its connection must then close.

@@ -285,6 +285,10 @@ impl SubscriberTable {
         self.subscribers.get(&id).map_or(0, |subscriber| subscriber.queue.len())
     }
 
+    pub fn queued_bytes(&self, id: u64) -> usize {
+        self.subscribers.get(&id).map_or(0, |subscriber| subscriber.queued_bytes)
+    }
+
     /// Takes the oldest messages, until they pass `bytes`. `None` if it has been disconnected.
     pub fn take(&mut self, id: u64, bytes: usize) -> Option<Vec<Delivery>> {
         let subscriber = self.subscribers.get_mut(&id)?;

@@ -22,7 +22,7 @@ use nxkv_machine::{Change, Event};
 
 use crate::{
     error::{Error, Reason},
-    limits::{CHUNK_BYTES, WATCHERS_MAX},
+    limits::WATCHERS_MAX,
 };
 
 /// How many events one read looks through.
@@ -184,8 +184,8 @@ impl<W: Clone> History<W> {
         }
     }
 
-    /// A watcher's next events, and the revision up to which it has now had them all.
-    pub fn read(&mut self, id: u64) -> Result<(Vec<Event>, u64), Error> {
+    /// A watcher's next events, until they pass `bytes_max`, and the revision up to which it has now had them all.
+    pub fn read(&mut self, id: u64, bytes_max: usize) -> Result<(Vec<Event>, u64), Error> {
         let Some(mut next) = self.watchers[&id].unread else {
             return Ok((Vec::new(), self.revision));
         };
@@ -204,7 +204,7 @@ impl<W: Clone> History<W> {
                 bytes += event.size_bytes();
                 events.push(event.clone());
             }
-            if bytes >= CHUNK_BYTES {
+            if bytes >= bytes_max {
                 break;
             }
         }
@@ -307,7 +307,7 @@ mod tests {
                     _ => {
                         let Some(id) = woken.pop_last() else { continue };
                         let watcher = watchers.get_mut(&id).unwrap();
-                        match history.read(id) {
+                        match history.read(id, usize::MAX) {
                             Ok((events, through)) => {
                                 let got: Vec<_> =
                                     events.iter().map(|event| event.revision).collect();

@@ -132,7 +132,8 @@ impl Watches {
 }
 
 impl OpenWatch {
-    pub async fn next(&self) -> Result<Update, Error> {
+    /// Returns when there are events to read, or it is time to tell the watcher that there are none.
+    pub async fn ready(&self) -> Result<(), Error> {
         let woken = self
             .watches
             .stopping
@@ -142,7 +143,12 @@ impl OpenWatch {
         if !self.watches.reads.was_in_touch_within(self.watches.election_timeout * 3) {
             return Err(self.watches.reads.why_unserved());
         }
-        self.watches.history.update(|history| history.read(self.id))
+        Ok(())
+    }
+
+    /// The next events, until they pass `bytes_max`.
+    pub fn read(&self, bytes_max: usize) -> Result<Update, Error> {
+        self.watches.history.update(|history| history.read(self.id, bytes_max))
     }
 }
 

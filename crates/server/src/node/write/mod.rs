@@ -1,5 +1,6 @@
 //! Seeing writes into the log exactly once.
 //!
+//! A large write first waits for room in one of the `windows`.
 //! One task runs the `proposer`, which makes batches of the waiting jobs. It sends them over the `route`
 //! to the leader, which may be this node, and learns their outcomes by applying the log like any replica.
 //!
@@ -13,6 +14,7 @@ mod proposer;
 mod route;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::{mem, sync::Arc};
 
@@ -25,15 +27,18 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::route::Route;
 use self::{
     proposer::{JobResult, Proposer, WriteJob},
     route::Signal,
+    windows::{Place, Windows},
 };
+pub use self::{route::Route, windows::last_start};
 use super::{Consensus, read::ReadRounds};
 use crate::{
     error::{Error, Reason},
-    limits::{BATCH_OPS, MIB, PROPOSER_TICK, QUEUED_BYTES_EACH, QUEUED_BYTES_MAX},
+    limits::{
+        BATCH_OPS, LIGHT_WRITE_BYTES, MIB, PROPOSER_TICK, QUEUED_BYTES_EACH, QUEUED_BYTES_MAX,
+    },
     metrics::Metrics,
 };
 
@@ -43,6 +48,7 @@ pub struct Writer {
     /// Asked only why a write ran out of time.
     reads: Arc<ReadRounds>,
     jobs: mpsc::Sender<WriteJob<WaitingWrite>>,
+    windows: Windows,
     capacity: Arc<Semaphore>,
 }
 
@@ -95,10 +101,8 @@ impl Writer {
         reads: Arc<ReadRounds>,
     ) -> (Self, mpsc::Receiver<WriteJob<WaitingWrite>>) {
         let (jobs, receiver) = mpsc::channel(QUEUED_BYTES_MAX / QUEUED_BYTES_EACH);
-        (
-            Self { consensus, reads, jobs, capacity: Arc::new(Semaphore::new(QUEUED_BYTES_MAX)) },
-            receiver,
-        )
+        let (windows, capacity) = (Windows::new(), Arc::new(Semaphore::new(QUEUED_BYTES_MAX)));
+        (Self { consensus, reads, jobs, windows, capacity }, receiver)
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -118,6 +122,9 @@ impl Writer {
         if deadline <= Instant::now() {
             return Err(Error::late());
         }
+        let cost: usize = txns.iter().map(|txn| txn.cost().max(1)).sum();
+        let _place =
+            self.enter_window(txns.len(), bytes + cost * QUEUED_BYTES_EACH, deadline).await?;
         let bytes = (bytes + txns.len() * QUEUED_BYTES_EACH).min(QUEUED_BYTES_MAX) as u32;
         let permit = timeout_at(deadline, self.capacity.clone().acquire_many_owned(bytes)).await;
         let Ok(Ok(permit)) = permit else {
@@ -137,6 +144,27 @@ impl Writer {
             JobResult::Forgotten => {
                 Err(Error::unavailable("this node's session was evicted").unknown())
             }
+        }
+    }
+
+    async fn enter_window(
+        &self,
+        txns: usize,
+        bytes: usize,
+        deadline: Instant,
+    ) -> Result<Option<Place<'_>>, Error> {
+        if bytes <= LIGHT_WRITE_BYTES {
+            return Ok(None);
+        }
+        let (leader, last_start) = (self.consensus.leader(), last_start(deadline));
+        // A wait that an election explains is no sign of overload.
+        let is_in_time = || Instant::now() <= last_start || self.consensus.leader() != leader;
+        match timeout_at(deadline, self.windows.enter(txns, bytes)).await {
+            Ok(place) if !place.has_waited || is_in_time() => Ok(Some(place)),
+            _ if self.reads.was_in_touch_within(self.consensus.election_timeout()) => {
+                Err(Error::not_applied(Reason::Overloaded, "too many large writes are waiting"))
+            }
+            _ => Err(self.reads.why_unserved()),
         }
     }
 }

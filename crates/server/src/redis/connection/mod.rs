@@ -10,7 +10,7 @@
 
 mod waits;
 
-use std::{collections::VecDeque, io, pin::pin};
+use std::{collections::VecDeque, io, pin::pin, time::Duration};
 
 use futures::future::poll_immediate;
 use nxkv_machine::{
@@ -24,6 +24,7 @@ use nxkv_redis::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::unconstrained,
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -41,7 +42,7 @@ use super::{
 use crate::{
     budget,
     error::{Error, Reason},
-    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_IO_BYTES, WAIT},
+    limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE, REDIS_IO_BYTES, WAIT},
     node::{Contact, Node, Order},
 };
 
@@ -60,6 +61,8 @@ pub struct RedisConnection<S> {
     /// Set when a command has waited out its limit. The commands behind it have waited as long, and their
     /// client may have given up, so they fail with this error. It is cleared once the input runs dry.
     outage: Option<Error>,
+    /// How long the next request may have lain in the socket while the connection waited for turns.
+    held_back: Duration,
     /// Cancelled when the client should go to another node.
     closing: CancellationToken,
 }
@@ -85,6 +88,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             feed: MessageFeed::default(),
             batch: VecDeque::new(),
             outage: None,
+            held_back: Duration::ZERO,
             closing,
         }
     }
@@ -93,6 +97,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         let mut closed = pin!(self.closing.clone().cancelled_owned());
         let farewell = loop {
             let gathered = self.gather();
+            self.socket.release_input();
             self.socket.other_bytes = self.session.held_bytes() + self.parser.held_bytes();
             self.answer_batch().await?;
             match gathered {
@@ -104,12 +109,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                 _ if self.closing.is_cancelled() => break None,
                 Ok(Gathered::All) => {}
             }
+            self.pace_input().await;
             let mut fill = pin!(self.socket.fill());
             // Unconstrained, or tokio's fairness could make a socket with input look empty.
             let filled = match poll_immediate(unconstrained(&mut fill)).await {
                 Some(filled) => filled?,
                 None => {
-                    self.outage = None;
+                    (self.outage, self.held_back) = (None, Duration::ZERO);
                     tokio::select! {
                         biased;
                         filled = fill => filled?,
@@ -128,6 +134,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             error.encode(self.session.protocol(), &mut self.socket.output);
         }
         self.socket.close().await
+    }
+
+    /// A large request is read in turns with other bulk work.
+    async fn pace_input(&mut self) {
+        if self.socket.input.len() >= REDIS_BYTES_FREE / 2 {
+            let began = Instant::now();
+            self.node.turns().take(REDIS_IO_BYTES).await;
+            self.held_back += began.elapsed();
+            self.socket.expect(self.parser.announced_bytes());
+        }
+    }
+
+    /// When the wait limit of the oldest unanswered request began.
+    fn arrival(&self) -> Instant {
+        self.node.arrival() - self.held_back
     }
 
     /// Makes a batch of what is in the input.
@@ -195,7 +216,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     /// A command's wait limit counts from its arrival, or from the reply to the one before it. If this
     /// node has been stalled for longer, the client may have given up on all that it has sent.
     fn note_lateness(&mut self) {
-        if self.outage.is_none() && self.node.arrival().elapsed() >= WAIT {
+        if self.outage.is_none() && self.arrival().elapsed() >= WAIT {
             self.outage = Some(Error::late());
         }
     }
@@ -236,13 +257,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             }
         }
         let node = self.node.clone();
-        let mut outcomes = node.execute(txns, Order::AsGiven, node.arrival() + WAIT);
+        let mut outcomes = node.execute(txns, Order::AsGiven, self.arrival() + WAIT);
         for (slot, source) in replies {
             match source {
                 ReplySource::Known(value) => self.reply(slot, value, None),
                 ReplySource::Outcome(builder, flushes) => {
                     if outcomes.is_between_rounds() {
-                        outcomes.deadline = node.arrival() + WAIT;
+                        outcomes.deadline = self.arrival() + WAIT;
                     }
                     match outcomes.next().await.expect("one result for each transaction").1 {
                         Ok(outcome) => {
@@ -275,7 +296,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     /// Runs a script job and those that follow it. Any that do not fit in its round go back in the batch.
     async fn scripts(&mut self, slot: ReplySlot, first: ScriptJob) -> io::Result<()> {
-        let (mut slots, mut jobs, arrival) = (vec![slot], vec![first], self.node.arrival());
+        let (mut slots, mut jobs, arrival) = (vec![slot], vec![first], self.arrival());
         while let Some((slot, Dispatch::Script(job))) =
             self.batch.pop_front_if(|next| is_script(next))
         {
@@ -329,6 +350,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     /// Answers the oldest unanswered request. `outcome` is that of its transaction, if it had one.
     fn reply(&mut self, slot: ReplySlot, result: Value, outcome: Option<&Outcome>) {
+        self.held_back = Duration::ZERO;
         self.client.answered(&slot, &self.session);
         let (reply, protocol) = self.session.settle(slot, result, outcome);
         reply.encode(protocol, &mut self.socket.output);
