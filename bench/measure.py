@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import signal
 from pathlib import Path
 
@@ -57,7 +56,7 @@ def neighbours(scratch: Path, seconds: int, only: str) -> None:
     waits = ("Idle, ms", "Median, ms", "Worst, ms", "Failed claims")
     table_head("Load", *waits, "Elections", "Peak memory, MiB", "The heavy callers", "Refused / unknown / dropped")
     for name, load in HEAVY_LOADS.items():
-        if re.search(only, name):
+        if only in name:
             table_row(name, *beside(scratch, load, seconds))
 
 

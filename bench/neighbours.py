@@ -124,6 +124,14 @@ class Trial:
                 if (reply := replies.readline()) != b":1\r\n":
                     raise RuntimeError(f"cannot store keys: {reply!r}")
 
+    def fill_expiring(self, keys: int) -> int:
+        """Stores keys that expire together, and returns the Unix time of that in milliseconds."""
+        due_ms = int(time.time() * 1000) + keys // 16
+        self.fill(keys, "PXAT", due_ms)
+        if time.time() * 1000 > due_ms - 500:
+            raise RuntimeError("the keys took too long to store")
+        return due_ms
+
     def fill_set(self, key: str, members: int) -> None:
         send(self.client, (("SADD", key, *map(member, range(at, at + 100))) for at in range(0, members, 100)))
 
@@ -177,8 +185,7 @@ def idle_watchers(trial: Trial) -> str:
 
 
 def mass_expiry(trial: Trial) -> str:
-    before, due = trial.lone_median_ms(0.5), time.time() + 5
-    trial.fill(200_000, "PXAT", int(due * 1000))
+    before, due = trial.lone_median_ms(0.5), trial.fill_expiring(200_000) / 1000
     time.sleep(due - time.time())
     with trial.probed():
         during = trial.lone_median_ms(1)
@@ -251,8 +258,7 @@ def blocked_clients(trial: Trial) -> str:
 
 
 def hand_over(trial: Trial) -> str:
-    due_ms = int(time.time() * 1000) + 6_000
-    trial.fill(250_000, "PXAT", due_ms)
+    due_ms = trial.fill_expiring(250_000)
     trial.client.set("lock", "ann", pxat=due_ms + 50)
     time.sleep(due_ms / 1000 - time.time())
     with trial.probed():
