@@ -1,0 +1,282 @@
+//! The faults. Each strikes, lasts its time and is undone, while others do the same.
+
+use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use nxkv_proto::v1::TransferRequest;
+use nxkv_tests::{faults::Kind, traffic::Clients};
+use rand::seq::{IndexedRandom, SliceRandom};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    operator::Operator,
+    paths,
+    plan::{Fault, FaultKind},
+    trace,
+    world::{CLIENTS, Flow, Machine, Trap, World},
+};
+
+pub const BACKUP: &str = "backup";
+/// How long a fault waits for what it is to interrupt.
+const AMBUSH: Duration = Duration::from_millis(500);
+const HOUR_MS: f64 = 3_600_000.0;
+/// NTP may speed a clock up, or slow it down, by this much.
+const DRIFT_MAX: f64 = 1.0 / 12.0;
+
+/// One fault under way.
+struct Strike<'a> {
+    operator: &'a Operator,
+    world: &'a World,
+    victim: Arc<Machine>,
+    /// The rest of the roster, in any order.
+    others: Vec<Arc<Machine>>,
+    lasts: Duration,
+}
+
+/// Returns once the fault is undone. It is counted if it struck: a trap that nothing walked into is not.
+pub async fn inflict(fault: Fault, operator: &Operator, clients: &Clients) {
+    sleep(fault.begins).await;
+    let mut others = operator.world.roster();
+    others.shuffle(&mut rand::rng());
+    let leader = operator.truth().lock().leader.filter(|_| fault.on_leader);
+    let victim = others.remove(others.iter().position(|it| Some(it.number) == leader).unwrap_or(0));
+    let note = format!("{} on {victim} for {:?}", fault.kind.label(), fault.lasts);
+    tracing::info!("{note}");
+    clients.note(note);
+
+    let began_us = trace::now().as_micros() as i64;
+    let strike = Strike { operator, world: &operator.world, victim, others, lasts: fault.lasts };
+    if strike.run(fault.kind).await {
+        paths::count(fault.kind.label(), 1);
+        paths::count("faults", 1);
+    }
+    if matches!(fault.kind, FaultKind::Slow | FaultKind::Real(Kind::Delay)) {
+        let ended_us = (trace::now() + AMBUSH).as_micros() as i64;
+        operator.truth().lock().slowed_us.push(began_us..ended_us);
+    }
+}
+
+impl Strike<'_> {
+    async fn run(&self, kind: FaultKind) -> bool {
+        let victim = &self.victim;
+        match kind {
+            FaultKind::Real(kind) => self.run_real(kind).await,
+            FaultKind::PowerCut => self.take_down(victim, true).await,
+            FaultKind::PowerCutAll => self.take_down_all(true).await,
+            FaultKind::PowerCutWriting => self.trap(Trap::DieAfter(rand::random_range(0..8))).await,
+            FaultKind::Slow => {
+                victim.dials().slowness = millis(5..200);
+                sleep(self.lasts).await;
+                victim.dials().slowness = Duration::ZERO;
+                victim.dials().is_running
+            }
+            FaultKind::Drift => {
+                // It goes on until the next.
+                victim.dials().drift = rand::random_range(-DRIFT_MAX..DRIFT_MAX);
+                true
+            }
+            FaultKind::FullStore => {
+                let held = self.operator.truth().lock().summary().data_bytes;
+                let set = self.operator.set_limit(held + rand::random_range(1..2_000));
+                let is_set = matches!(timeout(AMBUSH, set).await, Ok(Ok(())));
+                // The healing lifts it.
+                sleep(self.lasts).await;
+                is_set
+            }
+            FaultKind::Rise => {
+                self.world.machines.iter().for_each(|machine| machine.dials().holds_level = false);
+                for machine in self.world.roster() {
+                    machine.kill().await;
+                    machine.start();
+                    sleep(millis(0..300)).await;
+                }
+                true
+            }
+            FaultKind::Restore => {
+                self.operator.try_backup(Path::new(BACKUP)).await;
+                true
+            }
+        }
+    }
+
+    async fn run_real(&self, kind: Kind) -> bool {
+        let Self { victim, others, world, .. } = self;
+        let peers: Vec<_> = others.iter().map(|other| other.ip).collect();
+        let links = |peers: &[IpAddr]| peers.iter().map(|&it| (victim.ip, it)).collect::<Vec<_>>();
+        let was_running = victim.dials().is_running;
+        match kind {
+            Kind::Kill => return self.take_down(victim, false).await,
+            Kind::KillAll => return self.take_down_all(false).await,
+            Kind::Stop => {
+                victim.dials().is_stopping = was_running;
+                while victim.dials().is_stopping {
+                    sleep(millis(1..20)).await;
+                }
+                sleep(self.lasts).await;
+                victim.start();
+            }
+            Kind::Pause => {
+                victim.dials().pauses += 1;
+                sleep(self.lasts).await;
+                victim.dials().pauses -= 1;
+            }
+            Kind::Isolate => return self.cut(&links(&peers), self.lasts).await,
+            Kind::Split => {
+                let (with, without) = peers.split_at((peers.len() / 2).saturating_sub(1));
+                let minority = with.iter().chain([&victim.ip]);
+                let links: Vec<_> =
+                    minority.flat_map(|&a| without.iter().map(move |&b| (a, b))).collect();
+                return self.cut(&links, self.lasts).await;
+            }
+            Kind::CutLink => {
+                return self.cut(&links(&peers[..peers.len().min(1)]), self.lasts).await;
+            }
+            Kind::Strand => {
+                return self.cut(&links(&peers[peers.len().min(1)..]), self.lasts).await;
+            }
+            Kind::Flap => {
+                for _ in 0..3 {
+                    self.cut(&links(&peers), self.lasts / 3).await;
+                    sleep(millis(5..100)).await;
+                }
+            }
+            Kind::OneWay => {
+                let flows = [Flow::In, Flow::Out, Flow::Dialed, Flow::Accepted];
+                let flow = *flows.choose(&mut rand::rng()).expect("there are flows");
+                stop(victim, &peers, flow, self.lasts, rand::random()).await;
+            }
+            Kind::Reset => {
+                peers.iter().for_each(|&peer| victim.kernel.reset(peer));
+                if rand::random() {
+                    stop(victim, &peers, Flow::NewCalls, self.lasts, false).await;
+                }
+            }
+            Kind::Delay => {
+                peers.iter().for_each(|&it| world.set_latency(victim.ip, it, Some(millis(5..250))));
+                sleep(self.lasts).await;
+                peers.iter().for_each(|&peer| world.set_latency(victim.ip, peer, None));
+            }
+            Kind::DropReplies => stop(victim, &[CLIENTS], Flow::Out, millis(10..150), true).await,
+            Kind::StallSyncs => {
+                victim.dials().stalls += 1;
+                sleep(self.lasts).await;
+                victim.dials().stalls -= 1;
+            }
+            Kind::FailSyncs => return self.trap(Trap::FailSync).await,
+            Kind::FullDisk => return self.trap(Trap::Full).await,
+            Kind::StepClock => {
+                victim.dials().wall_offset_ms = rand::random_range(-HOUR_MS..HOUR_MS)
+            }
+            Kind::Transfer => {
+                let mut admin = victim.admin();
+                let moved = timeout(AMBUSH, admin.transfer(TransferRequest { id: 0 })).await;
+                return matches!(moved, Ok(Ok(_)));
+            }
+            Kind::Replace => return self.operator.try_change_members(victim).await,
+            Kind::KillBuildingSnapshot => {
+                return self.trap(Trap::DieInSnapshot(rand::random_range(0..5))).await;
+            }
+            Kind::KillSendingSnapshot | Kind::KillInstallingSnapshot => {
+                return self.interrupt_snapshot(kind, &peers).await;
+            }
+        }
+        was_running
+    }
+
+    async fn take_down(&self, machine: &Machine, is_power_cut: bool) -> bool {
+        let was_running = machine.dials().is_running;
+        machine.dials().loses_power = is_power_cut && was_running;
+        // A machine without power does not close its connections.
+        let hosts = self.world.machines.iter().map(|other| other.ip).chain([CLIENTS]);
+        let silent: Vec<_> = hosts.filter(|&host| is_power_cut && host != machine.ip).collect();
+        silent.iter().for_each(|&host| self.world.cut(machine.ip, host, false));
+        machine.kill().await;
+        sleep(self.lasts).await;
+        silent.iter().for_each(|&host| self.world.mend(machine.ip, host));
+        // Those that were made while it was off, if another fault has started it, are as old as the cut.
+        silent.iter().for_each(|&host| machine.kernel.reset(host));
+        machine.start();
+        was_running
+    }
+
+    async fn take_down_all(&self, is_power_cut: bool) -> bool {
+        let roster = self.world.roster();
+        join_all(roster.iter().map(|it| self.take_down(it, is_power_cut))).await.contains(&true)
+    }
+
+    async fn cut(&self, links: &[(IpAddr, IpAddr)], lasts: Duration) -> bool {
+        let loses = rand::random_ratio(1, 4);
+        links.iter().for_each(|&(a, b)| self.world.cut(a, b, loses));
+        sleep(lasts).await;
+        links.iter().for_each(|&(a, b)| self.world.mend(a, b));
+        if loses {
+            // In the end TCP gives up on a connection that has a hole.
+            sleep(millis(0..300)).await;
+            for machine in &self.world.machines {
+                let ends = links.iter().flat_map(|&(a, b)| [(a, b), (b, a)]);
+                ends.filter(|(near, _)| *near == machine.ip)
+                    .for_each(|(_, far)| machine.kernel.reset(far));
+            }
+        }
+        !links.is_empty()
+    }
+
+    /// Sets a trap on the victim's disk. If it springs, the victim may lose power too.
+    async fn trap(&self, trap: Trap) -> bool {
+        let (victim, disk) = (&self.victim, &self.victim.disk);
+        if !victim.dials().is_running {
+            return false;
+        }
+        let failures = disk.failures();
+        disk.set_trap(Some(trap));
+        victim.dials().loses_power = matches!(trap, Trap::DieAfter(_)) || rand::random();
+        let has_sprung = soon(|| disk.failures() > failures).await;
+        if has_sprung {
+            sleep(self.lasts).await;
+            // A node that has a failed write behind it exits, but perhaps not yet.
+            victim.kill().await;
+            victim.start();
+        }
+        disk.set_trap(None);
+        has_sprung
+    }
+
+    /// Leaves the victim behind, and strikes if it is then sent a snapshot.
+    async fn interrupt_snapshot(&self, kind: Kind, peers: &[IpAddr]) -> bool {
+        stop(&self.victim, peers, Flow::In, self.lasts, true).await;
+        let sent = paths::Path::SnapshotSent.taken();
+        if !soon(|| paths::Path::SnapshotSent.taken() > sent).await {
+            return false;
+        }
+        if kind == Kind::KillInstallingSnapshot {
+            return self.trap(Trap::DieInSnapshot(rand::random_range(0..5))).await;
+        }
+        sleep(millis(0..10)).await;
+        let Some(leader) = self.operator.truth().lock().leader else { return false };
+        let sender = self.others.iter().find(|other| other.number == leader);
+        let Some(sender) = sender else { return false };
+        self.take_down(sender, false).await
+    }
+}
+
+/// Holds up a part of a machine's traffic. If it then `loses` that, the connections break.
+async fn stop(machine: &Machine, peers: &[IpAddr], flow: Flow, lasts: Duration, loses: bool) {
+    peers.iter().for_each(|&peer| machine.kernel.stop(peer, flow));
+    sleep(lasts).await;
+    peers.iter().filter(|_| loses).for_each(|&peer| machine.kernel.reset(peer));
+    peers.iter().for_each(|&peer| machine.kernel.resume(peer, flow));
+}
+
+/// Whether something comes true within [`AMBUSH`].
+async fn soon(holds: impl Fn() -> bool) -> bool {
+    let waiting = async {
+        while !holds() {
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    timeout(AMBUSH, waiting).await.is_ok()
+}
+
+fn millis(range: std::ops::Range<u64>) -> Duration {
+    Duration::from_millis(rand::random_range(range))
+}

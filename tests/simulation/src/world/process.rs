@@ -1,0 +1,212 @@
+//! A running node: `nxkv_server::serve`, on a runtime whose clock moves only when the loop says.
+//!
+//! In its turn a node does all that it can, in no time. So it is never paused or killed in the middle
+//! of a computation, only where it waits, or at a change to its disk.
+
+use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use hyper_util::rt::TokioIo;
+use nxkv_machine::Report;
+use nxkv_server::{
+    Config, Kept, Reloads,
+    env::{Environment, Port},
+};
+use nxkv_store::{Limits, Platform, State};
+use tokio::{
+    runtime::{self, Handle, Runtime},
+    task::JoinHandle,
+    time::{Instant, advance, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::{Channel, Endpoint};
+use tracing::info;
+
+use super::{
+    Machine, World,
+    dial::address_of,
+    machine::{GRPC_PORT, HTTP_PORT, PEER_PORT, REDIS_PORT},
+    platform::platform,
+};
+use crate::{trace, truth::SharedTruth};
+
+/// The true Unix time at which a run begins.
+const EPOCH_MS: f64 = 1.8e12;
+/// While a machine drifts, its raw clock loses one part in so many. nxkv assumes that it never gains.
+const STEADY_LOSS: u32 = 1_000;
+
+pub struct Process {
+    runtime: Runtime,
+    node: JoinHandle<anyhow::Result<()>>,
+    stop: CancellationToken,
+    started: Instant,
+    /// What its clock should show since then, and what it showed at the end of its last turn.
+    due: Duration,
+    reached: Duration,
+    disk_failures: u64,
+}
+
+/// Starts, runs or ends a machine's node, as its dials say.
+pub fn step(world: &World, machine: &Arc<Machine>, slot: &mut Option<Process>) {
+    let tick = world.plan.tick;
+    let mut dials = machine.dials();
+    dials.wall_offset_ms += dials.drift * tick.as_millis() as f64;
+    if dials.drift != 0.0 {
+        dials.steady_loss += tick / STEADY_LOSS;
+    }
+    let (is_on, is_stopping, pace) = (dials.is_on, dials.is_stopping, 1.0 + dials.drift);
+    let rest = if dials.pauses > 0 { Duration::MAX } else { dials.slowness };
+    drop(dials);
+
+    if is_on {
+        let process = slot.get_or_insert_with(|| Process::start(world, machine));
+        if is_stopping {
+            process.stop.cancel();
+        }
+        process.run(tick.mul_f64(pace), rest);
+    }
+    let has_ended = |it: &mut Process| !is_on || it.node.is_finished() || machine.disk.is_dead();
+    if let Some(process) = slot.take_if(has_ended) {
+        process.end(machine);
+    }
+}
+
+impl Process {
+    fn start(world: &World, machine: &Arc<Machine>) -> Self {
+        info!("the node starts");
+        let runtime =
+            runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = runtime.expect("a runtime can be built");
+        let env = SimulatedEnv::new(world, machine, runtime.handle().clone(), world.plan.store);
+        let roster = world.roster();
+        let config = Config {
+            data_dir: machine.data_dir(),
+            listen: machine.address(GRPC_PORT),
+            redis_listen: machine.address(REDIS_PORT),
+            peer_listen: machine.address(PEER_PORT),
+            http_listen: machine.address(HTTP_PORT),
+            sentinel: None,
+            join: roster.iter().map(|member| member.address(PEER_PORT).to_string()).collect(),
+            moved: false,
+            hold_level: machine.dials().holds_level,
+            election_timeout: world.plan.election_timeout,
+            snapshot_log_bytes: world.plan.snapshot_log_bytes,
+            connections_max: 10_000,
+            tls: None,
+            tokens: None,
+            insecure: true,
+        };
+        let reloads = Reloads { asked: Arc::default(), read_tokens: Arc::new(|| Ok(None)) };
+        let stop = CancellationToken::new();
+        let stopped = stop.clone().cancelled_owned();
+        let node = runtime.spawn(nxkv_server::serve(config, Arc::new(env), stopped, reloads));
+
+        machine.disk.set_dead(false);
+        machine.dials().is_running = true;
+        let (started, disk_failures) =
+            (runtime.block_on(async { Instant::now() }), machine.disk.failures());
+        let (due, reached) = Default::default();
+        Self { runtime, node, stop, started, due, reached, disk_failures }
+    }
+
+    /// Lets `time` pass, and gives the node a turn unless its last was within `rest`.
+    fn run(&mut self, time: Duration, rest: Duration) {
+        // Timers count in milliseconds.
+        let whole = |time: Duration| Duration::from_millis(time.as_millis() as u64);
+        let missed = whole(self.due) - self.reached;
+        self.due += time;
+        if missed < rest {
+            return;
+        }
+        self.reached = whole(self.due);
+        self.runtime.block_on(async {
+            // At one leap, or its timers would fire in turn and it would never know.
+            if !missed.is_zero() {
+                advance(missed).await;
+            }
+            sleep_until(self.started + self.reached).await;
+        });
+    }
+
+    fn end(mut self, machine: &Machine) {
+        let has_disk_failed = machine.disk.failures() > self.disk_failures;
+        let exit = self.node.is_finished().then(|| self.runtime.block_on(&mut self.node));
+        match exit.and_then(Result::ok) {
+            None => info!("the node is killed"),
+            Some(Ok(())) => assert!(self.stop.is_cancelled(), "the node stopped unasked"),
+            Some(Err(error)) => {
+                let error = format!("{error:#}");
+                info!("the node exits: {error}");
+                let has_retired =
+                    error.contains("was removed from") || error.contains("superseded");
+                let is_excused = has_disk_failed || (has_retired && machine.dials().may_retire);
+                assert!(is_excused, "the node exited, and no fault excuses it: {error}");
+            }
+        }
+        machine.disk.set_dead(true);
+        drop(self.runtime);
+
+        let mut dials = machine.dials();
+        (dials.is_on, dials.is_running, dials.is_stopping) = Default::default();
+        if mem::take(&mut dials.loses_power) {
+            machine.disk.cut_power().expect("the files can be changed");
+        }
+    }
+}
+
+/// What a simulated node takes from its machine.
+pub struct SimulatedEnv {
+    machine: Arc<Machine>,
+    truth: SharedTruth,
+    platform: Platform,
+    kept: Kept,
+}
+
+impl SimulatedEnv {
+    pub fn new(world: &World, machine: &Arc<Machine>, runtime: Handle, limits: Limits) -> Self {
+        let platform = platform(machine, runtime, limits, world.plan.sync_ms_max);
+        let truth = machine.dials().truth.clone();
+        Self { machine: machine.clone(), truth, platform, kept: world.plan.kept }
+    }
+}
+
+impl Environment for SimulatedEnv {
+    fn steady(&self) -> Duration {
+        // Each machine was booted at another time.
+        let boot = Duration::from_secs(1_000 * self.machine.number as u64);
+        boot + trace::now() - self.machine.dials().steady_loss
+    }
+
+    fn unix(&self) -> Duration {
+        let offset_ms = self.machine.dials().wall_offset_ms;
+        trace::now() + Duration::from_millis((EPOCH_MS + offset_ms) as u64)
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn connect(&self, endpoint: Endpoint) -> Channel {
+        let kernel = self.machine.kernel.clone();
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |uri| {
+            let kernel = kernel.clone();
+            async move { kernel.connect(address_of(&uri)?).await.map(TokioIo::new) }
+        }))
+    }
+
+    fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Port>> {
+        self.machine.kernel.listen(address).boxed()
+    }
+
+    fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    fn kept(&self) -> Kept {
+        self.kept
+    }
+
+    fn witness(&self, state: &State, entry: Option<(u64, &Report)>) {
+        self.truth.lock().witness(self.machine.number, &state.read(), entry);
+    }
+}
