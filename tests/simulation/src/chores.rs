@@ -142,26 +142,25 @@ pub fn check_pairs(pairs: &Pairs, truth: &Truth) -> Verdict {
 
 /// Begins scans on one node, and goes on with old ones on another. A cursor works, or is refused.
 async fn scan([mut near, mut far]: [Line; 2], stop: CancellationToken) {
-    let keys: BTreeSet<_> = (0..SCANNED_KEYS).map(|number| format!("{number:03}")).collect();
-    let in_db = |command| {
-        let mut pipe = Pipeline::new();
-        pipe.cmd("SELECT").arg(1).cmd(command);
-        pipe
-    };
-    let mut fill = in_db("MSET");
-    keys.iter().for_each(|key| _ = fill.arg((key, "")));
+    let keys: BTreeSet<_> = (0..SCANNED_KEYS).map(|number| format!("scan/{number:03}")).collect();
+    let mut fill = Pipeline::new();
+    fill.cmd("MSET").arg(keys.iter().map(|key| (key, "")).collect::<Vec<_>>());
     while !stop.is_cancelled() && send(&mut near, &fill).await.is_err() {}
 
+    let from = |cursor: u64| {
+        let (mut pipe, count) = (Pipeline::new(), rand::random_range(256..SCANNED_KEYS));
+        pipe.cmd("SCAN").arg((cursor, "MATCH", "scan/*", "COUNT", count));
+        pipe
+    };
     let page = |reply| redis::from_redis_value::<(u64, Vec<String>)>(reply).expect("it is a page");
     let mut begun = Vec::new();
     while !stop.is_cancelled() {
-        let count = rand::random_range(256..SCANNED_KEYS);
-        begun.extend(send(&mut near, in_db("SCAN").arg((0, "COUNT", count))).await.map(page));
+        begun.extend(send(&mut near, &from(0)).await.map(page));
         if begun.len() < 12 {
             continue;
         }
         let (cursor, first) = begun.swap_remove(rand::random_range(0..begun.len()));
-        match send(&mut far, in_db("SCAN").arg(cursor)).await.map(page) {
+        match send(&mut far, &from(cursor)).await.map(page) {
             Ok((_, rest)) => assert!(first.iter().chain(&rest).eq(&keys), "{first:?} {rest:?}"),
             Err(Outcome::Nonsense(error)) => {
                 assert!(error.contains("invalid cursor"), "no fault excuses {error}");

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use nxkv_machine::{Summary, level::LEVEL_2};
 use nxkv_proto::v1::TransferRequest;
 use nxkv_tests::{faults::Kind, traffic::Clients};
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -76,7 +77,12 @@ impl Strike<'_> {
                 true
             }
             FaultKind::FullStore => {
-                let held = self.operator.truth().lock().summary().data_bytes;
+                let Summary { data_bytes: held, level, .. } =
+                    self.operator.truth().lock().summary();
+                // There a full store refuses the commands of an EXEC one by one, as release 0.1.0 did.
+                if level < LEVEL_2 {
+                    return false;
+                }
                 let set = self.operator.set_limit(held + rand::random_range(1..2_000));
                 let is_set = matches!(timeout(AMBUSH, set).await, Ok(Ok(())));
                 // The healing lifts it.

@@ -7,7 +7,8 @@ use std::{
     env, fs,
     panic::{self, AssertUnwindSafe},
     sync::{Arc, OnceLock},
-    thread,
+    thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use mad_turmoil::time::SimClocksGuard;
@@ -19,22 +20,23 @@ use tracing_subscriber::filter::Targets;
 use crate::{
     paths,
     plan::Plan,
-    scenario::{self, Eras},
+    scenario::{self, Eras, Verdict},
     trace,
     world::{Simulation, World},
 };
 
 /// Scripts run on this thread too, and may recurse deeply.
 const STACK_BYTES: usize = 64 << 20;
-/// A run that spins or deadlocks never reaches a simulated timeout, so SIGALRM ends it.
-const REAL_SECONDS_MAX: u32 = 600;
+/// A run that spins or deadlocks never reaches a simulated timeout. It fails once its clock has stood
+/// still for so many looks, which is far longer than the checks at its end take.
+const STILL_LOOKS_MAX: u32 = 6_000;
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The first panic. tokio catches those of tasks, and the run must not go on without them.
 static PANIC: OnceLock<String> = OnceLock::new();
 
 /// Tells whether the run was clean.
 pub fn run(seed: u64, steps: usize, log: Option<Targets>) -> bool {
-    nix::unistd::alarm::set(REAL_SECONDS_MAX);
     let prefix = format!("nxkv-seed-{seed}-");
     let dir = tempfile::Builder::new().prefix(&prefix).tempdir().expect("there is room for files");
     // Paths get into errors, which must be the same in every run.
@@ -52,7 +54,7 @@ pub fn run(seed: u64, steps: usize, log: Option<Targets>) -> bool {
     // A new thread has drawn none of its random states yet.
     let thread = thread::Builder::new().stack_size(STACK_BYTES);
     let simulating = thread.spawn(move || simulate(Plan::draw(seed, steps)));
-    let verdict = simulating.expect("a thread starts").join().expect("its panics are caught");
+    let verdict = await_verdict(simulating.expect("a thread starts"));
 
     if verdict.is_err() || keeps_log {
         let dir = dir.keep();
@@ -69,8 +71,21 @@ pub fn run(seed: u64, steps: usize, log: Option<Targets>) -> bool {
     verdict.is_ok()
 }
 
-/// A failure comes with the history that it was found in.
-fn simulate(plan: Plan) -> Result<(), Box<(Violation, History)>> {
+fn await_verdict(simulating: JoinHandle<Verdict>) -> Verdict {
+    let (mut last, mut still_looks) = (trace::now(), 0);
+    while !simulating.is_finished() {
+        thread::sleep(LOOK_INTERVAL);
+        still_looks = if trace::now() == last { still_looks + 1 } else { 0 };
+        last = trace::now();
+        if still_looks == STILL_LOOKS_MAX {
+            let what = format!("{} the run spins, or is deadlocked", trace::place());
+            return Err(Box::new((Violation { key: None, what }, History::default())));
+        }
+    }
+    simulating.join().expect("its panics are caught")
+}
+
+fn simulate(plan: Plan) -> Verdict {
     tracing::info!("{plan}");
     let eras = Eras::default();
     let stepping = panic::catch_unwind(AssertUnwindSafe(|| {

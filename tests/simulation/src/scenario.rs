@@ -14,7 +14,7 @@ use futures::future::join_all;
 use nxkv_machine::{level::LEVEL_MAX, limits::DATA_BYTES_DEFAULT};
 use nxkv_tests::{
     checkout,
-    checks::{self, Verdict, Violation},
+    checks::{self, Violation},
     eventually,
     history::{History, Outcome, collections::Action},
     traffic::{Clients, Journal, Line, Load, Protocol},
@@ -38,6 +38,9 @@ use crate::{
 const LEVEL_1_BACKUP: &str = "crates/store/fixtures/format-1/snapshots/current.snap";
 /// The writes that a healed cluster must answer before the next faults.
 const CALM_WRITES: usize = 5;
+
+/// A failure comes with the history that it was found in.
+pub type Verdict = Result<(), Box<(Violation, History)>>;
 
 /// The eras so far. They are kept here so that a run which panics still has a history to show.
 #[derive(Clone, Default)]
@@ -181,7 +184,7 @@ impl Scenario {
 }
 
 impl Eras {
-    pub fn check(&self) -> Result<(), Box<(Violation, History)>> {
+    pub fn check(&self) -> Verdict {
         let mut last_revision = 0;
         for era in self.0.borrow().iter() {
             let mut history = era.journal.take();
@@ -200,7 +203,7 @@ impl Eras {
 
 impl Era {
     /// `last_revision` is the highest of the era before.
-    fn check(&self, history: &mut History, last_revision: u64) -> Verdict {
+    fn check(&self, history: &mut History, last_revision: u64) -> checks::Verdict {
         let truth = self.truth.lock();
         let changes = truth.as_stream();
         if changes.after < last_revision && !changes.events.is_empty() {

@@ -219,7 +219,8 @@ impl Execution<'_> {
             let Some(left) = soonest_ms.map(Duration::from_millis) else { return };
             let changed = progress.wait_for(|now| now.summary.reservations != seen);
             // One that runs out is removed only by the next entry, which may have to be ours.
-            if timeout(left, changed).await.is_err() {
+            // If Raft has stopped there will be none, and the write finds that out.
+            if !matches!(timeout(left, changed).await, Ok(Ok(_))) {
                 return;
             }
         }

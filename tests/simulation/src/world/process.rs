@@ -16,7 +16,7 @@ use nxkv_store::{Limits, Platform, State};
 use tokio::{
     runtime::{self, Handle, Runtime},
     task::JoinHandle,
-    time::{Instant, advance, sleep_until},
+    time::{Instant, advance, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
@@ -38,6 +38,8 @@ const STEADY_LOSS: u32 = 1_000;
 pub struct Process {
     runtime: Runtime,
     node: JoinHandle<anyhow::Result<()>>,
+    /// What `node` gave.
+    exit: Option<anyhow::Result<()>>,
     stop: CancellationToken,
     started: Instant,
     /// What its clock should show since then, and what it showed at the end of its last turn.
@@ -65,7 +67,7 @@ pub fn step(world: &World, machine: &Arc<Machine>, slot: &mut Option<Process>) {
         }
         process.run(tick.mul_f64(pace), rest);
     }
-    let has_ended = |it: &mut Process| !is_on || it.node.is_finished() || machine.disk.is_dead();
+    let has_ended = |it: &mut Process| !is_on || it.exit.is_some() || machine.disk.is_dead();
     if let Some(process) = slot.take_if(has_ended) {
         process.end(machine);
     }
@@ -106,7 +108,7 @@ impl Process {
         let (started, disk_failures) =
             (runtime.block_on(async { Instant::now() }), machine.disk.failures());
         let (due, reached) = Default::default();
-        Self { runtime, node, stop, started, due, reached, disk_failures }
+        Self { runtime, node, exit: None, stop, started, due, reached, disk_failures }
     }
 
     /// Lets `time` pass, and gives the node a turn unless its last was within `rest`.
@@ -119,19 +121,19 @@ impl Process {
             return;
         }
         self.reached = whole(self.due);
-        self.runtime.block_on(async {
+        self.exit = self.runtime.block_on(async {
             // At one leap, or its timers would fire in turn and it would never know.
             if !missed.is_zero() {
                 advance(missed).await;
             }
-            sleep_until(self.started + self.reached).await;
+            let exit = timeout_at(self.started + self.reached, &mut self.node).await.ok()?;
+            Some(exit.unwrap_or_else(|panic| Err(panic.into())))
         });
     }
 
-    fn end(mut self, machine: &Machine) {
+    fn end(self, machine: &Machine) {
         let has_disk_failed = machine.disk.failures() > self.disk_failures;
-        let exit = self.node.is_finished().then(|| self.runtime.block_on(&mut self.node));
-        match exit.and_then(Result::ok) {
+        match self.exit {
             None => info!("the node is killed"),
             Some(Ok(())) => assert!(self.stop.is_cancelled(), "the node stopped unasked"),
             Some(Err(error)) => {
