@@ -123,7 +123,7 @@ async fn write_pairs(mut line: Line, pairs: Pairs, stop: CancellationToken) {
 
 /// A script did all of its work or none, and its caller was told which.
 pub fn check_pairs(pairs: &Pairs, truth: &Truth) -> Verdict {
-    let puts = || truth.events().map(|(_, event)| event).filter(|it| it.change == Change::Put);
+    let puts = || truth.events().filter(|it| it.change == Change::Put);
     let firsts = puts().filter(|event| event.key == "pair/first").filter_map(stored);
     let firsts: Vec<_> = firsts.map(|(value, _)| value).collect();
     let seconds = puts().filter_map(|event| str::from_utf8(event.key.strip_prefix(b"pair/")?).ok());

@@ -65,6 +65,10 @@ impl Strike<'_> {
             FaultKind::PowerCut => self.take_down(victim, true).await,
             FaultKind::PowerCutAll => self.take_down_all(true).await,
             FaultKind::PowerCutWriting => self.trap(Trap::DieAfter(rand::random_range(0..8))).await,
+            FaultKind::Deaf => {
+                stop(victim, &self.peers(), Flow::In, self.lasts, true).await;
+                victim.dials().is_running
+            }
             FaultKind::Slow => {
                 victim.dials().slowness = millis(5..200);
                 sleep(self.lasts).await;
@@ -106,8 +110,8 @@ impl Strike<'_> {
     }
 
     async fn run_real(&self, kind: Kind) -> bool {
-        let Self { victim, others, world, .. } = self;
-        let peers: Vec<_> = others.iter().map(|other| other.ip).collect();
+        let Self { victim, world, .. } = self;
+        let peers = self.peers();
         let links = |peers: &[IpAddr]| peers.iter().map(|&it| (victim.ip, it)).collect::<Vec<_>>();
         let was_running = victim.dials().is_running;
         match kind {
@@ -187,6 +191,10 @@ impl Strike<'_> {
             }
         }
         was_running
+    }
+
+    fn peers(&self) -> Vec<IpAddr> {
+        self.others.iter().map(|other| other.ip).collect()
     }
 
     async fn take_down(&self, machine: &Machine, is_power_cut: bool) -> bool {

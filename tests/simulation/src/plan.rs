@@ -3,7 +3,7 @@
 //! Most limits are tiny in some seeds and ample in others, so that rare paths are common, and the
 //! usual ones are not crowded out.
 
-use std::{fmt, ops::Range, time::Duration};
+use std::{fmt, time::Duration};
 
 use nxkv_machine::limits::Capacities;
 use nxkv_server::Kept;
@@ -11,7 +11,9 @@ use nxkv_store::Limits;
 use nxkv_tests::faults::Kind;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
-const FAULTS_PER_STEP: Range<usize> = 1..12;
+/// The faults after which a node goes on with a picture of the cluster that is out of date.
+const LEAVING_BEHIND: [FaultKind; 3] =
+    [FaultKind::Real(Kind::Pause), FaultKind::Real(Kind::OneWay), FaultKind::Deaf];
 
 pub struct Plan {
     pub seed: u64,
@@ -59,6 +61,8 @@ pub enum FaultKind {
     PowerCutAll,
     /// The same, in the middle of one of its next changes to the disk.
     PowerCutWriting,
+    /// The victim hears nothing from its peers, and then never gets what they sent.
+    Deaf,
     /// The victim runs only now and then.
     Slow,
     /// The victim's timers and wall clock run fast or slow, and its raw clock a little slow.
@@ -77,8 +81,8 @@ impl FaultKind {
     }
 
     fn usual() -> impl Iterator<Item = Self> {
-        use FaultKind::{Drift, FullStore, PowerCut, PowerCutAll, PowerCutWriting, Slow};
-        let own = [PowerCut, PowerCutAll, PowerCutWriting, Slow, Drift, FullStore];
+        use FaultKind::{Deaf, Drift, FullStore, PowerCut, PowerCutAll, PowerCutWriting, Slow};
+        let own = [PowerCut, PowerCutAll, PowerCutWriting, Deaf, Slow, Drift, FullStore];
         Kind::ALL.into_iter().map(Self::Real).chain(own)
     }
 
@@ -94,87 +98,112 @@ impl Plan {
     pub fn draw(seed: u64, steps: usize) -> Self {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let rises_at = rng.random_ratio(1, 8).then(|| rng.random_range(0..=steps / 2));
+        // Some paths need several limits to be tiny at once.
+        let mut limits =
+            LimitDraw { odds: one_of(rng, &[0.2, 0.5, 0.95]), rng: SmallRng::from_rng(rng) };
         Self {
             seed,
+            snapshot_log_bytes: limits.either(256, 32 << 10),
+            store: limits.store(),
+            kept: Kept {
+                history_bytes: limits.either(2 << 10, Kept::DEFAULT.history_bytes),
+                catch_up_bytes: limits.either(0, Kept::DEFAULT.catch_up_bytes),
+            },
+            session_pause: Duration::from_millis(limits.either(40, 400)),
+            steps: draw_steps(&mut limits.rng, steps, rises_at),
             nodes: one_of(rng, &[3, 3, 3, 5]),
-            tick: Duration::from_millis(one_of(rng, &[1, 2, 4, 4])),
+            tick: Duration::from_millis(one_of(rng, &[1, 2, 4, 4, 4])),
             latency_max: Duration::from_millis(one_of(rng, &[0, 5, 20])),
             sync_ms_max: one_of(rng, &[0, 3, 15]),
             election_timeout: Duration::from_millis(one_of(rng, &[200, 300, 600])),
-            snapshot_log_bytes: one_of(rng, &[256, 4 << 10, 64 << 10]),
-            store: draw_store(rng),
-            kept: Kept {
-                history_bytes: one_of(rng, &[2 << 10, Kept::DEFAULT.history_bytes]),
-                catch_up_bytes: one_of(rng, &[0, Kept::DEFAULT.catch_up_bytes]),
-            },
-            rest: Duration::from_millis(one_of(rng, &[100, 300, 600, 600])),
-            session_pause: Duration::from_millis(one_of(rng, &[40, 400])),
-            has_scans: rng.random_ratio(1, 16),
+            rest: Duration::from_millis(one_of(rng, &[100, 300, 600, 600, 600])),
+            has_scans: rng.random_ratio(1, 20),
             rises_at,
-            steps: draw_steps(rng, steps, rises_at),
         }
     }
 }
 
-fn draw_store(rng: &mut SmallRng) -> Limits {
-    let usual = Capacities::DEFAULT;
-    let capacities = Capacities {
-        sessions: one_of(rng, &[8, 8, 24, usual.sessions]),
-        scripts: one_of(rng, &[8, 32]),
-        cursors: 8,
-        inline_entries: one_of(rng, &[0, 2, usual.inline_entries]),
-    };
-    let segment_bytes_max = one_of(rng, &[4 << 10, 64 << 10]);
-    let log = Limits {
-        capacities,
-        segment_bytes_min: segment_bytes_max / 4,
-        segment_bytes_max,
-        tail_cache_bytes: one_of(rng, &[1 << 10, 1 << 20]),
-        replication_bytes: one_of(rng, &[1 << 10, 1 << 20]),
-        page_cache_bytes: 256 << 10,
-        ..Limits::DEFAULT
-    };
-    let merging = Limits {
-        buffer_bytes: 2 << 10,
-        buffered_bytes_max: 16 << 10,
-        buffer_age: Duration::from_millis(400),
-        large_run_bytes: 16 << 10,
-        merge_step_bytes: 512,
-        loaded_records: 50,
-        ..log
-    };
-    one_of(rng, &[log, log, merging])
+struct LimitDraw {
+    rng: SmallRng,
+    /// Of a tiny one.
+    odds: f64,
 }
 
-/// A run leaves out about a third of the kinds, so that none always hides another.
+impl LimitDraw {
+    fn either<T>(&mut self, tiny: T, ample: T) -> T {
+        if self.rng.random_bool(self.odds) { tiny } else { ample }
+    }
+
+    fn store(&mut self) -> Limits {
+        let usual = Limits::DEFAULT;
+        let capacities = Capacities {
+            sessions: self.either(8, usual.capacities.sessions),
+            scripts: self.either(8, usual.capacities.scripts),
+            cursors: 8,
+            inline_entries: self.either(0, 4),
+        };
+        let segment_bytes_max = self.either(4 << 10, 64 << 10);
+        let log = Limits {
+            capacities,
+            segment_bytes_min: segment_bytes_max / 4,
+            segment_bytes_max,
+            tail_cache_bytes: self.either(1 << 10, usual.tail_cache_bytes),
+            replication_bytes: self.either(1 << 10, usual.replication_bytes),
+            page_cache_bytes: 256 << 10,
+            ..usual
+        };
+        let merging = Limits {
+            buffer_bytes: 2 << 10,
+            buffered_bytes_max: 16 << 10,
+            buffer_age: Duration::from_millis(400),
+            large_run_bytes: 16 << 10,
+            merge_step_bytes: 512,
+            loaded_records: 50,
+            ..log
+        };
+        self.either(merging, log)
+    }
+}
+
+/// Faults hide each other: a kill wipes out what a pause has set up. So a run leaves out many of the kinds,
+/// and some steps are quiet, with a fault or two that last longer.
 fn draw_steps(rng: &mut SmallRng, steps: usize, rises_at: Option<usize>) -> Vec<Step> {
-    let mut kinds: Vec<_> = FaultKind::usual().filter(|_| rng.random_ratio(2, 3)).collect();
-    kinds.push(FaultKind::Real(Kind::Pause));
+    let share = one_of(rng, &[0.25, 0.7]);
+    let mut kinds: Vec<_> = FaultKind::usual().filter(|_| rng.random_bool(share)).collect();
+    kinds.extend(LEAVING_BEHIND);
     let step = |number| {
-        let mut chosen = Vec::new();
-        chosen.resize_with(rng.random_range(FAULTS_PER_STEP), || one_of(rng, &kinds));
+        let is_quiet = rng.random_ratio(1, 4);
+        let count = rng.random_range(if is_quiet { 1..3 } else { 4..20 });
+        let mut faults = Vec::new();
+        faults.resize_with(count, || match is_quiet {
+            true => {
+                let kinds = one_of(rng, &[&kinds[..], &LEAVING_BEHIND]);
+                // Now and then it outlasts a request's wait limit, or a script's and a waiter's lease.
+                let lasts_ms = if rng.random_ratio(1, 4) { 3_000..6_500 } else { 300..2_000 };
+                Fault {
+                    lasts: Duration::from_millis(rng.random_range(lasts_ms)),
+                    ..draw_fault(rng, kinds)
+                }
+            }
+            false => draw_fault(rng, &kinds),
+        });
         if rises_at == Some(number) {
-            chosen.push(FaultKind::Rise);
+            faults.push(draw_fault(rng, &[FaultKind::Rise]));
         } else if rng.random_ratio(1, 60) {
-            chosen.push(FaultKind::Restore);
+            faults.push(draw_fault(rng, &[FaultKind::Restore]));
         }
-        Step { faults: chosen.into_iter().map(|kind| draw_fault(rng, kind)).collect() }
+        Step { faults }
     };
     (0..steps).map(step).collect()
 }
 
-fn draw_fault(rng: &mut SmallRng, kind: FaultKind) -> Fault {
-    // Now and then one outlasts a request's wait limit, or even a script's and a waiter's lease.
-    let long_odds = if kind == FaultKind::Real(Kind::Pause) { 10 } else { 100 };
-    let lasts_ms = match rng.random_ratio(1, long_odds) {
-        true => rng.random_range(3_000..7_000),
-        false => rng.random_range(3.0..10.5_f64).exp2() as u64,
-    };
+/// It lasts from 8 ms to a second, and each doubling is as likely as the next.
+fn draw_fault(rng: &mut SmallRng, kinds: &[FaultKind]) -> Fault {
     Fault {
-        kind,
-        on_leader: rng.random(),
-        begins: Duration::from_millis(rng.random_range(0..600)),
-        lasts: Duration::from_millis(lasts_ms),
+        kind: one_of(rng, kinds),
+        on_leader: rng.random_ratio(1, 3),
+        begins: Duration::from_millis(rng.random_range(0..700)),
+        lasts: Duration::from_millis(rng.random_range(3.0..10.0_f64).exp2() as u64),
     }
 }
 

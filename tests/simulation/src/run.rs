@@ -4,6 +4,7 @@
 //! timers, a `HashMap`'s order or the branch that `select!` tries first, follows from the seed.
 
 use std::{
+    backtrace::Backtrace,
     env, fs,
     panic::{self, AssertUnwindSafe},
     sync::{Arc, OnceLock},
@@ -42,10 +43,8 @@ pub fn run(seed: u64, steps: usize, log: Option<Targets>) -> bool {
     // Paths get into errors, which must be the same in every run.
     env::set_current_dir(&dir).expect("the directory can be entered");
     panic::set_hook(Box::new(|panic| {
-        let message = format!("{} {panic}", trace::place());
-        if PANIC.set(message).is_ok() && env::var_os("RUST_BACKTRACE").is_some() {
-            eprintln!("{}", std::backtrace::Backtrace::capture());
-        }
+        tracing::error!("{panic}\n{}", Backtrace::capture());
+        PANIC.get_or_init(|| format!("{} {panic}", trace::place()));
     }));
     let keeps_log = log.is_some();
     trace::start_logging(log);

@@ -219,7 +219,7 @@ impl Era {
             collections.calls.retain(|call| !is_queued(call.action));
         }
         checks::promises(history, None)?;
-        timing::check(history, &truth)?;
+        timing::check(history, &truth.timeline())?;
         check_pairs(&self.pairs, &truth)
     }
 }

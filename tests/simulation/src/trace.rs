@@ -22,6 +22,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::paths;
 
+/// A node that spins may log without end.
+const LOG_BYTES_MAX: usize = 256 << 20;
+
 static NOW_MS: AtomicU64 = AtomicU64::new(0);
 /// The machine whose node is running, or 0.
 static MACHINE: AtomicUsize = AtomicUsize::new(0);
@@ -89,7 +92,8 @@ impl io::Write for Log {
     /// It is given one whole line at a time.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         paths::find_in(&String::from_utf8_lossy(line));
-        LOG.lock().write(line)
+        let mut log = LOG.lock();
+        if log.len() < LOG_BYTES_MAX { log.write(line) } else { Ok(line.len()) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,17 +1,22 @@
-//! A few short runs, and the runs that have found bugs.
+//! A few short runs. `tests/simulate.sh --time` is the long one.
 
 use std::process::Command;
 
 /// What a clean run prints.
-fn simulate(seed: u64, steps: usize) -> String {
+fn simulate(seed: u64) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_simulate"));
-    command.args(["--seed", &seed.to_string(), "--steps", &steps.to_string()]);
-    let output = command.output().expect("the simulator starts");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).expect("it prints text")
+    let output = command.args(["--steps", "3", "--seed", &seed.to_string()]).output().unwrap();
+    assert!(output.status.success(), "seed {seed}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn trace(seed: u64) -> String {
+    simulate(seed).split_whitespace().last().unwrap().to_owned()
 }
 
 #[test]
-fn a_seed_gives_one_trace_in_every_process() {
-    assert_eq!(simulate(1, 2), simulate(1, 2));
+fn a_seed_has_one_trace_in_every_process_and_another_seed_another() {
+    let first = trace(1);
+    assert_eq!(trace(1), first);
+    assert_ne!(trace(2), first);
 }

@@ -56,6 +56,16 @@ async fn a_full_disk_stops_the_node_until_there_is_room() {
     assert_stops_and_loses_nothing(Shim::fill_disk, "No space left on device").await;
 }
 
+/// With no client at work, the write that fails is the leader's own stamp.
+#[tokio::test]
+async fn a_leader_whose_disk_fails_while_a_key_has_a_ttl_stops_even_on_one_thread() {
+    let cluster = Cluster::start_shimmed(1, &["--threads", "1"]).await;
+    let node = cluster.node(1);
+    cluster.client().set_nx("lock", "", Some(Duration::from_secs(3_600))).await.unwrap();
+    node.shim().fail_syncs();
+    assert_eq!(node.exited().await.code(), Some(1));
+}
+
 #[tokio::test]
 async fn wall_clocks_have_no_say_in_expiry() {
     let cluster = Cluster::start_shimmed(3, &[]).await;

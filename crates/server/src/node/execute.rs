@@ -21,6 +21,7 @@ use nxkv_machine::{
 };
 use prost::Message;
 use tokio::{
+    sync::watch,
     task::yield_now,
     time::{Instant, timeout, timeout_at},
 };
@@ -29,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     long_work::LongWork,
     read::ReadRounds,
-    replica::Replica,
+    replica::{AppliedState, Replica},
     write::{Writer, last_start},
 };
 use crate::{
@@ -207,23 +208,12 @@ impl Execution<'_> {
     /// node's state shows. To ask through the log would cost an entry and a sync each time.
     async fn outwait_reservations(&self) {
         let next = if self.order == Order::AsGiven { 1 } else { self.todo.len() };
-        let mut progress = self.executor.replica.subscribe();
-        loop {
-            let seen = progress.borrow_and_update().summary.reservations;
-            let soonest_ms = {
-                let view = self.executor.replica.view();
-                let held =
-                    |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.executor.origin, txn);
-                self.todo.iter().take(next).map(held).min().flatten()
-            };
-            let Some(left) = soonest_ms.map(Duration::from_millis) else { return };
-            let changed = progress.wait_for(|now| now.summary.reservations != seen);
-            // One that runs out is removed only by the next entry, which may have to be ours.
-            // If Raft has stopped there will be none, and the write finds that out.
-            if !matches!(timeout(left, changed).await, Ok(Ok(_))) {
-                return;
-            }
-        }
+        let soonest_ms = || {
+            let view = self.executor.replica.view();
+            let held = |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.executor.origin, txn);
+            self.todo.iter().take(next).map(held).min().flatten()
+        };
+        outwait(self.executor.replica.subscribe(), soonest_ms).await;
     }
 
     /// Answers reads from the front, up to one that needs the log.
@@ -335,6 +325,20 @@ impl Execution<'_> {
     }
 }
 
+/// Waits for as long as `held_ms` says, and asks it again whenever the reservations change.
+async fn outwait(mut progress: watch::Receiver<AppliedState>, held_ms: impl Fn() -> Option<u64>) {
+    loop {
+        let seen = progress.borrow_and_update().summary.reservations;
+        let Some(left) = held_ms().map(Duration::from_millis) else { return };
+        let changed = progress.wait_for(|now| now.summary.reservations != seen);
+        // One that runs out is removed only by the next entry, which may have to be ours. If Raft has
+        // stopped there will be none, and the write finds that out.
+        if !matches!(timeout(left, changed).await, Ok(Ok(_))) {
+            return;
+        }
+    }
+}
+
 /// Turns the refusal of a whole transaction into an error.
 pub fn accepted(outcome: Outcome) -> Result<Outcome, Error> {
     match outcome.refusal() {
@@ -347,4 +351,20 @@ pub fn accepted(outcome: Outcome) -> Result<Outcome, Error> {
 /// The reply to a transaction of one operation, whose refusal is an error.
 pub fn only_reply(outcome: Outcome) -> Result<Reply, Error> {
     Ok(accepted(outcome)?.replies.pop().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reserved_write_does_not_spin_once_raft_has_stopped() {
+        let (looks, (announcer, progress)) =
+            (Cell::new(0), watch::channel(AppliedState::default()));
+        drop(announcer);
+        outwait(progress, || (looks.replace(looks.get() + 1) < 100).then_some(1_000)).await;
+        assert_eq!(looks.get(), 1);
+    }
 }

@@ -44,6 +44,8 @@ enum Proposed {
     Rejected,
     /// It may have been committed, or may be yet.
     Appended,
+    /// Raft has stopped, and the node is about to.
+    Stopped,
 }
 
 /// The leader's side of writes and reads. On any other node it rejects everything.
@@ -134,7 +136,7 @@ impl LeaderDuties {
         let level = new_level.unwrap_or(if summary.is_new { LEVEL_MAX } else { summary.level });
         let entry = Command(encode_entry(level, clock, term, batch));
         let Ok(mut fate) = member.raft.client_write_many([entry], only_this_term).await else {
-            return Proposed::Appended;
+            return Proposed::Stopped;
         };
         drop(in_order);
         // Not `forward_to_leader()`, which also covers an entry that was appended and may yet commit.
@@ -200,7 +202,7 @@ impl LeaderDuties {
             }
             let began = Instant::now();
             let ticked = timeout(self.consensus.election_timeout(), self.propose(None, None, None));
-            if ticked.await == Ok(Proposed::Rejected) {
+            if let Ok(Proposed::Rejected | Proposed::Stopped) = ticked.await {
                 sleep(EXPIRY_POLL_INTERVAL).await;
             } else if due_ms <= summary.now_ms {
                 let last_write = *self.proposing.lock().await;

@@ -21,7 +21,10 @@ use nxkv_store::StateGuard;
 use nxkv_tests::history::{self, Stream};
 use parking_lot::Mutex;
 
-use self::lines::Lines;
+use self::{
+    lines::Lines,
+    timing::{Commit, KeyChange, Timeline},
+};
 use crate::{paths::Path, trace};
 
 /// The state's table of the members of large collections.
@@ -33,7 +36,7 @@ pub type SharedTruth = Arc<Mutex<Truth>>;
 #[derive(Default)]
 pub struct Truth {
     /// By log index, but for those that hold no command.
-    pub entries: BTreeMap<u64, Applied>,
+    entries: BTreeMap<u64, Applied>,
     /// The machine that was first to apply the last of them, and so most likely leads.
     pub leader: Option<usize>,
     /// When faults were slowing the way from a stamp to its commit.
@@ -44,12 +47,12 @@ pub struct Truth {
 }
 
 /// One entry.
-pub struct Applied {
+struct Applied {
     /// When the first node applied it.
-    pub at_us: i64,
-    pub term: u64,
-    pub events: Vec<Event>,
-    pub summary: Summary,
+    at_us: i64,
+    term: u64,
+    events: Vec<Event>,
+    summary: Summary,
     outcomes: Option<Result<Vec<Outcome>, Refusal>>,
 }
 
@@ -64,7 +67,7 @@ impl Truth {
             return assert_eq!(found, expected, "replicas differ at entry {index}");
         }
         check_invariants(state);
-        self.lines.check(index, state, report);
+        self.lines.check(index, state, report).unwrap_or_else(|unfair| panic!("{unfair}"));
         self.count_paths(report);
         if state.range(&[MEMBERS], &[MEMBERS + 1]).next().is_some() {
             Path::CollectionSpilled.take();
@@ -79,15 +82,33 @@ impl Truth {
         self.entries.last_key_value().map(|(_, last)| last.summary).unwrap_or_default()
     }
 
-    /// Each with when it happened.
-    pub fn events(&self) -> impl Iterator<Item = (i64, &Event)> {
-        self.entries.values().flat_map(|entry| entry.events.iter().map(|it| (entry.at_us, it)))
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.entries.values().flat_map(|entry| &entry.events)
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        let change = |at_us, event: &Event| KeyChange {
+            at_us,
+            key: event.key.clone(),
+            value: stored(event).map(|(value, _)| value),
+            is_expiry: event.change == Change::Expire,
+        };
+        let entries = || self.entries.values();
+        let changes =
+            entries().flat_map(|it| it.events.iter().map(|event| change(it.at_us, event)));
+        Timeline {
+            changes: changes.collect(),
+            commits: entries()
+                .map(|entry| Commit { at_us: entry.at_us, term: entry.term })
+                .collect(),
+            slowed_us: self.slowed_us.clone(),
+        }
     }
 
     /// Every change, as a watcher would have seen it that missed nothing. With this in a history, the
     /// check of watches finds any write that took effect twice, or that was said not to.
     pub fn as_stream(&self) -> Stream {
-        let seen = |(_, event): (i64, &Event)| history::Event {
+        let seen = |event: &Event| history::Event {
             revision: event.revision,
             key: event.key.escape_ascii().to_string(),
             put: stored(event),

@@ -133,6 +133,7 @@ impl Process {
 
     fn end(self, machine: &Machine) {
         let has_disk_failed = machine.disk.failures() > self.disk_failures;
+        let has_stopped = matches!(self.exit, Some(Ok(())));
         match self.exit {
             None => info!("the node is killed"),
             Some(Ok(())) => assert!(self.stop.is_cancelled(), "the node stopped unasked"),
@@ -145,7 +146,7 @@ impl Process {
                 assert!(is_excused, "the node exited, and no fault excuses it: {error}");
             }
         }
-        machine.disk.set_dead(true);
+        machine.disk.set_dead(!has_stopped || has_disk_failed);
         drop(self.runtime);
 
         let mut dials = machine.dials();
