@@ -45,14 +45,14 @@ pub async fn inflict(fault: Fault, operator: &Operator, clients: &Clients) {
     tracing::info!("{note}");
     clients.note(note);
 
-    let began_us = trace::now().as_micros() as i64;
+    let began_us = trace::now_us();
     let strike = Strike { operator, world: &operator.world, victim, others, lasts: fault.lasts };
     if strike.run(fault.kind).await {
         paths::count(fault.kind.label(), 1);
         paths::count("faults", 1);
     }
     if matches!(fault.kind, FaultKind::Slow | FaultKind::Real(Kind::Delay)) {
-        let ended_us = (trace::now() + AMBUSH).as_micros() as i64;
+        let ended_us = trace::now_us() + AMBUSH.as_micros() as i64;
         operator.truth().lock().slowed_us.push(began_us..ended_us);
     }
 }
@@ -67,13 +67,13 @@ impl Strike<'_> {
             FaultKind::PowerCutWriting => self.trap(Trap::DieAfter(rand::random_range(0..8))).await,
             FaultKind::Deaf => {
                 stop(victim, &self.peers(), Flow::In, self.lasts, true).await;
-                victim.dials().is_running
+                victim.is_running()
             }
             FaultKind::Slow => {
                 victim.dials().slowness = millis(5..200);
                 sleep(self.lasts).await;
                 victim.dials().slowness = Duration::ZERO;
-                victim.dials().is_running
+                victim.is_running()
             }
             FaultKind::Drift => {
                 // It goes on until the next.
@@ -113,15 +113,13 @@ impl Strike<'_> {
         let Self { victim, world, .. } = self;
         let peers = self.peers();
         let links = |peers: &[IpAddr]| peers.iter().map(|&it| (victim.ip, it)).collect::<Vec<_>>();
-        let was_running = victim.dials().is_running;
+        let was_running = victim.is_running();
         match kind {
             Kind::Kill => return self.take_down(victim, false).await,
             Kind::KillAll => return self.take_down_all(false).await,
             Kind::Stop => {
                 victim.dials().is_stopping = was_running;
-                while victim.dials().is_stopping {
-                    sleep(millis(1..20)).await;
-                }
+                victim.exited("SIGTERM").await;
                 sleep(self.lasts).await;
                 victim.start();
             }
@@ -145,10 +143,12 @@ impl Strike<'_> {
                 return self.cut(&links(&peers[peers.len().min(1)..]), self.lasts).await;
             }
             Kind::Flap => {
+                let mut has_struck = false;
                 for _ in 0..3 {
-                    self.cut(&links(&peers), self.lasts / 3).await;
+                    has_struck |= self.cut(&links(&peers), self.lasts / 3).await;
                     sleep(millis(5..100)).await;
                 }
+                return has_struck;
             }
             Kind::OneWay => {
                 let flows = [Flow::In, Flow::Out, Flow::Dialed, Flow::Accepted];
@@ -198,7 +198,7 @@ impl Strike<'_> {
     }
 
     async fn take_down(&self, machine: &Machine, is_power_cut: bool) -> bool {
-        let was_running = machine.dials().is_running;
+        let was_running = machine.is_running();
         machine.dials().loses_power = is_power_cut && was_running;
         // A machine without power does not close its connections.
         let hosts = self.world.machines.iter().map(|other| other.ip).chain([CLIENTS]);
@@ -219,7 +219,9 @@ impl Strike<'_> {
     }
 
     async fn cut(&self, links: &[(IpAddr, IpAddr)], lasts: Duration) -> bool {
-        let loses = rand::random_ratio(1, 4);
+        let is_up = |ip| self.world.machines.iter().any(|it| it.ip == ip && it.is_running());
+        let (has_struck, loses) =
+            (links.iter().any(|&(a, b)| is_up(a) && is_up(b)), rand::random_ratio(1, 4));
         links.iter().for_each(|&(a, b)| self.world.cut(a, b, loses));
         sleep(lasts).await;
         links.iter().for_each(|&(a, b)| self.world.mend(a, b));
@@ -232,44 +234,48 @@ impl Strike<'_> {
                     .for_each(|(_, far)| machine.kernel.reset(far));
             }
         }
-        !links.is_empty()
+        has_struck
     }
 
     /// Sets a trap on the victim's disk. If it springs, the victim may lose power too.
     async fn trap(&self, trap: Trap) -> bool {
         let (victim, disk) = (&self.victim, &self.victim.disk);
-        if !victim.dials().is_running {
+        if !victim.is_running() || !disk.arm(trap) {
             return false;
         }
-        let failures = disk.failures();
-        disk.set_trap(Some(trap));
         victim.dials().loses_power = matches!(trap, Trap::DieAfter(_)) || rand::random();
-        let has_sprung = soon(|| disk.failures() > failures).await;
+        let has_sprung = soon(|| disk.has_sprung()).await;
         if has_sprung {
             sleep(self.lasts).await;
-            // A node that has a failed write behind it exits, but perhaps not yet.
+            if disk.has_log_failed() {
+                victim.exited("a failed sync of its log").await;
+            }
+            // Other failures may end it only later, when it needs the file.
             victim.kill().await;
             victim.start();
         }
-        disk.set_trap(None);
+        disk.disarm();
         has_sprung
     }
 
-    /// Leaves the victim behind, and strikes if it is then sent a snapshot.
+    /// Leaves the victim behind, and strikes if it then begins a snapshot before it has applied anything:
+    /// that one is being sent to it.
     async fn interrupt_snapshot(&self, kind: Kind, peers: &[IpAddr]) -> bool {
-        stop(&self.victim, peers, Flow::In, self.lasts, true).await;
-        let sent = paths::Path::SnapshotSent.taken();
-        if !soon(|| paths::Path::SnapshotSent.taken() > sent).await {
-            return false;
-        }
+        let victim = &self.victim;
+        stop(victim, peers, Flow::In, self.lasts.max(AMBUSH), true).await;
+        let (moves, begun) = (victim.dials().moves, victim.disk.snapshots_begun());
+        let is_receiving = async || {
+            soon(|| victim.disk.snapshots_begun() > begun).await && victim.dials().moves == moves
+        };
         if kind == Kind::KillInstallingSnapshot {
-            return self.trap(Trap::DieInSnapshot(rand::random_range(0..5))).await;
+            let trap = self.trap(Trap::DieInSnapshot(rand::random_range(0..5)));
+            return tokio::join!(trap, is_receiving()) == (true, true);
         }
-        sleep(millis(0..10)).await;
-        let Some(leader) = self.operator.truth().lock().leader else { return false };
-        let sender = self.others.iter().find(|other| other.number == leader);
-        let Some(sender) = sender else { return false };
-        self.take_down(sender, false).await
+        let leader = is_receiving().await.then(|| self.operator.truth().lock().leader).flatten();
+        match self.others.iter().find(|other| Some(other.number) == leader) {
+            Some(sender) => self.take_down(sender, false).await,
+            None => false,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use tonic::Status;
 use tracing::{debug, info};
 
 use crate::{
+    paths,
     truth::SharedTruth,
     world::{MACHINES, Machine, PEER_PORT, SimulatedEnv, World},
 };
@@ -203,6 +204,7 @@ impl Operator {
                     Ok(())
                 })
                 .await;
+                paths::Path::NodeAdded.take();
             }
             Some(Change::Remove(old)) => {
                 insist(&format!("remove {old}"), async || self.remove(&old).await).await;

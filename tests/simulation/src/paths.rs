@@ -33,7 +33,7 @@ paths! {
 
     DeadLeaderReplacedAtOnce = "a majority finds the port",
     NodeCutOff = "this node is cut off",
-    LearnerPromoted = " votes",
+    NodeAdded,
     RemovedNodeStopped = "it was removed from its cluster",
     SupersededNodeStopped = "its cluster is superseded",
     LevelRose = "so the cluster rises to it",
@@ -64,11 +64,6 @@ paths! {
 impl Path {
     pub fn take(self) {
         count(self.label(), 1);
-    }
-
-    /// How often this run has taken it so far.
-    pub fn taken(self) -> u64 {
-        COUNTS.lock().get(&self.label()).copied().unwrap_or(0)
     }
 
     pub fn labels() -> impl Iterator<Item = String> {

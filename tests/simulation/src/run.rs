@@ -13,7 +13,7 @@ use std::{
 };
 
 use mad_turmoil::time::SimClocksGuard;
-use nxkv_tests::{checks::Violation, evidence::leave_evidence, history::History};
+use nxkv_tests::{checks::Violation, evidence::leave_evidence};
 use rand::{SeedableRng, rngs::StdRng};
 use tokio::sync::oneshot;
 use tracing_subscriber::filter::Targets;
@@ -52,8 +52,10 @@ pub fn run(seed: u64, steps: usize, log: Option<Targets>) -> bool {
 
     // A new thread has drawn none of its random states yet.
     let thread = thread::Builder::new().stack_size(STACK_BYTES);
-    let simulating = thread.spawn(move || simulate(Plan::draw(seed, steps)));
-    let verdict = await_verdict(simulating.expect("a thread starts"));
+    let (eras, plan) = (Eras::default(), Plan::draw(seed, steps));
+    let recorded = eras.clone();
+    let simulating = thread.spawn(move || simulate(plan, &recorded));
+    let verdict = await_verdict(simulating.expect("a thread starts"), &eras);
 
     if verdict.is_err() || keeps_log {
         let dir = dir.keep();
@@ -70,23 +72,25 @@ pub fn run(seed: u64, steps: usize, log: Option<Targets>) -> bool {
     verdict.is_ok()
 }
 
-fn await_verdict(simulating: JoinHandle<Verdict>) -> Verdict {
+fn await_verdict(simulating: JoinHandle<Verdict>, eras: &Eras) -> Verdict {
     let (mut last, mut still_looks) = (trace::now(), 0);
     while !simulating.is_finished() {
         thread::sleep(LOOK_INTERVAL);
         still_looks = if trace::now() == last { still_looks + 1 } else { 0 };
         last = trace::now();
         if still_looks == STILL_LOOKS_MAX {
-            let what = format!("{} the run spins, or is deadlocked", trace::place());
-            return Err(Box::new((Violation { key: None, what }, History::default())));
+            let what = format!(
+                "{} a node spins or is deadlocked, or the checks take too long",
+                trace::place()
+            );
+            return Err(Box::new((Violation { key: None, what }, eras.last_history())));
         }
     }
     simulating.join().expect("its panics are caught")
 }
 
-fn simulate(plan: Plan) -> Verdict {
+fn simulate(plan: Plan, eras: &Eras) -> Verdict {
     tracing::info!("{plan}");
-    let eras = Eras::default();
     let stepping = panic::catch_unwind(AssertUnwindSafe(|| {
         let _clocks = SimClocksGuard::init();
         let world = Arc::new(World::new(plan));

@@ -8,20 +8,25 @@
 //!       +--------------- era 1 ------------------------+----------- era 2 -------------+
 //! ```
 
-use std::{cell::RefCell, fs, path::Path, rc::Rc, sync::Arc};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use nxkv_machine::{level::LEVEL_MAX, limits::DATA_BYTES_DEFAULT};
+use nxkv_machine::{
+    level::LEVEL_MAX,
+    limits::{Capacities, DATA_BYTES_DEFAULT},
+};
 use nxkv_tests::{
     checkout,
     checks::{self, Violation},
     eventually,
-    history::{History, Outcome, collections::Action},
+    faults::Kind,
+    history::{History, Key, Outcome, Request, Workload, collections::Action},
     traffic::{Clients, Journal, Line, Load, Protocol},
 };
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use redis::Pipeline;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use crate::{
@@ -44,12 +49,14 @@ pub type Verdict = Result<(), Box<(Violation, History)>>;
 
 /// The eras so far. They are kept here so that a run which panics still has a history to show.
 #[derive(Clone, Default)]
-pub struct Eras(Rc<RefCell<Vec<Era>>>);
+pub struct Eras(Arc<Mutex<Vec<Era>>>);
 
 struct Era {
     journal: Arc<Journal>,
     truth: SharedTruth,
     pairs: Pairs,
+    may_be_full: bool,
+    may_evict: bool,
     /// It ended with a healthy cluster, and every key was read again.
     is_audited: bool,
 }
@@ -76,16 +83,18 @@ pub async fn run(world: Arc<World>, eras: Eras) {
 
     let (mut clients, mut chores) = scenario.begin_era();
     for step in &world.plan.steps {
+        let (truth, began_us) = (operator.truth(), trace::now_us());
         let faults = step.faults.iter().map(|&fault| nemesis::inflict(fault, operator, &clients));
         join_all(faults).await;
         if has(step, FaultKind::Restore) {
             join_all(world.machines.iter().map(|machine| machine.kill())).await;
             tokio::join!(clients.stop(), chores.stop());
-            scenario.restore().await;
+            scenario.restore(step, &clients).await;
             (clients, chores) = scenario.begin_era();
         } else {
             scenario.heal(step, &mut clients).await;
         }
+        truth.lock().troubled_us.push(began_us..trace::now_us());
     }
 
     operator.resize().await;
@@ -94,8 +103,9 @@ pub async fn run(world: Arc<World>, eras: Eras) {
     }
     scenario.add_collections(&mut clients);
     tokio::join!(clients.finish(), chores.stop());
+    scenario.idle(&mut clients).await;
     operator.assert_replicas_agree().await;
-    scenario.eras.0.borrow_mut().last_mut().expect("there is an era").is_audited = true;
+    scenario.eras.0.lock().last_mut().expect("there is an era").is_audited = true;
     paths::count("simulated seconds", trace::now().as_secs());
 }
 
@@ -112,7 +122,16 @@ impl Scenario {
         let (truth, pairs) = (self.operator.truth(), Pairs::default());
         let chores = Chores::start(world, &mut clients, pairs.clone());
         let journal = clients.journal();
-        self.eras.0.borrow_mut().push(Era { journal, truth, pairs, is_audited: false });
+        let may_be_full = world.plan.steps.iter().any(|step| has(step, FaultKind::FullStore));
+        let may_evict = world.plan.store.capacities.sessions < Capacities::DEFAULT.sessions;
+        self.eras.0.lock().push(Era {
+            journal,
+            truth,
+            pairs,
+            may_be_full,
+            may_evict,
+            is_audited: false,
+        });
         (clients, chores)
     }
 
@@ -145,13 +164,21 @@ impl Scenario {
         clients.progress(CALM_WRITES).await;
     }
 
+    /// Leaves a key to expire while no write moves the clock.
+    async fn idle(&self, clients: &mut Clients) {
+        let key = Key { workload: Workload::Lease, number: u32::MAX };
+        let mut worker = clients.worker(0, Protocol::Grpc, 0);
+        worker.ask(key, Request::SetNx { value: -1, ttl_ms: Some(200) }).await;
+        sleep(Duration::from_secs(1)).await;
+    }
+
     async fn lift_limit(&self) {
         insist("lift the data limit", async || self.operator.set_limit(DATA_BYTES_DEFAULT).await)
             .await;
     }
 
     /// From the backup, if one could be taken, or else from what a node has left. Another old node then boots.
-    async fn restore(&self) {
+    async fn restore(&self, step: &Step, clients: &Clients) {
         let (operator, world) = (&self.operator, &self.operator.world);
         let (mut old, leader) = (world.roster(), operator.truth().lock().leader);
         old.shuffle(&mut rand::rng());
@@ -168,6 +195,15 @@ impl Scenario {
         // The clock must be about right, or tokens may repeat.
         old[0].dials().wall_offset_ms = 0.0;
         operator.restore(source, &old[0]).await;
+        // The step's faults strike again as the new cluster starts, but for those that are an operator's acts.
+        let acts = [
+            FaultKind::Restore,
+            FaultKind::Rise,
+            FaultKind::FullStore,
+            FaultKind::Real(Kind::Replace),
+        ];
+        let again = step.faults.iter().filter(|fault| !acts.contains(&fault.kind));
+        join_all(again.map(|&fault| nemesis::inflict(fault, operator, clients))).await;
         operator.heal().await;
         self.lift_limit().await;
 
@@ -186,7 +222,7 @@ impl Scenario {
 impl Eras {
     pub fn check(&self) -> Verdict {
         let mut last_revision = 0;
-        for era in self.0.borrow().iter() {
+        for era in self.0.lock().iter() {
             let mut history = era.journal.take();
             count(&history);
             let verdict = era.check(&mut history, last_revision);
@@ -197,7 +233,7 @@ impl Eras {
     }
 
     pub fn last_history(&self) -> History {
-        self.0.borrow().last().map(|era| era.journal.take()).unwrap_or_default()
+        self.0.try_lock().and_then(|eras| Some(eras.last()?.journal.take())).unwrap_or_default()
     }
 }
 
@@ -212,7 +248,7 @@ impl Era {
             return Err(Violation { key: None, what });
         }
         history.streams.push(changes);
-        history.may_be_full = true;
+        (history.may_be_full, history.may_evict) = (self.may_be_full, self.may_evict);
         if let Some(collections) = history.collections.as_mut().filter(|_| !self.is_audited) {
             // Nobody saw what was left in the queues.
             let is_queued = |action| matches!(action, Action::Push { .. } | Action::Take { .. });

@@ -36,6 +36,10 @@ pub fn now() -> Duration {
     Duration::from_millis(NOW_MS.load(Relaxed))
 }
 
+pub fn now_us() -> i64 {
+    now().as_micros() as i64
+}
+
 pub fn set_now(now: Duration) {
     NOW_MS.store(now.as_millis() as u64, Relaxed);
 }

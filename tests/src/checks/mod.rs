@@ -10,7 +10,7 @@ pub mod watches;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use crate::history::{History, Key, Operation, Outcome};
+use crate::history::{AT_A_LIMIT, History, Key, Operation, Outcome};
 
 #[derive(Debug)]
 pub struct Violation {
@@ -39,10 +39,13 @@ pub fn promises(history: &History, search_time_max: Option<Duration>) -> Verdict
 }
 
 fn sensible(history: &History) -> Verdict {
-    let is_odd = |op: &&Operation| match op.outcome {
+    let is_odd = |op: &&Operation| match &op.outcome {
         Outcome::Nonsense(_) => true,
+        Outcome::NotApplied(why) | Outcome::Unknown(why) => {
+            why.starts_with(AT_A_LIMIT) && !history.may_be_full && !history.may_evict
+        }
         Outcome::Full => !history.may_be_full || op.request.needs_no_room(),
-        _ => false,
+        Outcome::Answered { .. } => false,
     };
     let odd = history.operations.iter().find(is_odd);
     odd.map_or(Ok(()), |op| Err(Violation::of("no fault excuses this", &[op])))

@@ -8,6 +8,8 @@ pub mod collections;
 use std::fmt;
 
 pub const ACCOUNTS: usize = 3;
+/// Begins the message of a call that was retried, and then met a full store or an evicted session.
+pub const AT_A_LIMIT: &str = "at a limit: ";
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -17,6 +19,8 @@ pub struct History {
     pub collections: Option<collections::History>,
     /// Whether the test set a data limit that could be reached.
     pub may_be_full: bool,
+    /// Whether there was room for so few sessions that a client could lose its own.
+    pub may_evict: bool,
     /// What the test did to the cluster, and when.
     pub notes: Vec<(i64, String)>,
 }

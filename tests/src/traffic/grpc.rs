@@ -11,7 +11,7 @@ use tonic::Status;
 use super::connection::integer;
 use crate::{
     harness::grpc::{Channel, Kv, Locks},
-    history::{ACCOUNTS, Key, Outcome, Reply, Request, Way},
+    history::{ACCOUNTS, AT_A_LIMIT, Key, Outcome, Reply, Request, Way},
     refusal,
 };
 
@@ -205,17 +205,13 @@ impl From<Status> for Outcome {
 
 impl From<nxkv_client::Error> for Outcome {
     fn from(error: nxkv_client::Error) -> Self {
-        let message = error.to_string();
-        let excused = [ErrorKind::Unavailable, ErrorKind::Overloaded, ErrorKind::SessionExpired];
-        match error.outcome() {
-            nxkv_client::Outcome::NotApplied if error.kind() == ErrorKind::Full => Self::Full,
-            // An attempt that is in doubt came before the one that was refused.
-            nxkv_client::Outcome::Unknown if error.kind() == ErrorKind::Full => {
-                Self::Unknown(message)
-            }
-            _ if !excused.contains(&error.kind()) => Self::Nonsense(message),
-            nxkv_client::Outcome::NotApplied => Self::NotApplied(message),
-            nxkv_client::Outcome::Unknown => Self::Unknown(message),
-        }
+        let is_applied_nowhere = error.outcome() == nxkv_client::Outcome::NotApplied;
+        let message = match error.kind() {
+            ErrorKind::Full if is_applied_nowhere => return Self::Full,
+            ErrorKind::Full | ErrorKind::SessionExpired => format!("{AT_A_LIMIT}{error}"),
+            ErrorKind::Unavailable | ErrorKind::Overloaded => error.to_string(),
+            _ => return Self::Nonsense(error.to_string()),
+        };
+        if is_applied_nowhere { Self::NotApplied(message) } else { Self::Unknown(message) }
     }
 }

@@ -80,7 +80,7 @@ impl LogWriter {
             }
         }
         let mut records = mem::take(&mut queue.records);
-        self.mark_due = (!records.is_empty()).then(|| now + MARK_AFTER);
+        let is_mark = records.is_empty();
         records.extend(queue.committed.take().map(LogRecord::Commit));
         let callbacks = mem::take(&mut queue.callbacks);
         queue.bytes = 0;
@@ -90,6 +90,7 @@ impl LogWriter {
         match self.write(records) {
             Ok(bytes) => {
                 let took = now.elapsed();
+                self.mark_due = (!is_mark).then(|| now + took + MARK_AFTER);
                 callbacks.into_iter().for_each(|callback| callback.io_completed(Ok(())));
                 observer.synced(took, bytes);
                 Next::Now

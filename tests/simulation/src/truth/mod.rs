@@ -39,6 +39,8 @@ pub struct Truth {
     entries: BTreeMap<u64, Applied>,
     /// The machine that was first to apply the last of them, and so most likely leads.
     pub leader: Option<usize>,
+    /// From the start of each step until the cluster had healed.
+    pub troubled_us: Vec<Range<i64>>,
     /// When faults were slowing the way from a stamp to its commit.
     pub slowed_us: Vec<Range<i64>>,
     /// The batches that have been applied, by origin and sequence.
@@ -73,7 +75,7 @@ impl Truth {
             Path::CollectionSpilled.take();
         }
         self.leader = Some(machine);
-        let (at_us, events) = (trace::now().as_micros() as i64, report.events.clone());
+        let (at_us, events) = (trace::now_us(), report.events.clone());
         let (summary, outcomes) = (report.summary, outcomes.cloned());
         self.entries.insert(index, Applied { at_us, term, events, summary, outcomes });
     }
@@ -101,6 +103,7 @@ impl Truth {
             commits: entries()
                 .map(|entry| Commit { at_us: entry.at_us, term: entry.term })
                 .collect(),
+            troubled_us: self.troubled_us.clone(),
             slowed_us: self.slowed_us.clone(),
         }
     }

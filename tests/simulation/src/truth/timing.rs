@@ -1,37 +1,37 @@
 //! The promises that only the true time can judge: a key expires neither early nor much late, and no
 //! write lands late.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
 use nxkv_tests::{
     checks::{Verdict, Violation},
-    history::{History, Operation, Request, Via},
+    history::{History, Operation, Request, Via, Way},
 };
 
 use crate::paths::Path;
 
 /// What an election may add to a TTL, beyond the time without a leader.
 const ELECTION_US: i64 = 250_000;
-/// What a stamp may take to be committed. A leader commits one every 150 ms while a key has a TTL, so a
-/// silence of this long is time without one.
+/// What a stamp may take to be committed. A leader commits one every 150 ms while a key has a TTL, so among
+/// faults a silence of this long is time without one.
 const COMMIT_US: i64 = 250_000;
 
 /// The stamp that ends a key may wait for the one before it to be committed.
 const SWEEP_US: i64 = 2 * COMMIT_US;
 
 const WAIT_US: i64 = 2_500_000;
-/// A request's way to its node, a pause too short for the node to notice, and timers that run a twelfth slow.
-const WAIT_MARGIN_US: i64 = 50_000 + 150_000 + WAIT_US / 12;
+const SCRIPT_WAIT_US: i64 = 5_000_000;
+/// A request's way to its node, and a pause too short for the node to notice.
+const ARRIVAL_US: i64 = 50_000 + 150_000;
 
 /// What a cluster did, by when its first node applied it.
 #[derive(Default)]
 pub struct Timeline {
     pub changes: Vec<KeyChange>,
     pub commits: Vec<Commit>,
+    /// When there were faults, or the cluster was healing.
+    pub troubled_us: Vec<Range<i64>>,
     /// When faults were slowing the way from a stamp to its commit.
     pub slowed_us: Vec<Range<i64>>,
 }
@@ -62,7 +62,7 @@ pub fn check(history: &History, timeline: &Timeline) -> Verdict {
         }
     }
     check_expiries(&writers, timeline)?;
-    check_late_writes(&writers, timeline)
+    check_late_writes(history, &writers, timeline)
 }
 
 fn check_expiries(writers: &Writers, timeline: &Timeline) -> Verdict {
@@ -112,42 +112,53 @@ fn excused_us(life: &Range<i64>, timeline: &Timeline) -> i64 {
     let mut excused_us = 0;
     for (before, after) in entries.iter().zip(entries.iter().skip(1)) {
         let silence_us = after.at_us - before.at_us;
-        let is_slowed = |it: &Range<i64>| it.start <= after.at_us && before.at_us <= it.end;
+        let overlaps = |it: &Range<i64>| it.start <= after.at_us && before.at_us <= it.end;
         if before.term != after.term {
             Path::ExpiryAcrossElection.take();
             excused_us += silence_us + ELECTION_US;
-        } else if silence_us > COMMIT_US || timeline.slowed_us.iter().any(is_slowed) {
+        } else if (silence_us > COMMIT_US && timeline.troubled_us.iter().any(overlaps))
+            || timeline.slowed_us.iter().any(overlaps)
+        {
             excused_us += silence_us;
         }
     }
     excused_us
 }
 
-fn check_late_writes(writers: &Writers, timeline: &Timeline) -> Verdict {
+/// A change that does not name its writer, such as a delete, is late if it is so for all that may have made it.
+fn check_late_writes(history: &History, writers: &Writers, timeline: &Timeline) -> Verdict {
+    let mut by_key = BTreeMap::<Bytes, Vec<&Operation>>::new();
+    let writes = history.operations.iter().filter(|op| !op.request.is_read());
+    for op in writes.filter(|op| !op.outcome.is_not_applied()) {
+        by_key.entry(op.key.to_string().into()).or_default().push(op);
+    }
     // Of the writes that have been applied so far, the one that was sent last.
     let mut latest: Option<&Operation> = None;
-    let mut seen = BTreeSet::new();
-    for KeyChange { key, value, .. } in &timeline.changes {
-        let Some(ops) = value.and_then(|value| writers.get(&(key.clone(), value))) else {
-            continue;
-        };
-        // Of a value that was renewed, it is not known which request a later put is.
-        if !seen.insert((key, value)) {
-            continue;
+    for KeyChange { at_us, key, value, .. } in timeline.changes.iter().filter(|it| !it.is_expiry) {
+        let named = value.and_then(|value| writers.get(&(key.clone(), value)));
+        let suspects = named.or(by_key.get(key)).into_iter().flatten();
+        let suspects = suspects.filter(|op| op.call_us <= *at_us);
+        let Some(&op) = suspects.max_by_key(|op| due_us(op)) else { continue };
+        if let Some(later) = latest.filter(|later| later.call_us > due_us(op)) {
+            let what = "a write was applied after one that was sent past its wait limit";
+            return Err(Violation::of(what, &[later, op]));
         }
-        let op = ops[0];
-        // The Rust client sends again by itself, and a waiter is meant to wait.
-        let is_bound = op.via != Via::Client && !matches!(op.request, Request::Acquire { .. });
-        match latest {
-            Some(later) if is_bound && later.call_us > op.call_us + WAIT_US + WAIT_MARGIN_US => {
-                let what = "a write was applied after one that was sent past its wait limit";
-                return Err(Violation::of(what, &[later, op]));
-            }
-            Some(later) if later.call_us >= op.call_us => {}
-            _ => latest = Some(op),
-        }
+        latest = named.map(|ops| ops[0]).into_iter().chain(latest).max_by_key(|op| op.call_us);
     }
     Ok(())
+}
+
+/// No write that is sent after this may be applied ahead of `op`.
+fn due_us(op: &Operation) -> i64 {
+    let wait_us = match op.request {
+        // These send again or send twice, or are meant to wait.
+        _ if op.via == Via::Client => return i64::MAX,
+        Request::Incr(Way::Guarded) | Request::Acquire { .. } => return i64::MAX,
+        Request::Incr(Way::Script) => SCRIPT_WAIT_US,
+        _ => WAIT_US,
+    };
+    // The leader's timers may run a twelfth slow, and a follower's have run as much too fast.
+    op.call_us + ARRIVAL_US + wait_us + wait_us / 5
 }
 
 #[cfg(test)]
@@ -216,6 +227,12 @@ mod tests {
     }
 
     #[test]
+    fn a_silent_leader_has_no_excuse_without_a_fault() {
+        let silent = |at_ms| (!(200..5_000).contains(&at_ms)).then_some(1);
+        assert!(expires_at(5_000, silent).unwrap_err().contains("outlived"));
+    }
+
+    #[test]
     fn a_key_that_never_expires_is_late() {
         let set = sent(0, Request::SetNx { value: 1, ttl_ms: Some(3_000) });
         assert!(judge(vec![set], &[(100, Some(1))], |_| Some(1)).unwrap_err().contains("outlived"));
@@ -228,6 +245,6 @@ mod tests {
             judge(operations, &[(4_000, Some(2)), (4_100, Some(1))], |_| Some(1))
         };
         assert_eq!(overtaken_by(2_500), Ok(()));
-        assert!(overtaken_by(3_000).unwrap_err().contains("past its wait limit"));
+        assert!(overtaken_by(3_300).unwrap_err().contains("past its wait limit"));
     }
 }

@@ -7,7 +7,10 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -39,6 +42,11 @@ struct State {
     trap: Option<Trap>,
     /// The changes that it has refused.
     failures: u64,
+    /// The last trap to be set has sprung.
+    has_sprung: bool,
+    /// Since then a sync of the log has failed, which no node may outlive.
+    has_log_failed: bool,
+    snapshots_begun: u64,
     /// It makes no change until the node starts again.
     is_dead: bool,
     writes: Vec<Write>,
@@ -66,12 +74,36 @@ enum Change {
     Grow,
     BeginSnapshot,
     Sync,
+    SyncLog,
     Other,
 }
 
 impl SimulatedDisk {
-    pub fn set_trap(&self, trap: Option<Trap>) {
-        self.0.lock().trap = trap;
+    /// Tells whether it could. There is one at a time, until [`Self::disarm`].
+    pub fn arm(&self, trap: Trap) -> bool {
+        let state = &mut *self.0.lock();
+        let is_free = state.trap.is_none();
+        if is_free {
+            (state.trap, state.has_sprung, state.has_log_failed) = (Some(trap), false, false);
+        }
+        is_free
+    }
+
+    pub fn disarm(&self) {
+        self.0.lock().trap = None;
+    }
+
+    pub fn has_sprung(&self) -> bool {
+        self.0.lock().has_sprung
+    }
+
+    pub fn has_log_failed(&self) -> bool {
+        self.0.lock().has_log_failed
+    }
+
+    /// Those that were built, and those that were received.
+    pub fn snapshots_begun(&self) -> u64 {
+        self.0.lock().snapshots_begun
     }
 
     pub fn failures(&self) -> u64 {
@@ -95,10 +127,8 @@ impl SimulatedDisk {
     pub fn cut_power(&self) -> io::Result<()> {
         let state = &mut *self.0.lock();
         let loss = [0.1, 0.5, 1.0][rand::random_range(0..3)];
-        let is_lost = || rand::random_bool(loss);
-        if !state.writes.is_empty() || !state.links.is_empty() {
-            paths::Path::UnsyncedChangeLost.take();
-        }
+        let is_lost =
+            || rand::random_bool(loss).then(|| paths::Path::UnsyncedChangeLost.take()).is_some();
         for Write { file, offset, old, .. } in state.writes.drain(..).rev() {
             let pieces = (offset..).step_by(PIECE_BYTES).zip(old.chunks(PIECE_BYTES));
             for (offset, piece) in pieces.filter(|_| is_lost()) {
@@ -119,14 +149,17 @@ impl SimulatedDisk {
         let state = &mut *self.0.lock();
         let grows = matches!(change, Change::Grow | Change::BeginSnapshot);
         let failure = match &mut state.trap {
-            _ if state.is_dead => Some(ErrorKind::Other),
-            Some(Trap::FailSync) if change == Change::Sync => Some(ErrorKind::Other),
-            Some(Trap::Full) if grows => Some(ErrorKind::StorageFull),
-            Some(Trap::DieAfter(0)) => {
-                (state.trap, state.is_dead) = (None, true);
+            _ if state.is_dead => return Err(ErrorKind::Other.into()),
+            Some(Trap::FailSync) if matches!(change, Change::Sync | Change::SyncLog) => {
+                state.has_log_failed |= change == Change::SyncLog;
                 Some(ErrorKind::Other)
             }
-            Some(Trap::DieAfter(left)) => {
+            Some(Trap::Full) if grows => Some(ErrorKind::StorageFull),
+            Some(Trap::DieAfter(0)) if !state.has_sprung => {
+                state.is_dead = true;
+                Some(ErrorKind::Other)
+            }
+            Some(Trap::DieAfter(left @ 1..)) => {
                 *left -= 1;
                 None
             }
@@ -136,6 +169,8 @@ impl SimulatedDisk {
             }
             _ => None,
         };
+        state.snapshots_begun += u64::from(change == Change::BeginSnapshot);
+        state.has_sprung |= failure.is_some();
         state.failures += u64::from(failure.is_some());
         failure.map_or_else(|| make(state), |kind| Err(kind.into()))
     }
@@ -197,7 +232,11 @@ impl Device for SimulatedDisk {
 
     fn sync(&self, file: &File) -> io::Result<()> {
         let inode = file.metadata()?.ino();
-        self.change(Change::Sync, |state| {
+        // A segment is synced under a temporary name while it is being prepared.
+        let is_log = self.0.lock().trap == Some(Trap::FailSync)
+            && fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?.extension()
+                == Some("log".as_ref());
+        self.change(if is_log { Change::SyncLog } else { Change::Sync }, |state| {
             state.writes.retain(|write| write.inode != inode);
             Ok(())
         })

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use nxkv_tests::{harness::grpc::Admin, traffic::Ports};
+use nxkv_tests::{eventually, harness::grpc::Admin, traffic::Ports};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
@@ -34,6 +34,9 @@ pub struct Dials {
     pub is_on: bool,
     /// Its node does run.
     pub is_running: bool,
+    /// How often a node has started here, and how often its state has moved.
+    pub starts: u64,
+    pub moves: u64,
     /// SIGTERM.
     pub is_stopping: bool,
     /// The next time that it goes off, it is by a power cut.
@@ -78,6 +81,10 @@ impl Machine {
         Admin::new(self.grpc())
     }
 
+    pub fn is_running(&self) -> bool {
+        self.dials().is_running
+    }
+
     pub fn start(&self) {
         self.dials().is_on = true;
     }
@@ -89,6 +96,13 @@ impl Machine {
             self.dials().is_on = false;
             sleep(Duration::from_millis(1)).await;
         }
+    }
+
+    /// Returns once the present node has ended, which it must by itself.
+    pub async fn exited(&self, after: &str) {
+        let starts = self.dials().starts;
+        let has_ended = async || !self.is_running() || self.dials().starts > starts;
+        eventually(&format!("{self} to exit after {after}"), has_ended).await;
     }
 
     /// Kills the node and empties its disk, for it to join the cluster with this truth.

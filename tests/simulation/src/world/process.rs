@@ -105,6 +105,7 @@ impl Process {
 
         machine.disk.set_dead(false);
         machine.dials().is_running = true;
+        machine.dials().starts += 1;
         let (started, disk_failures) =
             (runtime.block_on(async { Instant::now() }), machine.disk.failures());
         let (due, reached) = Default::default();
@@ -210,6 +211,7 @@ impl Environment for SimulatedEnv {
     }
 
     fn witness(&self, state: &State, entry: Option<(u64, &Report)>) {
+        self.machine.dials().moves += 1;
         self.truth.lock().witness(self.machine.number, &state.read(), entry);
     }
 }
