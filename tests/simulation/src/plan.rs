@@ -116,7 +116,7 @@ impl Plan {
             latency_max: Duration::from_millis(one_of(rng, &[0, 5, 20])),
             sync_ms_max: one_of(rng, &[0, 3, 15]),
             election_timeout: Duration::from_millis(one_of(rng, &[200, 300, 600])),
-            rest: Duration::from_millis(one_of(rng, &[100, 300, 600, 600, 600])),
+            rest: Duration::from_millis(one_of(rng, &[100, 300, 600, 600, 600, 600, 1_200, 1_200])),
             has_scans: rng.random_ratio(1, 20),
             rises_at,
         }
