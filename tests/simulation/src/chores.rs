@@ -1,5 +1,5 @@
 //! Clients that provoke what the fault suite's do not: evictions, a script that meets the data limit
-//! halfway, and TTLs that outlast several elections.
+//! halfway, and TTLs and waits that outlast several elections.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -55,6 +55,10 @@ impl Chores {
         tasks.spawn(set_timers(clients.worker(0, Protocol::Redis, seat()), stop.clone()));
         tasks.spawn(write_pairs(clients.line(Protocol::Redis, seat()), pairs, stop.clone()));
         tasks.spawn(open_sessions(world.clone(), seat(), stop.clone()));
+        for first_owner in [FIRST_TIMER, 2 * FIRST_TIMER] {
+            let worker = clients.worker(0, Protocol::Grpc, seat());
+            tasks.spawn(wait_long(worker, first_owner.into(), stop.clone()));
+        }
         if world.plan.has_scans {
             tasks.spawn(scan([0, 1].map(|seat| clients.line(Protocol::Redis, seat)), stop.clone()));
         }
@@ -73,6 +77,14 @@ async fn set_timers(mut worker: Worker, stop: CancellationToken) {
         let request = Request::SetNx { value: number.into(), ttl_ms };
         worker.ask(Key { workload: Workload::Lease, number }, request).await;
         sleep(3 * REST).await;
+    }
+}
+
+/// The lock is held for longer than the lease of a waiter whose node has fallen silent.
+async fn wait_long(mut worker: Worker, first_owner: i64, stop: CancellationToken) {
+    let key = Key { workload: Workload::Fair, number: FIRST_TIMER };
+    for owner in (first_owner..).take_while(|_| !stop.is_cancelled()) {
+        worker.ask(key, Request::Acquire { owner, ttl_ms: 15_000, wait_ms: 1_500 }).await;
     }
 }
 
