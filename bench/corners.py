@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -19,13 +19,25 @@ def connect(store: Nxkv, node: int = 0) -> Redis:
     return Redis(HOST, store.ports[node][1], socket_timeout=None)
 
 
-def send(client: Redis, commands: Iterable[Command]) -> None:
+def replies(client: Redis, commands: Iterable[Command]) -> Iterator[object]:
     rest = iter(commands)
     while some := list(islice(rest, PIPELINE)):
         pipeline = client.pipeline(transaction=False)
         for command in some:
             pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
-        pipeline.execute()
+        yield from pipeline.execute()
+
+
+def send(client: Redis, commands: Iterable[Command]) -> None:
+    for _ in replies(client, commands):
+        pass
+
+
+def check_values(client: Redis, expected: Mapping[str, object]) -> None:
+    """None stands for a key that must be absent."""
+    for (key, value), found in zip(expected.items(), replies(client, (("GET", it) for it in expected)), strict=True):
+        if found != value:
+            raise AssertionError(f"{key} does not hold what it should")
 
 
 def member(number: int) -> str:

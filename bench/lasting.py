@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from corners import connect, send
+from corners import check_values, connect, replies, send
 from stores import NXKV, Nxkv, Redis, Store, output, redis_line, wait_until
 from tables import table_head, table_row
 
@@ -23,6 +23,8 @@ BRIEF_CLAIMS = ("claims", "--via=client", "--callers=256", "--ttl=10s")
 # A key and a value of `nxkv bench`.
 CLAIM_BYTES = 32 + 64
 LARGE_VALUE_BYTES = 64 << 10
+# The keys whose values a node must have after it has come back.
+SAMPLE_KEYS = 100
 SIZES = ("Peak memory, MiB", "Disk at the end, MiB", "Peak disk, MiB")
 
 
@@ -33,6 +35,22 @@ class Usage(NamedTuple):
     peak_memory: float
     disk: float
     peak_disk: float
+
+
+class Contents(NamedTuple):
+    """How many keys a store has, and some of them with their values."""
+
+    keys: int
+    sample: dict[str, object]
+
+
+def contents_of(store: Nxkv, keys: int) -> Contents:
+    client = connect(store)
+    names = [it.decode() for it in replies(client, [("RANDOMKEY",)] * SAMPLE_KEYS) if isinstance(it, bytes)]
+    values = list(replies(client, (("GET", name) for name in names)))
+    if len(names) < SAMPLE_KEYS or None in values:
+        raise AssertionError("a key that was drawn at random has no value")
+    return Contents(keys, dict(zip(names, values, strict=True)))
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -79,9 +97,11 @@ def fill(scratch: Path, counts: list[int], runs: int) -> None:
             table_row(f"{count:,}", kind.name, rate, ratio, *sizes(usage, count * CLAIM_BYTES))
 
 
-def await_keys(store: Nxkv, node: int, keys: int) -> None:
-    """Until the node answers a read, which shows that it has caught up and lost nothing."""
+def await_keys(store: Nxkv, node: int, contents: Contents) -> None:
+    """Until the node answers a read, which shows that it has caught up. DBSIZE is a counter, so values are read too."""
+    keys = contents.keys
     wait_until(f"a node to serve {keys} keys", lambda: redis_line(store.ports[node][1], "DBSIZE") == b":%d" % keys)
+    check_values(connect(store, node), contents.sample)
 
 
 def follower(store: Nxkv) -> int:
@@ -89,16 +109,16 @@ def follower(store: Nxkv) -> int:
     return (store.leader() + 1) % len(store.nodes)
 
 
-def restart(store: Nxkv, nodes: list[int], keys: int) -> None:
+def restart(store: Nxkv, nodes: list[int], contents: Contents) -> None:
     for node in nodes:
         store.stop(node, signal.SIGKILL)
     for node in nodes:
         store.start(node)
     for node in nodes:
-        await_keys(store, node, keys)
+        await_keys(store, node, contents)
 
 
-def seconds_to_replace(store: Nxkv, keys: int) -> float:
+def seconds_to_replace(store: Nxkv, contents: Contents) -> float:
     """From the start of an empty node in a follower's place, until it votes and serves."""
     node = follower(store)
     cluster = partial(output, NXKV, "cluster", f"--endpoints={store.address(store.leader())}")
@@ -111,31 +131,31 @@ def seconds_to_replace(store: Nxkv, keys: int) -> float:
     store.start(node)
     store.await_live(node)
     cluster("add", store.address(node, 2), "--timeout=15m")
-    await_keys(store, node, keys)
+    await_keys(store, node, contents)
     return time.monotonic() - began
 
 
 class Restored(Nxkv):
     """The cluster of one that a backup makes."""
 
-    def __init__(self, scratch: Path, backup: Path, keys: int) -> None:
+    def __init__(self, scratch: Path, backup: Path, contents: Contents) -> None:
         super().__init__(scratch, nodes=1)
-        self.backup, self.keys = backup, keys
+        self.backup, self.contents = backup, contents
 
     def start(self, node: int) -> None:
         output(NXKV, "restore", str(self.backup), f"--data-dir={self.dir / '0'}", f"--peer-listen={self.address(0, 2)}")
         super().start(node)
 
     def settle(self) -> None:
-        await_keys(self, 0, self.keys)
+        await_keys(self, 0, self.contents)
 
 
-def seconds_to_restore(store: Nxkv, keys: int) -> float:
+def seconds_to_restore(store: Nxkv, contents: Contents) -> float:
     """From the start of `nxkv restore` until its node serves."""
     backup = store.dir / "backup"
     output(NXKV, "backup", str(backup), f"--endpoints={store.address(store.leader())}")
     began = time.monotonic()
-    with Restored(store.dir, backup, keys):
+    with Restored(store.dir, backup, contents):
         seconds = time.monotonic() - began
     backup.unlink()
     return seconds
@@ -148,11 +168,12 @@ def scale(scratch: Path, counts: list[int]) -> None:
     with Nxkv(scratch) as store:
         for before, count in zip([0, *counts], counts, strict=False):
             usage = claim(store, count - before)
+            contents = contents_of(store, count)
             times = [
-                seconds_of(partial(restart, store, [follower(store)], count)),
-                seconds_of(partial(restart, store, list(store.nodes), count)),
-                seconds_to_replace(store, count),
-                seconds_to_restore(store, count),
+                seconds_of(partial(restart, store, [follower(store)], contents)),
+                seconds_of(partial(restart, store, list(store.nodes), contents)),
+                seconds_to_replace(store, contents),
+                seconds_to_restore(store, contents),
             ]
             rate = f"{(count - before) / usage.seconds:,.0f}"
             table_row(f"{count:,}", rate, *sizes(usage, count * CLAIM_BYTES), *(f"{it:.1f}" for it in times))
@@ -163,18 +184,31 @@ def large_values(scratch: Path, mib: int) -> None:
     count = mib * MIB // LARGE_VALUE_BYTES
     table_head("Work", "Seconds", *SIZES)
     with Nxkv(scratch, nodes=1) as store:
+        sample: dict[str, object] = {f"large:{it}": None for it in random.sample(range(count), min(count, SAMPLE_KEYS))}
 
-        def each_key(command: str, value: Callable[[], list[bytes]]) -> None:
-            client, numbers = connect(store), random.sample(range(count), count)
-            for at in range(0, count, 16):
-                send(client, ((command, f"large:{number}", *value()) for number in numbers[at : at + 16]))
+        def in_groups() -> list[list[str]]:
+            names = [f"large:{number}" for number in random.sample(range(count), count)]
+            return [names[at : at + 16] for at in range(0, count, 16)]
 
-        write = partial(each_key, "SET", lambda: [random.randbytes(LARGE_VALUE_BYTES)])
-        steps = {
+        def write() -> None:
+            client = connect(store)
+            for names in in_groups():
+                values = {name: random.randbytes(LARGE_VALUE_BYTES) for name in names}
+                send(client, (("SET", *pair) for pair in values.items()))
+                sample.update((name, values[name]) for name in names if name in sample)
+
+        def read() -> None:
+            client = connect(store)
+            for names in in_groups():
+                for name, found in zip(names, replies(client, (("GET", it) for it in names)), strict=True):
+                    if found is None or found != sample.get(name, found):
+                        raise AssertionError(f"{name} does not hold what was written")
+
+        steps: dict[str, Callable[[], object]] = {
             "write each key": write,
-            "read each": partial(each_key, "GET", list),
+            "read each": read,
             "write each again": write,
-            "start after a kill": partial(restart, store, [0], count),
+            "start after a kill": partial(restart, store, [0], Contents(count, sample)),
         }
         for name, work in steps.items():
             usage = usage_of(store, work)

@@ -4,10 +4,22 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from hashlib import md5
+from hashlib import md5, sha256
 from pathlib import Path
 
-from corners import PIPELINE, Command, connect, cost, list_fill, member, push_or_pop, scored, send, sorted_set_fill
+from corners import (
+    PIPELINE,
+    Command,
+    check_values,
+    connect,
+    cost,
+    list_fill,
+    member,
+    push_or_pop,
+    scored,
+    send,
+    sorted_set_fill,
+)
 from stores import Nxkv, wait_until
 from tables import table_head, table_row
 
@@ -16,11 +28,23 @@ MEMBERS = 1_000_000
 KNOWN_SHARE = 10
 # The keys that are written in one turn, so that the known ones are of all ages.
 SLICE = 100_000
+# The present keys, and the absent ones, that are checked at each size.
+CHECKED_KEYS = 1_000
 
 
 def key(number: int) -> str:
     """Like those of `nxkv bench`, and all over them."""
     return "nxkv-bench:" + md5(b"%d" % number, usedforsecurity=False).hexdigest()[:21]
+
+
+def value(number: int) -> bytes:
+    return sha256(b"%d" % number).hexdigest().encode()
+
+
+def check(store: Nxkv, known: int) -> None:
+    """The loads do not look at their replies, so this shows that their GETs find what they should."""
+    present = {key(number): value(number) for number in random.sample(range(known), min(known, CHECKED_KEYS))}
+    check_values(connect(store), {**present, **{key(-1 - number): None for number in range(CHECKED_KEYS)}})
 
 
 def listing(digits: int) -> Command:
@@ -47,7 +71,7 @@ def grow(store: Nxkv, before: int, size: int) -> None:
     for first in range(before, size, SLICE):
         end = min(size, first + SLICE)
         known = range(first // KNOWN_SHARE, end // KNOWN_SHARE)
-        send(connect(store), (("SET", key(number), random.randbytes(32).hex()) for number in known))
+        send(connect(store), (("SET", key(number), value(number)) for number in known))
         store.bench("claims", "--via=redis", "--pipeline=16", "--timeout=1m", f"--count={end - first - len(known)}")
 
 
@@ -71,3 +95,5 @@ def settled(scratch: Path, builds: list[str], sizes: list[int], seconds: int) ->
             for name, depth, turn in loads(size // KNOWN_SHARE):
                 costs = (cost(store, turn, depth, seconds) for store in stores)
                 table_row(f"{size:,}", name, *(f"{it.wait:,.1f} / {it.cpu:,.1f}" for it in costs))
+            for store in stores:
+                check(store, size // KNOWN_SHARE)

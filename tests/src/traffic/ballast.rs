@@ -4,7 +4,14 @@
 //! The other workloads are too small for that. This one copies a hash until the copies fill a buffer, and
 //! they expire at once: that takes little log, leaves the snapshots small, and sends watchers no values.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use redis::{Pipeline, Value, pipe};
@@ -28,6 +35,17 @@ pub struct Ballast {
     kept: VecDeque<u64>,
     /// The last key whose delete was answered.
     deleted: Option<u64>,
+    checks: Checks,
+}
+
+/// How many reads have found a kept key with its value.
+#[derive(Clone, Default)]
+pub struct Checks(Arc<AtomicUsize>);
+
+impl Checks {
+    pub fn count(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 fn name(key: u64) -> String {
@@ -41,8 +59,14 @@ fn value(key: u64) -> Vec<u8> {
 }
 
 impl Ballast {
-    pub fn new(line: Line, seed: u64) -> Self {
-        Self { line, rng: SmallRng::seed_from_u64(seed), kept: VecDeque::new(), deleted: None }
+    pub fn new(line: Line, seed: u64, checks: Checks) -> Self {
+        Self {
+            line,
+            rng: SmallRng::seed_from_u64(seed),
+            kept: VecDeque::new(),
+            deleted: None,
+            checks,
+        }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -61,6 +85,7 @@ impl Ballast {
         for _ in 0..4 {
             let key = self.kept[self.rng.random_range(0..self.kept.len())];
             self.expect(key, Value::BulkString(value(key))).await?;
+            self.checks.0.fetch_add(1, Ordering::Relaxed);
         }
         if let Some(key) = self.deleted {
             self.expect(key, Value::Nil).await?;

@@ -7,7 +7,7 @@ use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ballast::Ballast,
+    ballast::{Ballast, Checks},
     caller::{Caller, Role},
     connection::{Dialer, Line, Protocol},
     journal::Journal,
@@ -50,6 +50,7 @@ pub struct Clients {
     /// They stop before the others. There are none without collections.
     subscribers: JoinSet<()>,
     stop_subscribers: CancellationToken,
+    ballast_checks: Option<Checks>,
 }
 
 impl Clients {
@@ -66,6 +67,7 @@ impl Clients {
             tasks: JoinSet::new(),
             subscribers: JoinSet::new(),
             stop_subscribers: stop.child_token(),
+            ballast_checks: None,
             stop,
         };
         let mut roles = vec![(Protocol::Client, 0, false); CLIENT_WORKERS];
@@ -115,7 +117,8 @@ impl Clients {
     /// Keeps the state's background steps going at a node's default bounds. It needs feature level 2.
     pub fn add_ballast(&mut self) {
         let seat = self.seeds.random_range(0..self.seats);
-        let ballast = Ballast::new(self.line(Protocol::Redis, seat), self.seeds.random());
+        let checks = self.ballast_checks.get_or_insert_default().clone();
+        let ballast = Ballast::new(self.line(Protocol::Redis, seat), self.seeds.random(), checks);
         self.tasks.spawn(ballast.run(self.stop.clone()));
     }
 
@@ -157,6 +160,10 @@ impl Clients {
             now.iter().zip(before).all(|(&now, before)| now > before && now >= WRITES_MIN)
         })
         .await;
+        if let Some(checks) = &self.ballast_checks {
+            let before = checks.count();
+            eventually("the ballast to check its keys", async || checks.count() > before).await;
+        }
 
         let has_collections = self.has_collections();
         if has_collections {

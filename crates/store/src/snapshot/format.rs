@@ -57,6 +57,7 @@ pub(crate) struct SnapshotWriter {
     block: Vec<u8>,
     /// Version 1 has none.
     packer: Option<Compressor<'static>>,
+    last_key: Vec<u8>,
     count: u64,
     digest: Xxh3Default,
 }
@@ -67,14 +68,23 @@ impl SnapshotWriter {
         let block = vec![0; BLOCK_HEADER_BYTES];
         let packer = (level >= LEVEL_2).then(|| Compressor::new(ZSTD_LEVEL)).transpose();
         let packer = packer.cannot("compress", &staged.file.path)?;
-        let mut writer = Self { staged, block, packer, count: 0, digest: Xxh3Default::new() };
+        let mut writer = Self {
+            staged,
+            block,
+            packer,
+            last_key: Vec::new(),
+            count: 0,
+            digest: Xxh3Default::new(),
+        };
         writer.block.extend(codec::encode_position(meta).encode_to_vec());
         writer.end_block(POSITION)?;
         Ok(writer)
     }
 
-    /// Keys must rise.
+    /// Keys must rise, or the file would not load.
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        assert!(self.count == 0 || self.last_key.as_slice() < key, "a snapshot's keys must rise");
+        key.clone_into(&mut self.last_key);
         encode_varint(key.len() as u64, &mut self.block);
         encode_varint(value.len() as u64, &mut self.block);
         self.block.extend_from_slice(key);

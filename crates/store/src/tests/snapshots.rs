@@ -62,6 +62,16 @@ fn file_of(level: u32, value: &[u8]) -> Vec<u8> {
     fs::read(&staged.file.path).unwrap()
 }
 
+#[test]
+#[should_panic(expected = "keys must rise")]
+fn a_key_that_does_not_rise_is_never_written() {
+    let dir = tempfile::tempdir().unwrap();
+    let staged = Disk::os().stage(&dir.path().join("file")).unwrap();
+    let mut writer = SnapshotWriter::new(staged, &SnapshotMeta::default(), 2).unwrap();
+    writer.push(b"key", b"1").unwrap();
+    writer.push(b"key", b"2").unwrap();
+}
+
 fn value_in(file: Vec<u8>) -> Result<Vec<u8>, crate::Error> {
     let mut reader = SnapshotReader::over(Cursor::new(file), Path::new("file"), 0)?;
     let (_, value) = reader.next()?.unwrap();
