@@ -24,7 +24,8 @@ pub const IMPORT_BATCH_BYTES: u64 = 1 << 20;
 pub const IMPORT_TRANSACTION_WORDS: usize = 8_000;
 /// A collection with more members is read in pages.
 pub const IMPORT_WHOLE_MEMBERS_MAX: u64 = 256;
-pub const IMPORT_PAGE_MEMBERS_MAX: u64 = 2_048;
+/// A page stays short of what a node paces as long work.
+pub const IMPORT_PAGE_MEMBERS_MAX: u64 = nxkv_server::BRIEF_ENTRIES_MAX as u64 - 100;
 /// The least that a member is taken to weigh until it has been read.
 pub const IMPORT_MEMBER_BYTES_GUESS: u64 = 128;
 /// The small collections that are read at once from a source that will not tell their sizes.

@@ -14,7 +14,7 @@ use crate::{
     level::{self, LEVEL_2, LEVEL_MAX},
     limits::{
         BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, BATCH_SWEEP_RECORDS, Capacities, OP_SWEEP_RECORDS,
-        SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
+        SWEEP_RECORD_BYTES, SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
     },
     read::summary_of,
     storage::layout::{META, USERS},
@@ -117,7 +117,10 @@ fn sweep_share(batch: &Batch, meta: &Meta) -> usize {
         _ => 1,
     };
     let ops = batch.txns.iter().flat_map(|txn| txn.ops.iter().chain(&txn.otherwise));
-    (BATCH_SWEEP_RECORDS + OP_SWEEP_RECORDS * ops.map(keys).sum::<usize>()).min(SWEEP_RECORDS)
+    let for_keys = BATCH_SWEEP_RECORDS + OP_SWEEP_RECORDS * ops.clone().map(keys).sum::<usize>();
+    // A large record takes more than one share to sweep. The size of a batch bounds this part.
+    let extra_weight: usize = ops.map(|op| op.encoded_len() / SWEEP_RECORD_BYTES).sum();
+    for_keys.min(SWEEP_RECORDS) + OP_SWEEP_RECORDS * extra_weight
 }
 
 /// Protobuf decodes a kind that it does not know as none at all.

@@ -79,6 +79,8 @@ pub(crate) const TICK_GARBAGE_RECORDS: usize = 2_048;
 
 /// A transaction that goes through more members or keys than this is long. It decides no reply.
 pub const BRIEF_ENTRIES_MAX: usize = 2_000;
+/// So are writes that together go through more than that, or load and store more than this.
+pub const BRIEF_RECORD_BYTES_MAX: usize = 8 * MIB;
 
 /// A transaction that only changes or frees what it holds may still add this much to a full store, in
 /// keys that last no longer than this. Lock libraries leave such keys as they release.
@@ -140,7 +142,8 @@ pub const RESERVE_MS_MAX: u32 = 1_500;
 /// The work that one entry spends on overdue keys, and again on flushed ones, in small records.
 pub(crate) const SWEEP_RECORDS: usize = 256;
 /// From level 2, an entry with a batch spends only this, and so much more for each of its
-/// operations. Its callers then hardly wait for the sweep, and still cannot outrun it.
+/// operations and each [`SWEEP_RECORD_BYTES`] in one. Its callers then hardly wait for the sweep, and
+/// still cannot outrun it.
 pub(crate) const BATCH_SWEEP_RECORDS: usize = 8;
 pub(crate) const OP_SWEEP_RECORDS: usize = 2;
 /// A record counts as one more for each so many bytes.

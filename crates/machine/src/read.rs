@@ -8,7 +8,7 @@ use bytes::Bytes;
 use nxkv_proto::state::{Meta, Record};
 
 use crate::{
-    Key, Summary, View,
+    CheckedTxn, Key, Summary, View,
     command::{Clock, Item, Outcome, Txn},
     executor::Pending,
     keyspace::{
@@ -17,6 +17,7 @@ use crate::{
         slot,
     },
     level,
+    limits::{BRIEF_ENTRIES_MAX, BRIEF_RECORD_BYTES_MAX},
     storage::{decode, layout, stored_meta},
 };
 
@@ -27,7 +28,7 @@ pub struct Reader<'a> {
     pending: Pending,
 }
 
-/// A transaction goes through more than [`crate::limits::BRIEF_ENTRIES_MAX`] members or keys.
+/// A transaction goes through more than [`BRIEF_ENTRIES_MAX`] members or keys.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Long;
 
@@ -52,8 +53,7 @@ impl<'a> Reader<'a> {
         None
     }
 
-    /// As [`Self::read`], but it gives up once the transaction proves long. A write may be tried too, to
-    /// learn whether it would be.
+    /// As [`Self::read`], but it gives up once the transaction proves long.
     pub fn read_briefly(&mut self, txn: &Txn) -> Result<Option<Outcome>, Long> {
         self.pending.budget.stops_if_long = true;
         let revision = self.pending.meta.revision;
@@ -62,6 +62,18 @@ impl<'a> Reader<'a> {
         self.pending.budget.stops_if_long = false;
         let outcome = self.unless_changed(outcome, revision);
         if is_long { Err(Long) } else { Ok(outcome) }
+    }
+
+    /// Tries writes, to learn whether they would be long together. It gives up as soon as they are.
+    pub fn finds_long<'t>(mut self, txns: impl IntoIterator<Item = &'t CheckedTxn>) -> bool {
+        self.pending.budget.stops_if_long = true;
+        self.pending.budget.stops_past = Some(BRIEF_RECORD_BYTES_MAX);
+        let mut entries = 0;
+        txns.into_iter().any(|txn| {
+            self.pending.over(self.view).transact(txn);
+            entries += self.pending.budget.entries;
+            entries > BRIEF_ENTRIES_MAX || self.pending.budget.has_stopped()
+        })
     }
 }
 

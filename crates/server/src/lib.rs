@@ -45,7 +45,7 @@ pub use cluster::restore::restore;
 pub use config::{Config, SentinelConfig, TlsFiles};
 pub use limits::Kept;
 pub use metrics::LOG_LINES_DROPPED;
-pub use nxkv_machine::level::LEVEL_MAX;
+pub use nxkv_machine::{level::LEVEL_MAX, limits::BRIEF_ENTRIES_MAX};
 pub use nxkv_store::FATAL;
 pub use reload::Reloads;
 pub use server::{Fault, serve};

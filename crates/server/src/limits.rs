@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nxkv_machine::limits::{TXN_BYTES_MAX, WAITER_LEASE_MS, WAITERS_MAX};
+use nxkv_machine::limits::{TXN_BYTES_MAX, VALUE_BYTES_MAX, WAITER_LEASE_MS, WAITERS_MAX};
 
 pub const MIB: usize = 1 << 20;
 
@@ -89,6 +89,8 @@ pub const REDIS_BYTES_FREE: usize = 128 * 1024;
 pub const CALLS_MAX: usize = 100_000;
 /// The input that a Redis connection takes in while it cannot send, or waits for a lock.
 pub const REDIS_READ_AHEAD_BYTES: usize = 16 * MIB;
+/// The most memory that is set aside for the part of a Redis request that has yet to come.
+pub const REDIS_EXPECTED_BYTES_MAX: usize = VALUE_BYTES_MAX;
 /// The input buffer of a Redis connection that sends little.
 pub const REDIS_BUFFER_BYTES_MIN: usize = 4 * 1024;
 /// The most that it reads at a time, and the replies that it gathers before it writes them.

@@ -55,6 +55,8 @@ pub struct Budget {
     pub entries: usize,
     /// Set outside the log, to give up on a transaction once it proves long.
     pub stops_if_long: bool,
+    /// With that, to give up also once all transactions together have spent more than this.
+    pub stops_past: Option<usize>,
     /// The transaction's other budget: the data limit.
     pub growth: Growth,
 }
@@ -65,7 +67,9 @@ impl Budget {
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.stops_if_long && self.entries > BRIEF_ENTRIES_MAX
+        self.stops_if_long
+            && (self.entries > BRIEF_ENTRIES_MAX
+                || self.stops_past.is_some_and(|it| self.spent > it))
     }
 
     /// Call before each step of a transaction that may load or store a record.

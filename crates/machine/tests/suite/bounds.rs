@@ -131,6 +131,36 @@ fn a_batch_sweeps_in_step_with_its_size_but_at_level_1_in_full() {
 }
 
 #[test]
+fn writers_of_large_values_do_not_outrun_the_sweep() {
+    for (writes, kib) in [(1, 1_000), (4, 500), (32, 64), (100, 12)] {
+        let (mut replica, value) = (Replica::new(), "v".repeat(kib << 10));
+        for round in 0..4 {
+            replica.now_ms = round * 11;
+            let sets = each((0..writes).map(|n| format!("set key{round}:{n} {value} ttl=10")));
+            assert_eq!(replica.batch(sets).1.summary.keys, writes, "{writes} of {kib} KiB");
+        }
+    }
+}
+
+#[test]
+fn writes_that_are_tried_together_share_one_budget_of_members_and_bytes() {
+    let mut replica = Replica::new();
+    replica.batch(each((0..1_100).map(|n| format!("set key{n:04} 1"))));
+    replica.batch(vec![set(bytes("large"), zeros(VALUE_BYTES_MAX))]);
+    // Whether so many such transactions are long, and how many of them were tried.
+    let trial = |line: &str, count| {
+        let txns = vec![CheckedTxn::new(op::txn(vec![parse(line)])).unwrap(); count];
+        let mut untried = txns.iter();
+        let is_long = Reader::new(&replica.state, replica.clock()).finds_long(&mut untried);
+        (is_long, count - untried.len())
+    };
+    assert_eq!(trial("scan key limit=9000", 1), (false, 1));
+    assert_eq!(trial("scan key limit=9000", 256), (true, 2));
+    assert_eq!(trial("get large", 7), (false, 7));
+    assert_eq!(trial("get large", 256), (true, 8));
+}
+
+#[test]
 fn a_brief_read_gives_up_on_a_long_transaction_and_leaves_no_trace() {
     let mut replica = Replica::new();
     replica.batch(each((0..2_500).map(|n| format!("set key{n:04} 1"))));

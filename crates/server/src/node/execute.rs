@@ -61,6 +61,10 @@ pub struct Execution<'a> {
     results: VecDeque<(usize, Result<Outcome, Error>)>,
     /// The state machine put off some of the last ones sent.
     was_deferred: bool,
+    /// The last ones that were tried proved long. That holds for those of them that were put off.
+    was_long: bool,
+    /// Its writes wait in the windows, if they are heavy.
+    is_paced: bool,
     /// Set if its writes are followed to their end.
     withdrawn: Option<CancellationToken>,
 }
@@ -113,6 +117,8 @@ impl Submitter {
             todo,
             results,
             was_deferred: false,
+            was_long: false,
+            is_paced: true,
             withdrawn: None,
         }
     }
@@ -136,14 +142,20 @@ impl Submitter {
         execution.next().await.expect("one result for each transaction").1
     }
 
-    /// Whether a write would be long on this node's state. That is only a guess at what the log will find.
-    fn is_long(&self, txn: &CheckedTxn) -> bool {
-        txn.is_open_ended()
-            && Reader::new(&self.replica.view(), Clock::default()).read_briefly(txn).is_err()
+    /// Whether writes would be long on this node's state. That is only a guess at what the log will find.
+    fn are_long(&self, txns: &[CheckedTxn]) -> bool {
+        let mut open_ended = txns.iter().filter(|txn| txn.is_open_ended()).peekable();
+        open_ended.peek().is_some()
+            && Reader::new(&self.replica.view(), Clock::default()).finds_long(open_ended)
     }
 }
 
 impl Execution<'_> {
+    /// For the node's own upkeep, which clients' large writes must not crowd out.
+    pub fn unpaced(self) -> Self {
+        Self { is_paced: false, ..self }
+    }
+
     /// The next result, and its transaction's place among those given.
     pub async fn next(&mut self) -> Option<(usize, Result<Outcome, Error>)> {
         if self.results.is_empty()
@@ -299,10 +311,19 @@ impl Execution<'_> {
         }
 
         let (executor, withdrawn) = (self.executor, self.withdrawn.clone());
+        if !self.was_deferred {
+            self.was_long = executor.are_long(&txns);
+        }
+        let (step_by, is_paced) = (self.was_long.then(|| last_start(deadline)), self.is_paced);
         let written = async {
-            let _step = match txns.iter().any(|txn| executor.is_long(txn)) {
-                true => Some(executor.long_work.begin(last_start(deadline)).await?),
+            // The window comes first, as all other long work waits for whoever has the step.
+            let _place = match is_paced {
+                true => executor.writer.enter_window(&txns, bytes, deadline).await?,
                 false => None,
+            };
+            let _step = match step_by {
+                Some(give_up) => Some(executor.long_work.begin(give_up).await?),
+                None => None,
             };
             executor.writer.write(txns, bytes, deadline, withdrawn).await
         };

@@ -13,15 +13,15 @@ use std::{
 use bytes::BytesMut;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite},
-    time::{Instant, timeout},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     budget::MemoryPermit,
     limits::{
-        REDIS_BUFFER_BYTES_MIN, REDIS_BYTES_FREE, REDIS_IO_BYTES, REDIS_LINGER, REDIS_LINGER_MAX,
-        REDIS_READ_AHEAD_BYTES, WAIT,
+        REDIS_BUFFER_BYTES_MIN, REDIS_BYTES_FREE, REDIS_EXPECTED_BYTES_MAX, REDIS_IO_BYTES,
+        REDIS_LINGER, REDIS_LINGER_MAX, REDIS_READ_AHEAD_BYTES, WAIT,
     },
 };
 
@@ -38,6 +38,8 @@ pub struct Socket<S> {
     input_peak_bytes: usize,
     /// What it is about to hold.
     expected_bytes: usize,
+    /// When the memory for that is given back, unless more input comes.
+    expected_until: Option<Instant>,
     /// What the connection holds elsewhere.
     pub other_bytes: usize,
     share: MemoryPermit,
@@ -65,6 +67,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             abandoned: None,
             input_peak_bytes: 0,
             expected_bytes: 0,
+            expected_until: None,
             other_bytes: 0,
             share,
             unreported: false,
@@ -77,8 +80,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         if self.input_peak_bytes > 2 * REDIS_IO_BYTES
             && self.input.len().max(expected_bytes) < self.input_peak_bytes / 4
         {
-            self.input = BytesMut::from(&self.input[..]);
-            self.input_peak_bytes = self.input.len();
+            self.shrink_input();
         }
         self.input_peak_bytes = self.input_peak_bytes.max(expected_bytes);
         if !self.share.hold(self.held_bytes(), Instant::now() + WAIT).await {
@@ -87,6 +89,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         if expected_bytes > self.input.capacity() {
             self.input.reserve(expected_bytes + REDIS_IO_BYTES - self.input.len());
         }
+        if expected_bytes > self.input.len() && !self.unreported && !self.ended {
+            let until = *self.expected_until.get_or_insert_with(|| Instant::now() + WAIT);
+            match timeout_at(until, poll_fn(|cx| self.poll_read(cx))).await {
+                Ok(read) => read?,
+                Err(_) => {
+                    self.shrink_input();
+                    self.share.try_hold(self.held_bytes());
+                }
+            }
+        }
         if !self.unreported && !self.ended {
             poll_fn(|cx| self.poll_read(cx)).await?;
         }
@@ -94,9 +106,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     }
 
     /// Has the next [`Self::fill`] wait for the memory of a whole request of `bytes`. If many took theirs
-    /// bit by bit, they could use up the budget with none complete.
+    /// bit by bit, they could use up the budget with none complete. A client that stalls keeps only the
+    /// memory for what it has sent.
     pub fn expect(&mut self, bytes: usize) {
-        self.expected_bytes = bytes + REDIS_IO_BYTES;
+        self.expected_bytes =
+            bytes.min(self.input.len() + REDIS_EXPECTED_BYTES_MAX) + REDIS_IO_BYTES;
+    }
+
+    fn shrink_input(&mut self) {
+        self.input = BytesMut::from(&self.input[..]);
+        self.input_peak_bytes = self.input.len();
     }
 
     /// Frees the buffer of a large request that has been parsed. The request still counts in its place.
@@ -225,6 +244,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         let mut stream = (&mut self.stream).take(REDIS_IO_BYTES as u64);
         self.ended = ready!(pin!(stream.read_buf(&mut self.input)).poll(cx))? == 0;
         self.unreported |= !self.ended;
+        self.expected_until = None;
         self.input_peak_bytes = self.input_peak_bytes.max(self.input.len());
         Poll::Ready(Ok(()))
     }
@@ -232,7 +252,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::repeat;
+    use tokio::io::{AsyncWriteExt, duplex, repeat};
 
     use super::*;
     use crate::{
@@ -253,5 +273,22 @@ mod tests {
             second.expect(MIB);
             assert!(matches!(second.fill().await, Ok(Filled::NoRoom)));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_is_announced_and_not_sent_holds_little_and_not_for_long() {
+        let budget = MemoryBudget::new();
+        let has_left = |bytes| budget.permit(0).try_hold(bytes);
+        let (mut client, stream) = duplex(64);
+        let mut socket = Socket::new(stream, budget.permit(0));
+        socket.expect(4 * MIB);
+        let mut fill = pin!(socket.fill());
+        assert!(timeout(WAIT / 2, &mut fill).await.is_err());
+        assert!(has_left(CLIENT_BYTES_MAX - 2 * MIB) && !has_left(CLIENT_BYTES_MAX - MIB));
+        assert!(timeout(WAIT, &mut fill).await.is_err());
+        assert!(has_left(CLIENT_BYTES_MAX));
+
+        client.write_all(b"more").await.unwrap();
+        assert!(matches!(fill.await, Ok(Filled::More)));
     }
 }

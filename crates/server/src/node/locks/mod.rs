@@ -244,8 +244,9 @@ impl Locks {
             }
             // One transaction each, so that a busy key holds up no other.
             let txns = ops.into_iter().map(CheckedTxn::of).collect::<Result<_, _>>()?;
-            let (mut execution, mut failed) =
-                (self.executor.execute(txns, Order::Any, Instant::now() + WAITER_RENEWAL), false);
+            let deadline = Instant::now() + WAITER_RENEWAL;
+            let mut execution = self.executor.execute(txns, Order::Any, deadline).unpaced();
+            let mut failed = false;
             while let Some((_, result)) = execution.next().await {
                 failed |= result.is_err();
             }

@@ -118,13 +118,7 @@ impl Writer {
         deadline: Instant,
         withdrawn: Option<CancellationToken>,
     ) -> Result<Vec<(CheckedTxn, Outcome)>, Error> {
-        self.consensus.member()?;
-        if deadline <= Instant::now() {
-            return Err(Error::late());
-        }
-        let cost: usize = txns.iter().map(|txn| txn.cost().max(1)).sum();
-        let _place =
-            self.enter_window(txns.len(), bytes + cost * QUEUED_BYTES_EACH, deadline).await?;
+        self.may_begin(deadline)?;
         let bytes = (bytes + txns.len() * QUEUED_BYTES_EACH).min(QUEUED_BYTES_MAX) as u32;
         let permit = timeout_at(deadline, self.capacity.clone().acquire_many_owned(bytes)).await;
         let Ok(Ok(permit)) = permit else {
@@ -147,19 +141,28 @@ impl Writer {
         }
     }
 
-    async fn enter_window(
+    fn may_begin(&self, deadline: Instant) -> Result<(), Error> {
+        self.consensus.member()?;
+        if deadline <= Instant::now() { Err(Error::late()) } else { Ok(()) }
+    }
+
+    /// Waits for the place that a heavy write holds during [`Self::write`]. A light one needs none.
+    pub async fn enter_window(
         &self,
-        txns: usize,
+        txns: &[CheckedTxn],
         bytes: usize,
         deadline: Instant,
     ) -> Result<Option<Place<'_>>, Error> {
+        let cost: usize = txns.iter().map(|txn| txn.cost().max(1)).sum();
+        let bytes = bytes + cost * QUEUED_BYTES_EACH;
         if bytes <= LIGHT_WRITE_BYTES {
             return Ok(None);
         }
+        self.may_begin(deadline)?;
         let (leader, last_start) = (self.consensus.leader(), last_start(deadline));
         // A wait that an election explains is no sign of overload.
         let is_in_time = || Instant::now() <= last_start || self.consensus.leader() != leader;
-        match timeout_at(deadline, self.windows.enter(txns, bytes)).await {
+        match timeout_at(deadline, self.windows.enter(txns.len(), bytes)).await {
             Ok(place) if !place.has_waited || is_in_time() => Ok(Some(place)),
             _ if self.reads.was_in_touch_within(self.consensus.election_timeout()) => {
                 Err(Error::not_applied(Reason::Overloaded, "too many large writes are waiting"))

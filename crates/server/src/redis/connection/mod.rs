@@ -10,7 +10,7 @@
 
 mod waits;
 
-use std::{collections::VecDeque, io, pin::pin, time::Duration};
+use std::{collections::VecDeque, io, mem, pin::pin, time::Duration};
 
 use futures::future::poll_immediate;
 use nxkv_machine::{
@@ -62,6 +62,7 @@ pub struct RedisConnection<S> {
     /// client may have given up, so they fail with this error. It is cleared once the input runs dry.
     outage: Option<Error>,
     /// How long the next request may have lain in the socket while the connection waited for turns.
+    /// It counts until the client is sent a reply.
     held_back: Duration,
     /// Cancelled when the client should go to another node.
     closing: CancellationToken,
@@ -184,7 +185,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             let fold = |(slot, dispatch): (_, Dispatch)| (slot, dispatch.fold_into_script_job(by));
             self.batch = self.batch.drain(..).map(fold).collect();
         }
+        let mut has_waited = false;
         while let Some((slot, dispatch)) = self.batch.pop_front() {
+            // A new wait limit begins only once the client has been sent the outcome of the last.
+            let may_wait = self.outage.is_none() && !matches!(dispatch, Dispatch::Reply(_));
+            if may_wait && mem::replace(&mut has_waited, true) {
+                self.flush().await?;
+            }
             match (dispatch, &self.outage) {
                 (Dispatch::Reply(value), _) => self.reply(slot, value, None),
                 (Dispatch::Reset(value), _) => {
@@ -210,7 +217,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             self.note_lateness();
         }
         self.client.publish(&self.session);
-        self.socket.flush().await
+        self.flush().await
     }
 
     /// A command's wait limit counts from its arrival, or from the reply to the one before it. If this
@@ -258,11 +265,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         }
         let node = self.node.clone();
         let mut outcomes = node.execute(txns, Order::AsGiven, self.arrival() + WAIT);
+        let mut has_waited = false;
         for (slot, source) in replies {
             match source {
                 ReplySource::Known(value) => self.reply(slot, value, None),
                 ReplySource::Outcome(builder, flushes) => {
-                    if outcomes.is_between_rounds() {
+                    if outcomes.is_between_rounds() && mem::replace(&mut has_waited, true) {
+                        self.flush().await?;
                         outcomes.deadline = self.arrival() + WAIT;
                     }
                     match outcomes.next().await.expect("one result for each transaction").1 {
@@ -274,6 +283,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
                         }
                         Err(error) => {
                             self.login.caller.may_have_flushed(flushes, &error);
+                            if error.reason == Reason::Overloaded
+                                && Instant::now() >= outcomes.deadline
+                            {
+                                self.begin_outage();
+                            }
                             self.fail(slot, &error);
                         }
                     }
@@ -281,12 +295,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             }
             self.flush_if_full().await?;
         }
-        if scarce.is_some() { self.socket.flush().await } else { Ok(()) }
+        if scarce.is_some() { self.flush().await } else { Ok(()) }
     }
 
     /// Sends the earlier replies, and sets memory aside for those of `txns`. False if there is none.
     async fn make_room(&mut self, txns: &[PermittedTxn]) -> io::Result<bool> {
-        self.socket.flush().await?;
+        self.flush().await?;
         let bytes = txns.iter().map(|txn| reply_bytes_max(txn)).sum();
         if bytes == 0 || self.socket.has_free_room(bytes) {
             return Ok(true);
@@ -304,12 +318,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             jobs.push(job);
         }
         if self.node.budget().is_short() {
-            self.socket.flush().await?;
+            self.flush().await?;
         }
         let from = self.login.caller.address;
         let mut completion = self.server.quick.run(jobs, from, arrival).await?;
         if let JobResults::TooSlow = completion.results {
-            self.socket.flush().await?;
+            self.flush().await?;
             completion = self.server.slow.run(completion.jobs, from, arrival).await?;
         }
         assert_eq!(completion.jobs.len(), slots.len(), "every job comes back");
@@ -338,9 +352,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         Ok(())
     }
 
+    fn begin_outage(&mut self) {
+        self.outage = Some(Error::unavailable("a request before it could not be served"));
+    }
+
     fn fail(&mut self, slot: ReplySlot, error: &Error) {
         if error.reason == Reason::Unavailable {
-            self.outage = Some(Error::unavailable("a request before it could not be served"));
+            self.begin_outage();
             if *self.node.contact().borrow() > Contact::InTouch {
                 self.closing.cancel();
             }
@@ -350,15 +368,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     /// Answers the oldest unanswered request. `outcome` is that of its transaction, if it had one.
     fn reply(&mut self, slot: ReplySlot, result: Value, outcome: Option<&Outcome>) {
-        self.held_back = Duration::ZERO;
         self.client.answered(&slot, &self.session);
         let (reply, protocol) = self.session.settle(slot, result, outcome);
         reply.encode(protocol, &mut self.socket.output);
         self.feed.protocol = protocol;
     }
 
+    async fn flush(&mut self) -> io::Result<()> {
+        if !self.socket.output.is_empty() {
+            self.socket.flush().await?;
+            self.held_back = Duration::ZERO;
+        }
+        Ok(())
+    }
+
     async fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.socket.output.len() >= REDIS_IO_BYTES { self.socket.flush().await } else { Ok(()) }
+        if self.socket.output.len() >= REDIS_IO_BYTES { self.flush().await } else { Ok(()) }
     }
 }
 

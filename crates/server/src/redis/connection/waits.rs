@@ -33,7 +33,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     pub(super) async fn lock(&mut self, slot: ReplySlot, lock: LockRequest) -> io::Result<()> {
         let LockRequest { db, key, owner, ttl_ms, wait } = lock;
-        self.socket.flush().await?;
+        self.flush().await?;
         if !wait.is_zero() {
             self.client.block(Blocked::ForLock, slot.command, &self.session);
         }
@@ -53,12 +53,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             Err(error) => self.fail(slot, &error),
         }
         // The lock's TTL is running, so its holder must not wait for the rest of the batch to hear of it.
-        self.socket.flush().await
+        self.flush().await
     }
 
     pub(super) async fn pop(&mut self, slot: ReplySlot, pop: PlannedPop) -> io::Result<()> {
         let PlannedPop { wait: PopWait { db, keys, of, timeout }, txn, reply } = pop;
-        self.socket.flush().await?;
+        self.flush().await?;
         // Each key is in the request, and names a line.
         let bytes = keys.iter().map(|key| 2 * key.len() + POP_KEY_OVERHEAD_BYTES).sum();
         if !self.socket.try_hold_more(bytes) {
@@ -83,7 +83,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         }
         self.socket.other_bytes -= bytes;
         // The element is nowhere else now, so it must not wait for the rest of the batch.
-        self.socket.flush().await
+        self.flush().await
     }
 
     pub(super) async fn subscriptions(
