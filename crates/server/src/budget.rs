@@ -8,7 +8,7 @@
 //!
 //! | Use | Method | Refused once the budget is |
 //! |---|---|---|
-//! | reading ahead of a Redis client that takes no replies | `hold_spare` | half used |
+//! | reading ahead of a Redis client that takes no replies; a watcher's longer responses | `hold_spare` | half used |
 //! | the gRPC reply to a request that changed nothing | `hold_reply` | seven eighths used |
 //! | a request | `try_hold`, `hold` | used up |
 //! | the gRPC reply to a write, before the write runs | `reserve` | used up |
@@ -110,6 +110,12 @@ impl MemoryPermit {
     /// Takes over what `other` holds.
     pub fn merge(&mut self, other: MemoryPermit) {
         self.held.merge(other.held);
+    }
+
+    /// Moves `bytes` of what it holds, or all if that is less, to a permit of their own.
+    pub fn split(&mut self, bytes: usize) -> MemoryPermit {
+        let held = self.held.split(bytes.min(self.held.num_permits())).expect("it holds that much");
+        MemoryPermit { held, free_bytes: 0 }
     }
 
     /// Grows or shrinks to `bytes`, waiting for memory. False if there is none by the deadline.

@@ -72,7 +72,7 @@ pub const CANCELLED_CALLS_MAX: usize = 4 * STREAMS_PER_CONNECTION_MAX as usize;
 /// What may have arrived unread on one HTTP/2 stream, and on one connection.
 pub const STREAM_WINDOW_BYTES: u32 = MIB as u32;
 pub const CONNECTION_WINDOW_BYTES: u32 = 256 * MIB as u32;
-/// Snapshots, backups, watch events and pipeline answers are sent in pieces of about this size.
+/// Snapshots, backups, initial states and pipeline answers are sent in pieces of about this size.
 pub const CHUNK_BYTES: usize = MIB;
 /// The connections to the peer port, and to the HTTP port.
 pub const SIDE_CONNECTIONS_MAX: usize = 256;
@@ -136,6 +136,12 @@ pub const LOGINS_WAITING_MAX: usize = 10_000;
 
 /// With no events, a watcher still hears this often how far it has come.
 pub const WATCH_PROGRESS_INTERVAL: Duration = Duration::from_millis(700);
+/// One whose next response waits for a turn or for memory hears after this long that it goes on.
+pub const WATCH_SILENCE_MAX: Duration = Duration::from_millis(900);
+/// A response gathers events until they pass this.
+pub const WATCH_RESPONSE_BYTES: usize = 64 * 1024;
+/// How often a watcher tries again to get memory for a large event.
+pub const WATCH_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The messages that have been applied, and wait to be queued for their subscribers.
 pub const MESSAGE_BACKLOG_BYTES_MAX: usize = 64 * MIB;
@@ -188,10 +194,11 @@ pub const UPTIME_INTERVAL: Duration = Duration::from_secs(1);
 pub const FAILOVER_PROBE_INTERVAL: Duration = Duration::from_millis(5);
 /// How often a node works out for how much of the time its timers were overdue.
 pub const LATENESS_PERIOD: Duration = Duration::from_millis(500);
-/// A leader is starved if that is so much for so many periods in a row.
+/// A leader is starved if that stays so much for so many election timeouts, and at least so long.
 pub const STARVED_PERCENT: u32 = 40;
-pub const STARVED_PERIODS: u32 = 5;
-/// It hands over to a voter that is no later than this, and then not again for a while.
+pub const STARVED_TIMEOUTS: u32 = 4;
+pub const STARVED_TIME_MIN: Duration = Duration::from_millis(2_500);
+/// It hands over to a voter that is no later than this, and then neither gives nor takes for a while.
 pub const PUNCTUAL_PERCENT_MAX: u32 = 10;
 pub const STARVED_HAND_OVER_INTERVAL: Duration = Duration::from_secs(300);
 

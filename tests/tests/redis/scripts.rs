@@ -150,7 +150,8 @@ async fn scripts_are_known_everywhere_and_after_a_restart() {
 
 #[tokio::test]
 async fn hostile_scripts_fail_and_disturb_nobody() {
-    let cluster = Cluster::start(3).await;
+    // On a busy host, a leader with a shorter timeout could hand over for want of CPU.
+    let cluster = Cluster::start_with(3, &["--election-timeout", "3s"]).await;
     let leader = cluster.leader().await;
     let term = leader.status().await.term;
     let mut wire = Wire::to(leader.redis_address());

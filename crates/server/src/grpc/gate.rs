@@ -105,15 +105,15 @@ async fn run_logged_in(
     head.extensions.insert(Caller { principal, address });
 
     let is_stream = is_stream(head.uri.path());
-    let mut response = tokio::select! {
+    let response = tokio::select! {
         biased;
         () = ended.cancelled() => return Err(token_ended()),
         response = run(service, Request::from_parts(head, body), next) => response?,
     };
-    if is_stream {
-        response = response.map(|body| dropped_when_ended(body, &ended));
-    }
-    Ok(response.map(|body| Body::new(UntilEnded::new(body, ended))))
+    Ok(response.map(|body| match is_stream {
+        true => dropped_when_ended(body, ended),
+        false => Body::new(UntilEnded::new(body, ended)),
+    }))
 }
 
 async fn run(

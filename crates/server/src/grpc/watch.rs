@@ -12,13 +12,19 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
+use futures::{Stream, StreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use nxkv_machine::{Change, command::Item};
 use nxkv_proto::v1::{Event, WatchRequest, WatchResponse, event::Kind};
-use tokio::{sync::Semaphore, time::timeout};
-use tonic::{Status, Streaming, metadata::GRPC_CONTENT_TYPE};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tonic::{
+    Status, Streaming,
+    metadata::{GRPC_CONTENT_TYPE, MetadataValue},
+};
 use tonic_prost::ProstDecoder;
 
 use super::{
@@ -27,9 +33,11 @@ use super::{
     watch_frames::{Frames, SharedEvents},
 };
 use crate::{
+    budget::MemoryPermit,
     error::Error,
     limits::{
-        CALL_BYTES_FREE, CHUNK_BYTES, REQUEST_BYTES_MAX, TURN_BYTES_MIN, WATCH_PROGRESS_INTERVAL,
+        CALL_BYTES_FREE, REQUEST_BYTES_MAX, TURN_BYTES_MIN, WATCH_RESPONSE_BYTES,
+        WATCH_RETRY_INTERVAL, WATCH_SILENCE_MAX,
     },
     node::{Filter, Node, OpenWatch, Start},
 };
@@ -45,17 +53,12 @@ struct Updates {
     node: Node,
     shared: SharedEvents,
     watch: OpenWatch,
-    /// The revision of the last response.
-    delivered: u64,
-    /// Its one permit goes with each response, and comes back when that is in the socket.
-    unsent: Arc<Semaphore>,
-    waiting: Option<Waiting>,
 }
 
-/// A response that waits for its turn.
-struct Waiting {
-    turn: BoxFuture<'static, ()>,
-    pieces: Vec<Bytes>,
+/// A response, and the revision up to which it delivers.
+struct Update {
+    frames: Frames,
+    permit: MemoryPermit,
     revision: u64,
 }
 
@@ -78,8 +81,8 @@ fn change(event: nxkv_machine::Event) -> Event {
 }
 
 /// Word that there is nothing new up to `revision`.
-fn progress(revision: u64) -> Vec<Bytes> {
-    Frames::whole(&WatchResponse { revision, ..WatchResponse::default() }).pieces
+fn progress(revision: u64) -> Frames {
+    Frames::whole(&WatchResponse { revision, ..WatchResponse::default() })
 }
 
 pub async fn serve(State(service): State<GrpcService>, request: Request) -> Response {
@@ -95,6 +98,13 @@ pub async fn serve(State(service): State<GrpcService>, request: Request) -> Resp
 
 async fn decode(request: Request) -> Result<tonic::Request<WatchRequest>, Status> {
     let (head, body) = request.into_parts();
+    if head.headers.get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
+        let mut status = Status::unimplemented("compressed requests are not supported");
+        status
+            .metadata_mut()
+            .insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
+        return Err(status);
+    }
     let decoder = ProstDecoder::<WatchRequest>::default();
     let mut messages = Streaming::new_request(decoder, body, None, Some(REQUEST_BYTES_MAX));
     match (messages.message().await?, messages.message().await?) {
@@ -136,49 +146,132 @@ async fn start(
     let (watch, state) = node.watch(&by, Filter { db, key, prefix }, start, deadline).await?;
 
     let (bytes, items) = state.map_or((0, Vec::new()), |state| (state.bytes, state.items));
-    let permit = Arc::new(service.admission.unreserved_reply(bytes)?);
-    let initial = in_chunks(items.into_iter().map(present)).map(move |events| {
-        Frames::whole(&WatchResponse { events, revision: 0, initial: true }).holding(permit.clone())
-    });
-    let (delivered, unsent) = (watch.started_after, Arc::new(Semaphore::new(1)));
-    let updates = Updates { node, shared, watch, delivered, unsent, waiting: None };
-    let updates = stream::try_unfold(updates, |mut updates| async {
+    let initial = initial_responses(items, service.admission.unreserved_reply(bytes)?);
+    let delivered = watch.started_after;
+    let updates = stream::try_unfold(Updates { node, shared, watch }, |updates| async {
         Ok(Some((updates.next().await?, updates)))
     });
-    Ok(stream::iter(initial).chain(stream::iter([progress(delivered)])).map(Ok).chain(updates))
+    let first = stream::iter(initial.chain([progress(delivered).pieces]));
+    Ok(first.map(Ok).chain(paced(updates, delivered)))
+}
+
+/// `permit` is for all of `items`. A response takes only its share, as it may outlast the watch.
+fn initial_responses(
+    items: Vec<Item>,
+    mut permit: MemoryPermit,
+) -> impl Iterator<Item = Vec<Bytes>> {
+    in_chunks(items.into_iter().map(present)).map(move |events| {
+        let frames = Frames::whole(&WatchResponse { events, revision: 0, initial: true });
+        let share = permit.split(frames.bytes);
+        frames.holding(share)
+    })
+}
+
+/// Sends one response at a time, and word of `delivered` while the next is slow to come: turns and
+/// memory can take seconds, and a client takes a silent watch for a broken one.
+fn paced(
+    updates: impl Stream<Item = Result<Update, Error>>,
+    delivered: u64,
+) -> impl Stream<Item = Result<Vec<Bytes>, Error>> {
+    // Its one permit goes with each response, and comes back when that is in the socket.
+    let unsent = Arc::new(Semaphore::new(1));
+    stream::unfold((Box::pin(updates), delivered), move |(mut updates, mut delivered)| {
+        let unsent = unsent.clone();
+        async move {
+            let unsent = unsent.acquire_owned().await;
+            let response = match timeout(WATCH_SILENCE_MAX, updates.next()).await {
+                Ok(update) => update?.map(|Update { frames, permit, revision }| {
+                    delivered = revision;
+                    frames.holding((permit, unsent))
+                }),
+                Err(_) => Ok(progress(delivered).holding(unsent)),
+            };
+            Some((response, (updates, delivered)))
+        }
+    })
 }
 
 impl Updates {
-    async fn next(&mut self) -> Result<Vec<Bytes>, Error> {
-        let mut waiting = match self.waiting.take() {
-            Some(waiting) => waiting,
-            None => self.gather().await?,
-        };
-        // A crowd's megabytes can take seconds, and a client takes a silent watch for a broken one.
-        if timeout(WATCH_PROGRESS_INTERVAL, &mut waiting.turn).await.is_err() {
-            self.waiting = Some(waiting);
-            return Ok(progress(self.delivered));
+    async fn next(&self) -> Result<Update, Error> {
+        loop {
+            self.watch.ready().await?;
+            self.node.turns().take(TURN_BYTES_MIN).await;
+            let Some(update) = self.gather()? else {
+                sleep(WATCH_RETRY_INTERVAL).await;
+                continue;
+            };
+            if update.frames.bytes > FREE_BYTES {
+                self.node.turns().take(update.frames.bytes).await;
+            }
+            return Ok(update);
         }
-        self.delivered = waiting.revision;
-        Ok(waiting.pieces)
     }
 
-    async fn gather(&mut self) -> Result<Waiting, Error> {
-        let unsent = self.unsent.clone().acquire_owned().await;
-        self.watch.ready().await?;
-        self.node.turns().take(TURN_BYTES_MIN).await;
-
+    /// `None` if there is no memory for a large event. The events then stay in the history, which is
+    /// bounded, and the watcher keeps none.
+    fn gather(&self) -> Result<Option<Update>, Error> {
         let mut permit = self.node.budget().permit(FREE_BYTES);
-        let has_room = permit.hold_reply(CHUNK_BYTES + FREE_BYTES);
+        let has_room = permit.hold_spare(WATCH_RESPONSE_BYTES + FREE_BYTES);
         let (events, revision) =
-            self.watch.read(if has_room { CHUNK_BYTES } else { SCANT_BYTES })?;
+            self.watch.read(if has_room { WATCH_RESPONSE_BYTES } else { SCANT_BYTES })?;
         let events: Vec<_> = events.into_iter().map(change).collect();
-        let frames = self.shared.frames(&events, revision)?;
-        assert!(permit.try_hold(frames.own_bytes), "an event is smaller encoded than in memory");
-        let turn = match frames.bytes > FREE_BYTES {
-            true => self.node.turns().take(frames.bytes).boxed(),
-            false => std::future::ready(()).boxed(),
+        let Some(frames) = self.shared.frames(&events, revision) else {
+            self.watch.rewind(events[0].revision);
+            return Ok(None);
         };
-        Ok(Waiting { turn, pieces: frames.holding((permit, unsent)), revision })
+        assert!(permit.try_hold(frames.own_bytes), "an event is smaller encoded than in memory");
+        Ok(Some(Update { frames, permit, revision }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use tonic::Code;
+
+    use super::*;
+    use crate::{
+        budget::MemoryBudget,
+        limits::{CLIENT_BYTES_MAX, MIB},
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_update_is_preceded_by_progress_and_an_unsent_response_by_nothing() {
+        let slow = stream::iter([8, 9]).then(|revision| async move {
+            sleep(WATCH_SILENCE_MAX * 5 / 2).await;
+            Ok(Update {
+                frames: progress(revision),
+                permit: MemoryBudget::new().permit(0),
+                revision,
+            })
+        });
+        let mut responses = pin!(paced(slow, 7));
+        for revision in [7, 7, 8, 8, 8] {
+            assert_eq!(responses.next().await.unwrap().unwrap(), progress(revision).pieces);
+        }
+        let _unsent = responses.next().await;
+        assert!(timeout(WATCH_SILENCE_MAX * 9, responses.next()).await.is_err());
+    }
+
+    #[test]
+    fn a_piece_of_the_initial_state_holds_only_its_share() {
+        let budget = MemoryBudget::new();
+        let mut permit = budget.permit(0);
+        assert!(permit.try_hold(64 * MIB));
+        let item = Item { value: vec![7; MIB].into(), ..Item::default() };
+        let _unsent = initial_responses(vec![item; 63], permit).next();
+        assert!(budget.permit(0).try_hold(CLIENT_BYTES_MAX - 2 * MIB));
+        assert!(!budget.permit(0).try_hold(CLIENT_BYTES_MAX - MIB));
+    }
+
+    #[tokio::test]
+    async fn a_compressed_request_is_unimplemented() {
+        let request = |encoding, flag| {
+            let head = Request::builder().header("grpc-encoding", encoding);
+            head.body(Body::from(vec![flag, 0, 0, 0, 0])).unwrap()
+        };
+        assert_eq!(decode(request("gzip", 1_u8)).await.unwrap_err().code(), Code::Unimplemented);
+        decode(request("identity", 0)).await.unwrap();
     }
 }

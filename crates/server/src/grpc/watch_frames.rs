@@ -23,14 +23,13 @@ use prost::{Message, encoding::message};
 
 use super::admission::held_until_sent;
 use crate::{
-    budget::{MemoryBudget, MemoryPermit, over_budget},
-    error::Error,
+    budget::{MemoryBudget, MemoryPermit},
     limits::CALL_BYTES_FREE,
 };
 
 const EVENTS_TAG: u32 = 1;
 /// A flag for compression, and the message's length.
-const PREFIX_BYTES: usize = 5;
+pub const PREFIX_BYTES: usize = 5;
 
 /// The large events that are on their way to some watcher, by revision.
 #[derive(Clone)]
@@ -50,7 +49,7 @@ struct SharedPiece(Arc<SharedEvent>);
 
 /// One response.
 pub struct Frames {
-    /// The last is the watcher's own, and is not empty.
+    /// The first has the whole prefix. The last is the watcher's own, and is not empty.
     pub pieces: Vec<Bytes>,
     pub bytes: usize,
     /// Those that it shares with nobody.
@@ -85,8 +84,9 @@ impl SharedEvents {
         Self { budget, sending: Arc::default() }
     }
 
-    /// The response with these events, which have their own revisions, up to `revision`.
-    pub fn frames(&self, events: &[Event], revision: u64) -> Result<Frames, Error> {
+    /// The response with these events, which have their own revisions, up to `revision`. `None` if
+    /// there is no memory for a large one.
+    pub fn frames(&self, events: &[Event], revision: u64) -> Option<Frames> {
         let field_bytes = |event| message::encoded_len(EVENTS_TAG, event);
         let end = WatchResponse { revision, ..WatchResponse::default() };
         let message_bytes = events.iter().map(field_bytes).sum::<usize>() + end.encoded_len();
@@ -106,24 +106,24 @@ impl SharedEvents {
         end.encode(&mut own).expect("a vector grows");
         finish(&mut own, None);
         let bytes = PREFIX_BYTES + message_bytes;
-        Ok(Frames { pieces, bytes, own_bytes: bytes - shared_bytes })
+        Some(Frames { pieces, bytes, own_bytes: bytes - shared_bytes })
     }
 
-    fn share(&self, event: &Event) -> Result<Arc<SharedEvent>, Error> {
+    fn share(&self, event: &Event) -> Option<Arc<SharedEvent>> {
         let mut sending = self.sending.lock();
         if let Some(shared) = sending.get(&event.revision).and_then(Weak::upgrade) {
-            return Ok(shared);
+            return Some(shared);
         }
         let (bytes, mut permit) = (message::encoded_len(EVENTS_TAG, event), self.budget.permit(0));
         if !permit.hold_reply(bytes) {
-            return Err(over_budget());
+            return None;
         }
         let mut field = Vec::with_capacity(bytes);
         message::encode(EVENTS_TAG, event, &mut field);
         let (revision, listed_in) = (event.revision, self.clone());
         let shared = Arc::new(SharedEvent { field, revision, listed_in, _permit: permit });
         sending.insert(revision, Arc::downgrade(&shared));
-        Ok(shared)
+        Some(shared)
     }
 }
 
@@ -170,7 +170,7 @@ mod tests {
         let (first, count) = ([event(1, MIB)], CLIENT_BYTES_MAX / MIB);
         let same: Vec<_> = (0..2 * count).map(|_| shared.frames(&first, 1).unwrap()).collect();
         let others: Vec<_> =
-            (2..).map_while(|at| shared.frames(&[event(at, MIB)], at).ok()).take(count).collect();
+            (2..).map_while(|at| shared.frames(&[event(at, MIB)], at)).take(count).collect();
         assert!((count / 2..count).contains(&others.len()), "{}", others.len());
 
         drop((same, others));

@@ -17,7 +17,7 @@ use super::{
     pops::Pops,
     pubsub::PubSub,
     read::ReadRounds,
-    starvation::hand_over_when_starved,
+    starvation::{Starvation, hand_over_when_starved},
     status::Reporter,
     watches::Watches,
     write::{self, Route, Writer},
@@ -100,7 +100,14 @@ impl Parts {
 
         let failover = Arc::new(Failover::new(consensus.clone()));
         tasks.spawn(failover.clone().replace_dead_leaders());
-        tasks.spawn(hand_over_when_starved(consensus.clone(), failover.clone(), stalls.clone()));
+        let starvation =
+            Arc::new(parking_lot::Mutex::new(Starvation::new(config.election_timeout)));
+        tasks.spawn(hand_over_when_starved(
+            consensus.clone(),
+            failover.clone(),
+            stalls.clone(),
+            starvation.clone(),
+        ));
 
         let compaction = Arc::new(Compaction::new(consensus.clone(), log, snapshots));
         tasks.spawn(compaction.clone().run(
@@ -188,6 +195,7 @@ impl Parts {
             lines: pops.lines.clone(),
             compaction: compaction.clone(),
             digests: digests.clone(),
+            starvation,
             stalls: stalls.clone(),
             stopping: stopping.clone(),
         };

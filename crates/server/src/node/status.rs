@@ -9,6 +9,8 @@ use nxkv_proto::{
 };
 use nxkv_store::DataDir;
 use openraft::{ServerState, async_runtime::WatchReceiver};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -17,6 +19,7 @@ use super::{
     pubsub::{PubSub, SubscriberTable},
     read::ReadRounds,
     replica::Replica,
+    starvation::Starvation,
     watches::SharedHistory,
     write::Writer,
 };
@@ -36,18 +39,20 @@ pub struct Reporter {
     pub lines: Arc<SharedLines>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
+    pub starvation: Arc<Mutex<Starvation>>,
     pub stalls: Stalls,
     pub stopping: CancellationToken,
 }
 
 impl Reporter {
     pub fn greeting(&self) -> Greeting {
+        let may_succeed = !self.starvation.lock().has_just_handed_over(Instant::now());
         Greeting {
             status: Some(self.status()),
             origin: self.origin,
             empty: self.consensus.is_empty(),
             level_known: LEVEL_MAX,
-            late_percent: Some(self.stalls.late_percent()),
+            late_percent: may_succeed.then(|| self.stalls.late_percent()),
         }
     }
 

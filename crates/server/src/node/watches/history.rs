@@ -25,8 +25,9 @@ use crate::{
     limits::WATCHERS_MAX,
 };
 
-/// How many events one read looks through.
-const STRIDE: usize = 4_096;
+/// How many events one read looks through. A watcher in a crowd has few turns, so a handful must take it
+/// through a full history. Applying waits meanwhile, so it is not all of it.
+const STRIDE: usize = 65_536;
 const PAGE_BYTES: usize = 64 * 1024;
 
 /// The keys that a watch is for.
@@ -217,6 +218,12 @@ impl<W: Clone> History<W> {
         Ok((events, next - 1))
     }
 
+    /// Makes a watcher read again from `revision`. It is woken at once.
+    pub fn rewind(&mut self, id: u64, revision: u64) {
+        self.idle.remove(&self.watchers[&id].filter, id);
+        self.mark(id, revision);
+    }
+
     fn mark(&mut self, id: u64, unread: u64) {
         let watcher = self.watchers.get_mut(&id).expect("a watcher is not idle once it is removed");
         watcher.unread = Some(unread);
@@ -308,6 +315,9 @@ mod tests {
                         let Some(id) = woken.pop_last() else { continue };
                         let watcher = watchers.get_mut(&id).unwrap();
                         match history.read(id, usize::MAX) {
+                            Ok((events, _)) if !events.is_empty() && rng.random_ratio(1, 4) => {
+                                history.rewind(id, events[0].revision);
+                            }
                             Ok((events, through)) => {
                                 let got: Vec<_> =
                                     events.iter().map(|event| event.revision).collect();
@@ -326,5 +336,17 @@ mod tests {
                 woken.extend(history.wakeups());
             }
         }
+    }
+
+    #[test]
+    fn one_read_passes_many_events_that_are_for_others() {
+        let mut event = write(&mut Memory::default(), 0, "a").remove(0);
+        let mut history = History::<()>::default();
+        let id = history.add(Filter { db: 0, key: "b".into(), prefix: false }, 1, ()).unwrap();
+        for revision in 1..=50_000 {
+            event.revision = revision;
+            history.record(vec![event.clone()], usize::MAX);
+        }
+        assert_eq!(history.read(id, 1).unwrap(), (Vec::new(), 50_000));
     }
 }

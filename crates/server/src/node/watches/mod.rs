@@ -150,6 +150,11 @@ impl OpenWatch {
     pub fn read(&self, bytes_max: usize) -> Result<Update, Error> {
         self.watches.history.update(|history| history.read(self.id, bytes_max))
     }
+
+    /// Takes back what was read from `revision` on.
+    pub fn rewind(&self, revision: u64) {
+        self.watches.history.update(|history| history.rewind(self.id, revision));
+    }
 }
 
 impl Drop for OpenWatch {
