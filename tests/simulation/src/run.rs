@@ -96,7 +96,10 @@ fn simulate(plan: Plan, eras: &Eras) -> Verdict {
         let world = Arc::new(World::new(plan));
         let (done, mut is_done) = oneshot::channel();
         let scenario = scenario::run(world.clone(), eras.clone());
-        let mut simulation = Simulation::new(world, async { _ = done.send(scenario.await) });
+        let mut simulation = Simulation::new(world, async {
+            scenario.await;
+            _ = done.send(());
+        });
         while PANIC.get().is_none() && is_done.try_recv().is_err() {
             simulation.step();
         }
