@@ -16,7 +16,22 @@ fn trace(seed: u64) -> String {
 
 #[test]
 fn a_seed_has_one_trace_in_every_process_and_another_seed_another() {
-    let first = trace(1);
-    assert_eq!(trace(1), first);
-    assert_ne!(trace(2), first);
+    let first = trace(2);
+    assert_eq!(trace(2), first);
+    assert_ne!(trace(4), first);
+}
+
+#[test]
+fn five_nodes_are_clean() {
+    simulate(1);
+}
+
+#[test]
+fn a_cluster_whose_level_rises_is_clean() {
+    assert!(simulate(3).contains("path LevelRose"));
+}
+
+#[test]
+fn a_restore_among_faults_is_clean() {
+    assert!(simulate(10).contains("path RestoredFrom"));
 }

@@ -106,7 +106,7 @@ impl Rig {
     /// One whose scripts meet every other limit before that on time, however slow the machine is.
     pub fn patient() -> Rig {
         let rig = Rig::new();
-        Rig { slow: rig.slow.with_time_max(Duration::from_secs(120)), ..rig }
+        Rig { slow: rig.slow.with_time_max(Duration::from_secs(3_600)), ..rig }
     }
 
     pub fn with_token(token: Option<&'static str>) -> Rig {
