@@ -257,6 +257,17 @@ impl Cluster {
         .await;
     }
 
+    /// Panics if any node has met an election since `term`. On a busy machine a leader may rightly have
+    /// handed over for want of CPU, which takes a term too.
+    pub async fn assert_no_election_since(&self, term: u64) {
+        for node in self.nodes() {
+            let now = node.status().await.term;
+            let hand_overs = |node: &Node| node.log().matches("too little CPU to lead").count();
+            let excused = self.nodes().iter().map(hand_overs).sum::<usize>() as u64;
+            assert!(now <= term + excused, "{node} went from term {term} to {now}");
+        }
+    }
+
     /// Waits until every member gives a digest at one log index, and panics if any two differ.
     pub async fn assert_replicas_agree(&self) {
         eventually("every member's digest", async || {

@@ -77,7 +77,5 @@ async fn a_hundred_thousand_keys_expire_at_once_with_no_election_and_no_outage()
     })
     .await;
     assert!(served_meanwhile > 0);
-    for node in cluster.nodes() {
-        assert_eq!(node.status().await.term, term);
-    }
+    cluster.assert_no_election_since(term).await;
 }

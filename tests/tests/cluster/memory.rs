@@ -108,6 +108,28 @@ async fn unread_reads_are_bounded_and_hold_up_no_write() {
 }
 
 #[tokio::test]
+async fn a_watch_waits_for_memory_for_a_large_event() {
+    let (_cluster, node) = with_a_large_value().await;
+    let (mut unread, _) = hoard(&node, "Get", || Request::new(get("large"))).await;
+    // Sockets have taken some of those replies since.
+    node.client().del(["small"]).await.unwrap();
+    unread.extend(hoard(&node, "Get", || Request::new(get("large"))).await.0);
+    let request = WatchRequest { key: bytes("large"), from_revision: 1, ..Default::default() };
+    let mut watch = node.watches().watch(request).await.unwrap().into_inner();
+    let mut next = async || within("a response", watch.message()).await.unwrap().unwrap();
+    let mut responses = vec![next().await, next().await];
+
+    drop(unread);
+    eventually("the event", async || {
+        responses.push(next().await);
+        responses.iter().any(|response| response.revision > 0)
+    })
+    .await;
+    let events: Vec<_> = responses.into_iter().flat_map(|response| response.events).collect();
+    assert!(events.len() == 1 && events[0].value.len() == MIB);
+}
+
+#[tokio::test]
 async fn a_write_that_is_refused_for_memory_has_not_run() {
     let (_cluster, node) = with_a_large_value().await;
     let incr = IncrRequest { key: bytes("runs"), ..Default::default() };

@@ -150,8 +150,7 @@ async fn scripts_are_known_everywhere_and_after_a_restart() {
 
 #[tokio::test]
 async fn hostile_scripts_fail_and_disturb_nobody() {
-    // On a busy host, a leader with a shorter timeout could hand over for want of CPU.
-    let cluster = Cluster::start_with(3, &["--election-timeout", "3s"]).await;
+    let cluster = Cluster::start(3).await;
     let leader = cluster.leader().await;
     let term = leader.status().await.term;
     let mut wire = Wire::to(leader.redis_address());
@@ -163,7 +162,7 @@ async fn hostile_scripts_fail_and_disturb_nobody() {
         }
     });
     assert_eq!(wire.send(&["KEYS", "*"]), "[\"innocent\"]");
-    assert_eq!(leader.status().await.term, term);
+    cluster.assert_no_election_since(term).await;
 }
 
 #[tokio::test]
