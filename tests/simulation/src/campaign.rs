@@ -20,15 +20,16 @@ const SEEDS_PER_REPORT: u64 = 100;
 type Totals = BTreeMap<String, u64>;
 
 /// Tells whether every seed was clean, and every fault and rare path came up.
-pub fn run(first_seed: u64, steps: usize, time: Duration) -> bool {
+pub fn run(first_seed: u64, steps: usize, time: Duration, keep_going: bool) -> bool {
     println!("from seed {first_seed}");
     let (started, totals) = (uptime(), Mutex::new(Totals::new()));
     let (begun, has_failed) = (AtomicU64::new(0), AtomicBool::new(false));
     let work = || {
-        while uptime() - started < time && !has_failed.load(Relaxed) {
+        while uptime() - started < time && (keep_going || !has_failed.load(Relaxed)) {
             let seed = first_seed.wrapping_add(begun.fetch_add(1, Relaxed));
             let Some(printed) = run_seed(seed, steps) else {
-                return has_failed.store(true, Relaxed);
+                has_failed.store(true, Relaxed);
+                continue;
             };
             let mut totals = totals.lock();
             for (count, name) in printed.lines().filter_map(parse_count).chain([(1, "seeds")]) {
@@ -44,7 +45,8 @@ pub fn run(first_seed: u64, steps: usize, time: Duration) -> bool {
 
     let totals = totals.into_inner();
     let headline = headline(uptime() - started, &totals);
-    if has_failed.into_inner() {
+    let has_failed = has_failed.into_inner();
+    if has_failed && !keep_going {
         println!("FAILED after {headline}");
         return false;
     }
@@ -52,8 +54,9 @@ pub fn run(first_seed: u64, steps: usize, time: Duration) -> bool {
     let wanted = FaultKind::all().map(FaultKind::label).chain(Path::labels());
     let missed: Vec<_> = wanted.filter(|label| !totals.contains_key(label)).collect();
     missed.iter().for_each(|label| println!("never reached: {label}"));
-    println!("{}: {headline}", if missed.is_empty() { "clean" } else { "FAILED" });
-    missed.is_empty()
+    let is_clean = !has_failed && missed.is_empty();
+    println!("{}: {headline}", if is_clean { "clean" } else { "FAILED" });
+    is_clean
 }
 
 /// What the seed printed, if it was clean.

@@ -41,6 +41,9 @@ struct Options {
     /// Run one seed after another on every core, until this much time has passed or one fails
     #[arg(long, value_parser = humantime::parse_duration)]
     time: Option<Duration>,
+    /// With --time, go on after a seed has failed
+    #[arg(long, requires = "time")]
+    keep_going: bool,
     /// The steps of faults in each run
     #[arg(long, default_value_t = 16)]
     steps: usize,
@@ -50,10 +53,10 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    let Options { seed, time, steps, log } = Options::parse();
+    let Options { seed, time, keep_going, steps, log } = Options::parse();
     let seed = seed.unwrap_or_else(|| rand::random::<u32>().into());
     let is_clean = match time {
-        Some(time) => campaign::run(seed, steps, time),
+        Some(time) => campaign::run(seed, steps, time, keep_going),
         None => run::run(seed, steps, log),
     };
     if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -97,7 +97,9 @@ pub async fn exchange(
     let replies = connection.send_packed_commands(pipe, 0, pipe.len()).await;
     let mut replies = replies.map_err(|error| Outcome::Unknown(error.to_string()))?;
     for reply in &replies {
-        if let Value::ServerError(error) = reply {
+        // An EXEC of one command fails as that command does.
+        let only = reply.as_sequence().filter(|replies| replies.len() == 1);
+        if let Value::ServerError(error) = only.map_or(reply, |replies| &replies[0]) {
             let (code, details) = (error.code(), error.details().unwrap_or_default());
             let message = format!("{code} {details}");
             return Err(match code {
