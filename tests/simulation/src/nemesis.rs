@@ -204,8 +204,16 @@ impl Strike<'_> {
         let hosts = self.world.machines.iter().map(|other| other.ip).chain([CLIENTS]);
         let silent: Vec<_> = hosts.filter(|&host| is_power_cut && host != machine.ip).collect();
         silent.iter().for_each(|&host| self.world.cut(machine.ip, host, false));
+        let began_us = trace::now_us();
         machine.kill().await;
         sleep(self.lasts).await;
+        if is_power_cut {
+            self.operator
+                .truth()
+                .lock()
+                .silent_us
+                .push((machine.number, began_us..trace::now_us()));
+        }
         silent.iter().for_each(|&host| self.world.mend(machine.ip, host));
         // Those that were made while it was off, if another fault has started it, are as old as the cut.
         silent.iter().for_each(|&host| machine.kernel.reset(host));

@@ -43,6 +43,8 @@ pub struct Truth {
     pub troubled_us: Vec<Range<i64>>,
     /// When faults were slowing the way from a stamp to its commit.
     pub slowed_us: Vec<Range<i64>>,
+    /// When each machine was out of the clients' reach.
+    pub silent_us: Vec<(usize, Range<i64>)>,
     /// The batches that have been applied, by origin and sequence.
     batches: BTreeSet<(u64, u64)>,
     lines: Lines,
@@ -104,6 +106,7 @@ impl Truth {
                 .map(|entry| Commit { at_us: entry.at_us, term: entry.term })
                 .collect(),
             troubled_us: self.troubled_us.clone(),
+            silent_us: self.silent_us.clone(),
             slowed_us: self.slowed_us.clone(),
         }
     }

@@ -34,6 +34,8 @@ pub struct Timeline {
     pub troubled_us: Vec<Range<i64>>,
     /// When faults were slowing the way from a stamp to its commit.
     pub slowed_us: Vec<Range<i64>>,
+    /// When each machine was out of the clients' reach, in the order in which that ended.
+    pub silent_us: Vec<(usize, Range<i64>)>,
 }
 
 pub struct KeyChange {
@@ -138,8 +140,8 @@ fn check_late_writes(history: &History, writers: &Writers, timeline: &Timeline) 
         let named = value.and_then(|value| writers.get(&(key.clone(), value)));
         let suspects = named.or(by_key.get(key)).into_iter().flatten();
         let suspects = suspects.filter(|op| op.call_us <= *at_us);
-        let Some(&op) = suspects.max_by_key(|op| due_us(op)) else { continue };
-        if let Some(later) = latest.filter(|later| later.call_us > due_us(op)) {
+        let Some(&op) = suspects.max_by_key(|op| due_us(op, timeline)) else { continue };
+        if let Some(later) = latest.filter(|later| later.call_us > due_us(op, timeline)) {
             let what = "a write was applied after one that was sent past its wait limit";
             return Err(Violation::of(what, &[later, op]));
         }
@@ -149,16 +151,24 @@ fn check_late_writes(history: &History, writers: &Writers, timeline: &Timeline) 
 }
 
 /// No write that is sent after this may be applied ahead of `op`.
-fn due_us(op: &Operation) -> i64 {
+fn due_us(op: &Operation, timeline: &Timeline) -> i64 {
+    // The Rust client sends again by itself.
+    let (Via::Grpc(node) | Via::Redis(node)) = op.via else { return i64::MAX };
     let wait_us = match op.request {
-        // These send again or send twice, or are meant to wait.
-        _ if op.via == Via::Client => return i64::MAX,
+        // One is two requests, and the other is meant to wait.
         Request::Incr(Way::Guarded) | Request::Acquire { .. } => return i64::MAX,
         Request::Incr(Way::Script) => SCRIPT_WAIT_US,
         _ => WAIT_US,
     };
+    // The limit counts from when the request reached the node's machine.
+    let mut arrival_us = op.call_us + ARRIVAL_US;
+    for (_, silence) in timeline.silent_us.iter().filter(|(machine, _)| *machine == node) {
+        if silence.start <= arrival_us && op.call_us <= silence.end {
+            arrival_us = arrival_us.max(silence.end + ARRIVAL_US);
+        }
+    }
     // The leader's timers may run a twelfth slow, and a follower's have run as much too fast.
-    op.call_us + ARRIVAL_US + wait_us + wait_us / 5
+    arrival_us + wait_us + wait_us / 5
 }
 
 #[cfg(test)]
@@ -236,6 +246,18 @@ mod tests {
     fn a_key_that_never_expires_is_late() {
         let set = sent(0, Request::SetNx { value: 1, ttl_ms: Some(3_000) });
         assert!(judge(vec![set], &[(100, Some(1))], |_| Some(1)).unwrap_err().contains("outlived"));
+    }
+
+    #[test]
+    fn the_wait_limit_counts_from_when_the_request_could_reach_its_machine() {
+        let set = sent(1_000, Request::Set(1));
+        let delay_us = |machine, silence| {
+            let timeline = Timeline { silent_us: vec![(machine, silence)], ..Timeline::default() };
+            due_us(&set, &timeline) - due_us(&set, &Timeline::default())
+        };
+        assert_eq!(delay_us(1, 0..4_000_000), 3_000_000);
+        assert_eq!(delay_us(2, 0..4_000_000), 0);
+        assert_eq!(delay_us(1, 2_000_000..4_000_000), 0);
     }
 
     #[test]
