@@ -2,8 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use nxkv_tests::{Cluster, eventually, harness::shim::Shim};
-use tokio::time::sleep;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::sleep,
+};
 
 #[tokio::test]
 async fn no_write_is_acknowledged_until_a_majority_has_synced_it() {
@@ -56,14 +61,25 @@ async fn a_full_disk_stops_the_node_until_there_is_room() {
     assert_stops_and_loses_nothing(Shim::fill_disk, "No space left on device").await;
 }
 
-/// With no client at work, the write that fails is the leader's own stamp.
+/// A node ends as soon as Raft fails, unless it is stopping already, and waits for a client.
 #[tokio::test]
-async fn a_leader_whose_disk_fails_while_a_key_has_a_ttl_stops_even_on_one_thread() {
-    let cluster = Cluster::start_shimmed(1, &["--threads", "1"]).await;
-    let node = cluster.node(1);
-    cluster.client().set_nx("lock", "", Some(Duration::from_secs(3_600))).await.unwrap();
+async fn a_leader_whose_disk_fails_as_it_stops_does_not_spin_on_its_stamps() {
+    let cluster = Cluster::start_shimmed(1, &["--log-level", "debug"]).await;
+    let (node, client) = (cluster.node(1), cluster.client());
+    client.set_nx("large", vec![0; 1 << 20], Some(Duration::from_secs(3_600))).await.unwrap();
+    let mut unread = TcpStream::connect(node.redis_address()).await.unwrap();
+    unread.write_all("GET large\r\n".repeat(64).as_bytes()).await.unwrap();
+    unread.read_u8().await.unwrap();
+
+    node.signal(Signal::SIGTERM);
+    eventually("the stop to begin", async || node.log().contains("stopping")).await;
     node.shim().fail_syncs();
-    assert_eq!(node.exited().await.code(), Some(1));
+    eventually("a sync to fail", async || node.log().contains("takes no more writes")).await;
+    node.shim().mend_disk();
+    node.exited().await;
+    // One for each 20 ms of the 5 s that it waits.
+    let offers = node.log().matches("failed to send RaftMsg to RaftCore: ClientWrite").count();
+    assert!((1..=300).contains(&offers), "{offers} were offered after Raft had stopped");
 }
 
 #[tokio::test]
