@@ -1,6 +1,6 @@
 //! How the clients reach the machines.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use hyper_util::rt::TokioIo;
@@ -20,9 +20,6 @@ use super::{
     machine::{GRPC_PORT, REDIS_PORT},
 };
 
-/// The Rust client's default.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-
 impl Nodes for World {
     fn all(&self) -> Vec<Arc<dyn Ports>> {
         self.roster().into_iter().map(|machine| machine as _).collect()
@@ -31,8 +28,7 @@ impl Nodes for World {
     fn client(&self) -> Client {
         let address = |machine: &Arc<Machine>| machine.address(GRPC_PORT).to_string();
         let addresses: Vec<_> = self.roster().iter().map(address).collect();
-        let builder = Client::builder(addresses.join(",")).timeout(CALL_TIMEOUT);
-        let builder = builder.connector(|endpoint| {
+        let builder = Client::builder(addresses.join(",")).connector(|endpoint| {
             async move { endpoint.connect_with_connector(tower::service_fn(dial)).await }.boxed()
         });
         builder.build().expect("the addresses are valid")
