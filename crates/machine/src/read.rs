@@ -12,12 +12,12 @@ use crate::{
     command::{Clock, Item, Outcome, Txn},
     executor::Pending,
     keyspace::{
-        databases,
+        GiveUp, databases,
         deadlines::{self, Now},
         slot,
     },
     level,
-    limits::{BRIEF_ENTRIES_MAX, BRIEF_RECORD_BYTES_MAX},
+    limits::BRIEF_ENTRIES_MAX,
     storage::{decode, layout, stored_meta},
 };
 
@@ -55,24 +55,23 @@ impl<'a> Reader<'a> {
 
     /// As [`Self::read`], but it gives up once the transaction proves long.
     pub fn read_briefly(&mut self, txn: &Txn) -> Result<Option<Outcome>, Long> {
-        self.pending.budget.stops_if_long = true;
+        self.pending.budget.give_up = GiveUp::IfLong;
         let revision = self.pending.meta.revision;
         let outcome = self.pending.over(self.view).transact(txn);
-        let is_long = self.pending.budget.has_stopped();
-        self.pending.budget.stops_if_long = false;
+        let is_long = self.pending.budget.has_given_up();
+        self.pending.budget.give_up = GiveUp::Never;
         let outcome = self.unless_changed(outcome, revision);
         if is_long { Err(Long) } else { Ok(outcome) }
     }
 
     /// Tries writes, to learn whether they would be long together. It gives up as soon as they are.
     pub fn finds_long<'t>(mut self, txns: impl IntoIterator<Item = &'t CheckedTxn>) -> bool {
-        self.pending.budget.stops_if_long = true;
-        self.pending.budget.stops_past = Some(BRIEF_RECORD_BYTES_MAX);
+        self.pending.budget.give_up = GiveUp::IfLongTogether;
         let mut entries = 0;
         txns.into_iter().any(|txn| {
             self.pending.over(self.view).transact(txn);
             entries += self.pending.budget.entries;
-            entries > BRIEF_ENTRIES_MAX || self.pending.budget.has_stopped()
+            entries > BRIEF_ENTRIES_MAX || self.pending.budget.has_given_up()
         })
     }
 }

@@ -20,7 +20,7 @@ use bytes::Bytes;
 use nxkv_proto::state::{Collection, collection::Entry, record::Value};
 
 use super::{
-    Budget, Keyspace,
+    Keyspace,
     growth::DataLimit,
     slot::{self, Slot},
     sweep,
@@ -28,10 +28,7 @@ use super::{
 use crate::{
     Direction, Key, Records,
     command::{Refusal, ValueType},
-    limits::{
-        ENTRY_OVERHEAD_BYTES, ENTRY_WORK_BYTES, INLINE_BYTES_MAX, RANGE_WORK_BYTES,
-        REMOVED_ENTRY_WORK_BYTES,
-    },
+    limits::{ENTRY_OVERHEAD_BYTES, INLINE_BYTES_MAX, RANGE_WORK_BYTES, REMOVED_ENTRY_WORK_BYTES},
     storage::{Counts, layout, view::between},
 };
 
@@ -56,14 +53,6 @@ pub struct Members {
 /// What an entry counts against the data limit.
 pub fn entry_bytes(subkey: &[u8], value: &[u8]) -> u64 {
     (subkey.len() + value.len()) as u64 + ENTRY_OVERHEAD_BYTES
-}
-
-impl Budget {
-    fn spend_on_entry(&mut self, subkey: &[u8], value: Option<&Bytes>) -> Result<(), Refusal> {
-        self.entries += 1;
-        self.spent += ENTRY_WORK_BYTES + subkey.len() + value.map_or(0, Bytes::len);
-        self.check().map_err(|_| Refusal::TooManyMembers)
-    }
 }
 
 impl Members {

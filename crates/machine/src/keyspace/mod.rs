@@ -13,6 +13,7 @@
 //! The load returns bob's record. So nobody ever sees an overdue key, and the `sweep`, which finds
 //! those that nobody loads, decides no reply and can be bounded.
 
+mod budget;
 pub mod databases;
 pub mod deadlines;
 pub mod digest;
@@ -26,9 +27,10 @@ use bytes::Bytes;
 use nxkv_proto::state::{Database, Deadline, Meta, Record, record::Value};
 use prost::Message;
 
+pub use self::budget::{Budget, GiveUp};
 use self::{
     deadlines::{DeadlineIndex, Now, Timeline},
-    growth::{DataLimit, Growth, GrowthVerdict},
+    growth::DataLimit,
     queues::WaitQueues,
     slot::Slot,
 };
@@ -36,48 +38,9 @@ use crate::{
     Change, Direction, Event, Report,
     command::{Item, Refusal},
     level::LEVEL_2,
-    limits::{
-        BRIEF_ENTRIES_MAX, DATABASES, GRACE_BYTES_MAX, GRACE_HEADROOM_BYTES, GRACE_TTL_MS_MAX,
-        TXN_RECORD_BYTES_MAX,
-    },
+    limits::DATABASES,
     storage::{Counts, decode, layout, overlay::Overlay},
 };
-
-/// The work that has been done, even if it was taken back.
-#[derive(Default)]
-pub struct Budget {
-    /// The bytes of the records that were loaded from the view or stored.
-    pub spent: usize,
-    spent_before_txn: usize,
-    /// The entries of large collections that were stored, weighed as the sweep will weigh them.
-    entries_written: usize,
-    /// The members and scanned keys that the transaction has gone through.
-    pub entries: usize,
-    /// Set outside the log, to give up on a transaction once it proves long.
-    pub stops_if_long: bool,
-    /// With that, to give up also once all transactions together have spent more than this.
-    pub stops_past: Option<usize>,
-    /// The transaction's other budget: the data limit.
-    pub growth: Growth,
-}
-
-impl Budget {
-    pub fn begin_txn(&mut self) {
-        (self.spent_before_txn, self.entries) = (self.spent, 0);
-    }
-
-    pub fn has_stopped(&self) -> bool {
-        self.stops_if_long
-            && (self.entries > BRIEF_ENTRIES_MAX
-                || self.stops_past.is_some_and(|it| self.spent > it))
-    }
-
-    /// Call before each step of a transaction that may load or store a record.
-    pub fn check(&self) -> Result<(), Refusal> {
-        let is_spent = self.spent - self.spent_before_txn > TXN_RECORD_BYTES_MAX;
-        if is_spent || self.has_stopped() { Err(Refusal::TooMuchData) } else { Ok(()) }
-    }
-}
 
 /// The keys of all databases, as the operations see them.
 pub struct Keyspace<'a> {
@@ -231,63 +194,6 @@ impl<'a> Keyspace<'a> {
         Some(value)
     }
 
-    /// From here until [`Self::judge_growth`], no write is refused for want of room.
-    pub fn defer_growth(&mut self) {
-        self.budget.growth = Growth::deferred();
-    }
-
-    /// Whether what was written since [`Self::defer_growth`] may stay.
-    pub fn judge_growth(&mut self) -> Result<(), Refusal> {
-        let is_full = self.is_over_limit(0);
-        let passes = match std::mem::take(&mut self.budget.growth).judge(is_full) {
-            GrowthVerdict::Passes => true,
-            GrowthVerdict::Refused => false,
-            GrowthVerdict::NeedsGrace(grown) => {
-                self.has_headroom() && grown.iter().all(|(db, key)| self.is_brief(*db, key))
-            }
-        };
-        if passes { Ok(()) } else { Err(Refusal::Full) }
-    }
-
-    fn has_headroom(&self) -> bool {
-        let over = databases::data_bytes(self.meta) - databases::data_bytes_max(self.meta);
-        over <= self.meta.excess_bytes + GRACE_HEADROOM_BYTES
-    }
-
-    fn is_brief(&mut self, db: u32, key: &Bytes) -> bool {
-        let slot = self.load(db, key);
-        let left_ms = slot.deadline().and_then(|it| self.now().ms_until(it));
-        !slot.exists() || left_ms.is_some_and(|left_ms| left_ms <= GRACE_TTL_MS_MAX)
-    }
-
-    pub fn set_data_limit(&mut self, bytes: u64) {
-        self.meta.data_bytes_max = bytes;
-        if self.has_level(LEVEL_2) {
-            let limit = databases::data_bytes_max(self.meta);
-            self.meta.excess_bytes = databases::data_bytes(self.meta).saturating_sub(limit);
-        }
-    }
-
-    /// Lets a key take a new size, unless that is refused at once.
-    fn admit(&mut self, slot: &Slot, size: u64, limit: DataLimit) -> Result<(), Refusal> {
-        let growth = size.saturating_sub(slot.size());
-        if self.budget.growth.is_deferred {
-            // Never the member that is moved: its source has been credited with that.
-            let empty_size = slot::size(&slot.key, &Value::String(Bytes::new()));
-            let waived = if limit == DataLimit::Waived { growth.min(empty_size) } else { 0 };
-            let change = [size as i64 - slot.size() as i64, waived as i64];
-            let is_tight = self.is_over_limit(growth + GRACE_BYTES_MAX as u64);
-            self.budget.growth.note(slot.db, &slot.key, change, is_tight);
-        } else if limit == DataLimit::Applies && growth > 0 && self.is_over_limit(growth) {
-            return Err(Refusal::Full);
-        }
-        Ok(())
-    }
-
-    fn is_over_limit(&self, more_bytes: u64) -> bool {
-        databases::data_bytes(self.meta) + more_bytes > databases::data_bytes_max(self.meta)
-    }
-
     /// Queues the entries of a large collection that is going, for later entries to clear out. Nothing
     /// can reach them meanwhile, as its id is never used again.
     fn discard_members(&mut self, value: Option<&Value>) {
@@ -305,7 +211,7 @@ impl<'a> Keyspace<'a> {
             return;
         }
         let revision = self.announce(Change::Flush, db, Bytes::new());
-        self.budget.growth.note(db, &Bytes::new(), [-(old.bytes as i64), 0], false);
+        self.budget.growth.note_flush(old.bytes);
         let space = u64::from(DATABASES) + self.meta.spaces_made;
         self.meta.spaces_made += 1;
         self.meta.discarded.push(layout::record(old.space, b"").into_vec().into());

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::{
     command::{Item, Op, Page, Scan},
-    keyspace::{Keyspace, slot},
+    keyspace::{GiveUp, Keyspace, slot},
     limits::{BRIEF_ENTRIES_MAX, PAGE_BYTES, PAGE_READ_BYTES},
     storage::{decode, layout},
 };
@@ -17,14 +17,16 @@ pub fn ranges<'a>(op: &'a Op, scan: &'a Scan) -> impl Iterator<Item = &'a Bytes>
 /// The keys in its ranges, after `after`.
 pub fn page(keys: &mut Keyspace, op: &Op, scan: &Scan, after: Option<Bytes>) -> Page {
     let space = keys.database(op.db).space;
-    let trial = if keys.budget.stops_if_long { BRIEF_ENTRIES_MAX + 1 } else { usize::MAX };
+    // One key more than a brief scan reads is enough to show that this one is long.
+    let keys_max =
+        if keys.budget.give_up == GiveUp::Never { usize::MAX } else { BRIEF_ENTRIES_MAX + 1 };
     let records = ranges(op, scan).flat_map(|prefix| {
         let (from, to) = layout::records_in(space, prefix, after.as_deref());
         keys.records(&from, &to)
     });
     let (mut page, mut found) = (Page::default(), Vec::new());
     let (mut page_bytes, mut read_bytes) = (0, 0);
-    for (stored, record) in records.take(trial) {
+    for (stored, record) in records.take(keys_max) {
         let is_large = page_bytes >= PAGE_BYTES || read_bytes >= PAGE_READ_BYTES;
         if found.len() == scan.limit as usize || is_large {
             page.next_after = found.last().map(|(key, _)| Bytes::clone(key));

@@ -8,7 +8,6 @@ use super::{
 use crate::{
     command::{Element, Refusal, Reply, Sample},
     keyspace::{Keyspace, members::Members},
-    limits::ENTRY_WORK_BYTES,
     operations::random::Draws,
 };
 
@@ -25,9 +24,7 @@ pub fn sample(keys: &mut Keyspace, at: Operand, sample: &Sample) -> Result<Reply
     if sample.repeats && !pool.is_empty() {
         for _ in 0..sample.count {
             let drawn = &pool[draws.below(pool.len() as u64) as usize];
-            keys.budget.entries += 1;
-            keys.budget.spent += ENTRY_WORK_BYTES + drawn.member.len() + drawn.value.len();
-            keys.budget.check().map_err(|_| Refusal::TooManyMembers)?;
+            keys.budget.spend_on_entry(&drawn.member, Some(&drawn.value))?;
             found.push(drawn.clone());
         }
     } else {
