@@ -23,7 +23,7 @@ use crate::{
 /// The way to a request's reply.
 #[derive(Debug)]
 pub enum Dispatch {
-    /// Nothing: this is the reply.
+    /// Send this reply. There is nothing to run.
     Reply(Value),
     /// Run the transaction, and build the reply from its outcome.
     Txn(PlannedTxn),
@@ -31,8 +31,9 @@ pub enum Dispatch {
     Script(ScriptJob),
     /// Go through all of the caller's keys in a database.
     Keys(KeyListing),
-    /// One of these words may be an access token. If it may be too new for the host to know, have the host
-    /// catch up. Then settle with OK or an error, after which the session may have another principal.
+    /// An AUTH or HELLO, with its words. If one of them could be an access token that this node has yet
+    /// to apply, let the node catch up. Then settle with OK or an error. The session logs in as it settles,
+    /// and may then have another principal.
     LogIn(Vec<Bytes>),
     /// Wait for a lock, and reply with its fencing token or null.
     Lock(LockRequest),
@@ -113,7 +114,7 @@ impl Dispatch {
     }
 }
 
-/// The error is the reply.
+/// Checks a transaction's sizes and the caller's rights. The error is the reply.
 pub(crate) fn permit(txn: Txn, principal: &Principal) -> Result<PermittedTxn, Value> {
     principal.permit(CheckedTxn::new(txn).map_err(Value::err)?).map_err(no_permission)
 }

@@ -42,7 +42,6 @@ pub use commands::{
 };
 pub use dispatch::{Dispatch, PlannedPop, PlannedTxn};
 pub use host::{Host, ServerInfo};
-pub use nxkv_machine::Glob;
 pub use protocol::{Parser, ProtocolError, Request, RespVersion, Value};
 pub use scripts::{RoundResult, ScriptEngine, ScriptJob, ScriptLane};
 pub use sentinel::{

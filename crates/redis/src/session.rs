@@ -17,8 +17,8 @@ use nxkv_machine::{Principal, command::Outcome, op};
 use crate::{
     Host, SessionState,
     commands::{
-        ParsedCommand, ReplyBuilder, Settings, no_permission,
-        spec::{CommandSpec, NO_AUTH, NO_MULTI, SessionCommand, TopicKind},
+        ParsedCommand, ReplyBuilder, Settings, no_auth, no_permission,
+        spec::{CommandSpec, NO_AUTH, NO_MULTI, SessionCommand, SubscriptionVerb, TopicKind},
         table::{self, LookupError},
     },
     dispatch::{Dispatch, permit},
@@ -220,7 +220,9 @@ impl RedisSession {
         };
         match table::find(&args) {
             Ok(spec) => (Some(spec), spec.first_key(&args).cloned(), self.run(spec, args)),
-            Err(LookupError::Arity(spec)) if spec.control() == Some(SessionCommand::Exec) => {
+            Err(LookupError::Arity(spec))
+                if spec.session_command() == Some(SessionCommand::Exec) =>
+            {
                 (self.queue, self.watched) = Default::default();
                 (Some(spec), None, discarded("wrong number of arguments for 'exec' command"))
             }
@@ -230,7 +232,7 @@ impl RedisSession {
 
     fn run(&mut self, spec: &'static CommandSpec, args: Vec<Bytes>) -> Dispatch {
         if !self.settings.authenticated && !spec.has(NO_AUTH) {
-            return self.refuse(Value::error("NOAUTH Authentication required."));
+            return self.refuse(no_auth());
         }
         if self.is_subscribed()
             && self.settings.protocol == RespVersion::Resp2
@@ -238,7 +240,7 @@ impl RedisSession {
         {
             return Dispatch::Reply(reply);
         }
-        match (spec.control(), &mut self.queue) {
+        match (spec.session_command(), &mut self.queue) {
             (None, Some(_)) if spec.has(NO_MULTI) => self.refuse(not_in_multi()),
             (None | Some(SessionCommand::Unwatch), Some(queue)) => match queue.push(spec, args) {
                 Ok(()) => Dispatch::Reply(Value::status("QUEUED")),
@@ -252,13 +254,14 @@ impl RedisSession {
                 Ok(command) => Dispatch::command(command, self.principal()),
                 Err(denied) => Dispatch::Reply(no_permission(denied)),
             },
-            (Some(control), _) => self.control(control, args),
+            (Some(command), _) => self.run_own(command, args),
         }
     }
 
-    fn control(&mut self, control: SessionCommand, mut args: Vec<Bytes>) -> Dispatch {
+    fn run_own(&mut self, command: SessionCommand, mut args: Vec<Bytes>) -> Dispatch {
         let error = |text: &str| Dispatch::Reply(Value::err(text));
-        match (control, self.queue.is_some()) {
+        let in_multi = self.queue.is_some();
+        match (command, in_multi) {
             (SessionCommand::Multi, true) => return error("MULTI calls can not be nested"),
             (SessionCommand::Multi, false) => self.queue = Some(MultiQueue::default()),
             (SessionCommand::Exec, _) => {
@@ -287,23 +290,23 @@ impl RedisSession {
                 self.pending = Some(PendingChange::Reset);
                 return Dispatch::Reset(Value::status("RESET"));
             }
-            (SessionCommand::Subscribe(_) | SessionCommand::Unsubscribe(_), true) => {
-                return self.refuse(not_in_multi());
-            }
-            (SessionCommand::Subscribe(kind), false) => {
-                return self.subscription(true, kind, &args[1..]);
-            }
-            (SessionCommand::Unsubscribe(kind), false) => {
-                return self.subscription(false, kind, &args[1..]);
+            (SessionCommand::Subscription(..), true) => return self.refuse(not_in_multi()),
+            (SessionCommand::Subscription(verb, kind), false) => {
+                return self.subscription(verb, kind, &args[1..]);
             }
             (SessionCommand::Quit, _) => self.closed = true,
         }
         Dispatch::Reply(Value::OK)
     }
 
-    fn subscription(&mut self, subscribes: bool, kind: TopicKind, names: &[Bytes]) -> Dispatch {
-        match self.subscriptions.plan(subscribes, kind, names, &self.settings.principal) {
-            Ok(change) if subscribes || self.is_subscribed() => {
+    fn subscription(
+        &mut self,
+        verb: SubscriptionVerb,
+        kind: TopicKind,
+        names: &[Bytes],
+    ) -> Dispatch {
+        match self.subscriptions.plan(verb, kind, names, &self.settings.principal) {
+            Ok(change) if change.subscribes || self.is_subscribed() => {
                 self.pending = Some(PendingChange::Subscriptions(change.clone()));
                 Dispatch::Subscriptions(change)
             }
@@ -323,9 +326,9 @@ impl RedisSession {
         dispatch
     }
 
-    /// Replies with an error that also dooms the open MULTI, if there is one.
+    /// Replies with an error that also aborts the open MULTI, if there is one: its EXEC will run nothing.
     fn refuse(&mut self, error: Value) -> Dispatch {
-        self.queue.iter_mut().for_each(MultiQueue::spoil);
+        self.queue.iter_mut().for_each(MultiQueue::abort);
         Dispatch::Reply(error)
     }
 }
@@ -337,9 +340,9 @@ fn not_in_multi() -> Value {
 /// In RESP2 a reply could pass for a message, so a subscriber may send few commands. `None` for those
 /// that run as usual.
 pub(crate) fn reply_to_subscriber(spec: &CommandSpec, args: &[Bytes]) -> Option<Value> {
-    use SessionCommand::{Quit, Reset, Subscribe, Unsubscribe};
-    match (spec.control(), spec.name) {
-        (Some(Subscribe(_) | Unsubscribe(_) | Reset | Quit), _) => None,
+    use SessionCommand::{Quit, Reset, Subscription};
+    match (spec.session_command(), spec.name) {
+        (Some(Subscription(..) | Reset | Quit), _) => None,
         (_, "ping") if args.len() > 2 => None,
         (_, "ping") => {
             let echo = args.get(1).cloned().unwrap_or_default();

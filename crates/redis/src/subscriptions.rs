@@ -6,7 +6,10 @@ use bytes::Bytes;
 use nxkv_machine::{Denied, Glob, Message, Principal, limits::KEY_BYTES_MAX};
 
 use crate::{
-    commands::{no_permission, spec::TopicKind},
+    commands::{
+        no_permission,
+        spec::{SubscriptionVerb, TopicKind},
+    },
     protocol::Value,
 };
 
@@ -49,11 +52,12 @@ impl Subscriptions {
     /// Reads a command's arguments. To unsubscribe from no name is to unsubscribe from all.
     pub fn plan(
         &mut self,
-        subscribes: bool,
+        verb: SubscriptionVerb,
         kind: TopicKind,
         names: &[Bytes],
         principal: &Principal,
     ) -> Result<SubscriptionChange, Value> {
+        let subscribes = verb == SubscriptionVerb::Subscribe;
         if subscribes && names.iter().any(|name| name.len() > KEY_BYTES_MAX) {
             return Err(Value::err("a channel or pattern is limited to 4 KiB"));
         }

@@ -10,7 +10,7 @@ use nxkv_machine::limits::REPLY_BYTES_MAX;
 
 use super::{
     Invocation, Parsed,
-    args::{integer, is},
+    args::{at_least, integer, is},
     errors::{syntax_error, wrong_arity},
     help::help,
     invocation::reply,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     ClientInfo, SlowCommand,
     clients::Reach,
-    protocol::{Value, excerpt, number},
+    protocol::{Value, excerpt},
 };
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
@@ -36,7 +36,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
 /// Which connections a command means. What is `None` does not matter.
 #[derive(Default)]
 struct Filter {
-    /// In order.
+    /// Sorted, for a binary search.
     ids: Option<Vec<u64>>,
     kind: Option<&'static str>,
     address: Option<Bytes>,
@@ -72,11 +72,7 @@ fn kind(word: &[u8]) -> Result<&'static str, Value> {
     known.into_iter().find(|kind| is(word, kind)).ok_or_else(unknown)
 }
 
-fn positive(word: &[u8], error: &str) -> Result<u64, Value> {
-    number::integer(word).filter(|&it| it > 0).map(|it| it as u64).ok_or_else(|| Value::err(error))
-}
-
-/// The connections that pass `filter`, among those within the caller's reach.
+/// The connections that pass `filter`, among those over which the caller has at least this reach.
 fn find(call: &Invocation, least: Reach, filter: &Filter) -> Vec<ClientInfo> {
     let mut clients = call.host.clients(None);
     clients.retain(|it| {
@@ -90,7 +86,7 @@ fn list(call: &mut Invocation) -> Parsed {
         [] => Filter::default(),
         [word, name] if is(word, "type") => Filter { kind: Some(kind(name)?), ..Filter::default() },
         [word, ids @ ..] if is(word, "id") && !ids.is_empty() => {
-            let ids = ids.iter().map(|id| positive(id, "Invalid client ID"));
+            let ids = ids.iter().map(|id| at_least(1, id, "Invalid client ID"));
             let mut ids = ids.collect::<Result<Vec<_>, _>>()?;
             ids.sort_unstable();
             Filter { ids: Some(ids), ..Filter::default() }
@@ -166,14 +162,14 @@ fn kill(call: &mut Invocation) -> Parsed {
         let [word, value] = pair else { return Err(syntax_error()) };
         match &word.to_ascii_lowercase()[..] {
             b"id" => {
-                filter.ids = Some(vec![positive(value, "client-id should be greater than 0")?])
+                filter.ids = Some(vec![at_least(1, value, "client-id should be greater than 0")?])
             }
             b"type" => filter.kind = Some(kind(value)?),
             b"addr" => filter.address = Some(value.clone()),
             b"laddr" => filter.local_address = Some(value.clone()),
             b"user" => filter.user = Some(value.clone()),
             b"maxage" => {
-                filter.age_s_min = Some(positive(value, "maxage should be greater than 0")?);
+                filter.age_s_min = Some(at_least(1, value, "maxage should be greater than 0")?);
             }
             b"skipme" if is(value, "yes") => filter.spared_id = Some(call.settings.id),
             b"skipme" if is(value, "no") => filter.spared_id = None,

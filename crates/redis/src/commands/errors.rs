@@ -95,3 +95,7 @@ pub fn no_permission(denied: Denied) -> Value {
 pub fn no_script() -> Value {
     Value::error("NOSCRIPT No matching script. Please use EVAL.")
 }
+
+pub fn no_auth() -> Value {
+    Value::error("NOAUTH Authentication required.")
+}

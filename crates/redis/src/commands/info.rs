@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use bytes::Bytes;
 use nxkv_machine::{KeyCounts, Summary, key_counts, summary};
 
 use super::{Invocation, Parsed, args::is, invocation::reply, spec::*};
@@ -24,13 +25,18 @@ const SECTIONS: [&str; 9] = [
 ];
 
 fn info(call: &mut Invocation) -> Parsed {
-    let asked = |name: &str| call.args[1..].iter().any(|word| is(word, name));
-    let all = call.args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
     let may_see = |name| call.principal().sees_totals() || SECTIONS_FOR_ANYONE.contains(name);
     let (node, store) = (call.host.server_info(), call.host.view(summary));
-    let shown = SECTIONS.iter().filter(|name| (all || asked(name)) && may_see(name));
+    let shown =
+        SECTIONS.iter().filter(|name| asks_for_section(&call.args[1..], name) && may_see(name));
     let shown: Vec<_> = shown.map(|name| section(name, call, &node, &store)).collect();
     reply(Value::Verbatim(*b"txt", shown.join("\r\n").into()))
+}
+
+/// Whether an INFO with these arguments is to show a section.
+pub(crate) fn asks_for_section(words: &[Bytes], section: &str) -> bool {
+    let is_given = |name| words.iter().any(|word| is(word, name));
+    words.is_empty() || [section, "all", "default", "everything"].into_iter().any(is_given)
 }
 
 fn section(name: &str, call: &Invocation, node: &ServerInfo, store: &Summary) -> String {

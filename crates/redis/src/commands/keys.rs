@@ -63,7 +63,7 @@ fn delex(call: &mut Invocation) -> Parsed {
         }
         _ => return Err(wrong_arity(call.name)),
     };
-    let reply = ReplyBuilder::overlooking_types(move |replies| match replies[0].refusal() {
+    let reply = ReplyBuilder::allowing_wrong_type(move |replies| match replies[0].refusal() {
         Refusal::WrongType => not_a_string(),
         _ => done(&replies[0]),
     });
@@ -151,7 +151,7 @@ fn keys(call: &mut Invocation) -> Parsed {
     Ok(ParsedCommand::ListKeys { listing: KeyListing::Names { db: call.db(), glob }, atomic })
 }
 
-/// The atomic form of a listing.
+/// KEYS or DBSIZE in a MULTI or a script, where the whole listing must be one operation.
 fn in_one_page(call: &Invocation, glob: &Arc<Glob>, build: fn(Vec<Value>) -> Value) -> Operations {
     let (wanted, name) = (glob.clone(), call.name);
     let scan = call.operations(vec![page(call, glob, TXN_OPS_MAX, None)], move |replies| {

@@ -36,7 +36,8 @@ impl Invocation<'_> {
         Ok(ParsedCommand::Ops(self.action(&self.args[1], &[], of, action, build)))
     }
 
-    /// One action on `key`, and on the `others` that it names.
+    /// As [`Self::act`], for an action whose `key` is another argument, or that uses `others` as well: the
+    /// sources of SUNIONSTORE, or the destination of LMOVE.
     pub(super) fn action(
         &self,
         key: &Bytes,
@@ -51,7 +52,8 @@ impl Invocation<'_> {
         operations
     }
 
-    /// Like [`Self::fail_if_present`], but a key of another type is the first fault.
+    /// As [`Self::fail_if_present`], for a collection: replies `error` if the key holds one of this type,
+    /// `absent` if it is absent, and otherwise WRONGTYPE.
     pub(super) fn fail_if_holds(&self, of: ValueType, error: Value, absent: Value) -> Parsed {
         self.act(of, Action::Size(Size {}), move |reply| {
             if reply.number > 0 { error.clone() } else { absent.clone() }

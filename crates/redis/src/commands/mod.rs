@@ -17,11 +17,15 @@
 //! reports faults in the order that Redis does, and with its words.
 //!
 //! The row is all that connections, MULTI, scripts and COMMAND need. A new family's file is named below
-//! and in `table::FAMILIES`.
+//! and in `table::FAMILIES`. A subcommand also needs a line in `help`.
+//!
+//! A row's second field counts the command's words, its name included. A negative one is the least
+//! number: -3 is three or more. `spec` has the flags and the positions of keys.
 
 // What handlers are made with.
 mod args;
 mod errors;
+mod help;
 mod invocation;
 mod members;
 mod options;
@@ -39,7 +43,6 @@ mod clients;
 mod connection;
 mod expiry;
 mod hashes;
-mod help;
 mod info;
 mod keys;
 mod lists;
@@ -52,9 +55,10 @@ mod sets;
 mod sorted_sets;
 mod strings;
 
-pub(crate) use args::float;
+pub(crate) use args::{float, is};
 pub use errors::ErrorCode;
-pub(crate) use errors::{no_permission, no_script, refusal};
+pub(crate) use errors::{no_auth, no_permission, no_script, refusal, wrong_arity};
+pub(crate) use info::asks_for_section;
 pub(crate) use invocation::Settings;
 use invocation::{Invocation, Parsed};
 pub(crate) use parsed::{Eval, InScript, Operations, ParsedCommand, ScriptSource};

@@ -3,9 +3,9 @@
 use super::spec::*;
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
-    control("multi", 1, 0, NONE, SessionCommand::Multi),
-    control("exec", 1, 0, NONE, SessionCommand::Exec),
-    control("discard", 1, 0, NONE, SessionCommand::Discard),
-    control("watch", -2, 0, ALL, SessionCommand::Watch),
-    control("unwatch", 1, 0, NONE, SessionCommand::Unwatch),
+    in_session("multi", 1, 0, NONE, SessionCommand::Multi),
+    in_session("exec", 1, 0, NONE, SessionCommand::Exec),
+    in_session("discard", 1, 0, NONE, SessionCommand::Discard),
+    in_session("watch", -2, 0, ALL, SessionCommand::Watch),
+    in_session("unwatch", 1, 0, NONE, SessionCommand::Unwatch),
 ];

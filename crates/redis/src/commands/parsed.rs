@@ -113,7 +113,7 @@ impl Operations {
 #[derive(Debug)]
 pub(crate) enum InScript {
     Plain,
-    /// A scan whose reply shows only the keys that match. A write to another key need not void it.
+    /// A scan whose reply shows only the keys that match. A write to another key need not fail its guard.
     Matching(Arc<Glob>),
     /// It replies with its key's fencing token, which a write settles only when it commits.
     ReadsFencingToken,

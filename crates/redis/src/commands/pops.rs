@@ -1,7 +1,7 @@
 //! Taking from an end of a list or a sorted set.
 //!
-//! What gives [`Operations`] is a single try, which a blocking command can repeat. A try that found
-//! nothing has changed nothing, and its reply is not `done`.
+//! The functions that return [`Operations`] make a single try, which `blocking` can have repeated. A
+//! try that found nothing has changed nothing, and its reply is not `done`.
 
 use bytes::Bytes;
 use nxkv_machine::command::{Element, Pop, Reply, ValueType, collection_op::Action};

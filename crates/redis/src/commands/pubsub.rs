@@ -1,27 +1,26 @@
 //! Pub/sub. A message goes through the log to every node, but each node knows only its own subscribers,
 //! and all counts are of those. Subscribing changes the session, so it is done there.
 
-use nxkv_machine::{Denied, command::op::Kind, limits::REPLY_BYTES_MAX, op};
+use nxkv_machine::{Denied, Glob, command::op::Kind, limits::REPLY_BYTES_MAX, op};
 
 use super::{
     Invocation, Parsed, ParsedCommand,
     help::help,
     invocation::reply,
     spec::{
+        SessionCommand::Subscription,
+        SubscriptionVerb::{Subscribe, Unsubscribe},
         TopicKind::{Channel, Pattern},
         *,
     },
 };
-use crate::{
-    Glob,
-    protocol::{Value, excerpt},
-};
+use crate::protocol::{Value, excerpt};
 
 pub(super) const COMMANDS: &[CommandSpec] = &[
-    control("subscribe", -2, 0, NONE, SessionCommand::Subscribe(Channel)),
-    control("psubscribe", -2, 0, NONE, SessionCommand::Subscribe(Pattern)),
-    control("unsubscribe", -1, 0, NONE, SessionCommand::Unsubscribe(Channel)),
-    control("punsubscribe", -1, 0, NONE, SessionCommand::Unsubscribe(Pattern)),
+    in_session("subscribe", -2, 0, NONE, Subscription(Subscribe, Channel)),
+    in_session("psubscribe", -2, 0, NONE, Subscription(Subscribe, Pattern)),
+    in_session("unsubscribe", -1, 0, NONE, Subscription(Unsubscribe, Channel)),
+    in_session("punsubscribe", -1, 0, NONE, Subscription(Unsubscribe, Pattern)),
     command("publish", 3, WRITE, NONE, publish),
     group("pubsub", -2),
     command("pubsub|channels", -2, COSTLY, NONE, channels),

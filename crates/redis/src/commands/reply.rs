@@ -30,7 +30,7 @@ impl ReplyBuilder {
     }
 
     /// For a command to which a key of another type is no error.
-    pub(super) fn overlooking_types(
+    pub(super) fn allowing_wrong_type(
         build: impl Fn(&[Reply]) -> Value + Send + Sync + 'static,
     ) -> Self {
         let build = move |replies: &[Reply]| {

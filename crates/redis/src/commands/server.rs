@@ -4,6 +4,7 @@
 //! needs a quorum: some clients will not finish connecting until INFO has answered.
 
 use nxkv_machine::{
+    Glob,
     command::{Unit, op::Kind},
     limits::DATABASES,
     op, summary,
@@ -11,7 +12,6 @@ use nxkv_machine::{
 
 use super::{Invocation, Parsed, args::integer, help::help, invocation::reply, spec::*, table};
 use crate::{
-    Glob,
     limits::{
         COMMAND_NAMES_MAX, PATTERNS_MAX, REQUEST_BYTES_MAX, SLOW_COMMAND, SLOWLOG_ENTRIES_MAX,
     },

@@ -13,7 +13,9 @@ use crate::{
     protocol::Value,
 };
 
+/// COMMAND calls it `readonly`.
 pub(crate) const READ: u8 = 1;
+/// A read-only script may not call it.
 pub(crate) const WRITE: u8 = 2;
 pub(crate) const NO_SCRIPT: u8 = 4;
 /// Allowed before AUTH.
@@ -48,7 +50,7 @@ pub(crate) struct CommandSpec {
 /// Who carries a command out.
 enum Behavior {
     Handler(Handler),
-    Control(SessionCommand),
+    Session(SessionCommand),
     /// The next word names a subcommand.
     Group,
 }
@@ -65,8 +67,13 @@ pub(crate) enum SessionCommand {
     Unwatch,
     Reset,
     Quit,
-    Subscribe(TopicKind),
-    Unsubscribe(TopicKind),
+    Subscription(SubscriptionVerb, TopicKind),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SubscriptionVerb {
+    Subscribe,
+    Unsubscribe,
 }
 
 /// What the names in a subscription are.
@@ -86,16 +93,18 @@ pub(super) const fn command(
     CommandSpec { name, arity, flags, keys, behavior: Behavior::Handler(handler) }
 }
 
-pub(super) const fn control(
+/// A row for a command that has no handler, since the session carries it out.
+pub(super) const fn in_session(
     name: &'static str,
     arity: i8,
     flags: u8,
     keys: KeyPositions,
     what: SessionCommand,
 ) -> CommandSpec {
-    CommandSpec { name, arity, flags: flags | NO_SCRIPT, keys, behavior: Behavior::Control(what) }
+    CommandSpec { name, arity, flags: flags | NO_SCRIPT, keys, behavior: Behavior::Session(what) }
 }
 
+/// A row for a command such as CLIENT, whose subcommands have rows of their own.
 pub(super) const fn group(name: &'static str, arity: i8) -> CommandSpec {
     CommandSpec { name, arity, flags: 0, keys: NONE, behavior: Behavior::Group }
 }
@@ -124,13 +133,13 @@ impl CommandSpec {
         }
     }
 
-    pub fn control(&self) -> Option<SessionCommand> {
-        if let Behavior::Control(control) = self.behavior { Some(control) } else { None }
+    pub fn session_command(&self) -> Option<SessionCommand> {
+        if let Behavior::Session(command) = self.behavior { Some(command) } else { None }
     }
 
     /// Whether it may change who the connection is.
     pub fn logs_in(&self) -> bool {
-        self.has(NO_AUTH) && self.control().is_none()
+        self.has(NO_AUTH) && self.session_command().is_none()
     }
 
     pub fn is_group(&self) -> bool {
@@ -159,8 +168,8 @@ impl CommandSpec {
                     .unwrap_or_else(ParsedCommand::Reply)
             }
             // It was queued in a MULTI, and EXEC forgets the watched keys anyway.
-            Behavior::Control(SessionCommand::Unwatch) => ParsedCommand::Reply(Value::OK),
-            Behavior::Control(_) | Behavior::Group => unreachable!("{} has no handler", self.name),
+            Behavior::Session(SessionCommand::Unwatch) => ParsedCommand::Reply(Value::OK),
+            Behavior::Session(_) | Behavior::Group => unreachable!("{} has no handler", self.name),
         };
         command.check_rights(&settings.principal).map(|()| command)
     }

@@ -53,7 +53,7 @@ fn get(call: &mut Invocation) -> Parsed {
 
 fn mget(call: &mut Invocation) -> Parsed {
     let ops = call.args[1..].iter().map(|key| op::get(call.db(), key.clone())).collect();
-    let reply = ReplyBuilder::overlooking_types(|replies| {
+    let reply = ReplyBuilder::allowing_wrong_type(|replies| {
         Value::Array(replies.iter().map(value).collect())
     });
     Ok(ParsedCommand::Ops(Operations { ops, reply, in_script: InScript::Plain }))

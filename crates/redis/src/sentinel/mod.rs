@@ -20,7 +20,8 @@ pub use self::query::{ClientAddress, OtherSentinel, SentinelQuery, Topology};
 use crate::{
     Dispatch, Host, RedisSession, Request, RespVersion, Value,
     commands::{
-        spec::{CommandSpec, NO_AUTH, SessionCommand, TopicKind},
+        is, no_auth,
+        spec::{CommandSpec, NO_AUTH, SessionCommand, SubscriptionVerb, TopicKind},
         table::{self, LookupError},
     },
     limits::SENTINEL_SUBSCRIPTIONS_MAX,
@@ -82,7 +83,7 @@ impl SentinelSession {
         let Request::Command(args) = request else {
             return SentinelDispatch::Reply(Value::err("request is too large"));
         };
-        let reply = if SHARED.iter().any(|name| args[0].eq_ignore_ascii_case(name.as_bytes())) {
+        let reply = if SHARED.iter().any(|name| is(&args[0], name)) {
             match table::find(&args) {
                 Ok(spec) if NOT_SHARED.contains(&spec.name) => {
                     Value::err(format!("the Sentinel port has no '{}' command", spec.name))
@@ -94,7 +95,7 @@ impl SentinelSession {
             match SentinelQuery::parse(&args) {
                 None => LookupError::Command.error(&args),
                 Some(_) if !self.connection.is_authenticated() => no_auth(),
-                Some(_) if self.takes_only_messages() => {
+                Some(_) if self.is_resp2_subscriber() => {
                     Value::err("only subscriptions, PING, QUIT and RESET are allowed here")
                 }
                 Some(Ok(query)) => return SentinelDispatch::Query(query),
@@ -119,7 +120,8 @@ impl SentinelSession {
         Value::Frames(frames.collect())
     }
 
-    fn takes_only_messages(&self) -> bool {
+    /// See [`reply_to_subscriber`].
+    fn is_resp2_subscriber(&self) -> bool {
         !self.subscriptions.is_empty() && self.protocol() == RespVersion::Resp2
     }
 
@@ -127,14 +129,15 @@ impl SentinelSession {
         if !self.connection.is_authenticated() && !spec.has(NO_AUTH) {
             return no_auth();
         }
-        if self.takes_only_messages()
+        if self.is_resp2_subscriber()
             && let Some(reply) = reply_to_subscriber(spec, &args)
         {
             return reply;
         }
-        match spec.control() {
-            Some(SessionCommand::Subscribe(kind)) => return self.change(true, kind, &args[1..]),
-            Some(SessionCommand::Unsubscribe(kind)) => return self.change(false, kind, &args[1..]),
+        match spec.session_command() {
+            Some(SessionCommand::Subscription(verb, kind)) => {
+                return self.subscription(verb, kind, &args[1..]);
+            }
             Some(SessionCommand::Reset) => self.subscriptions = Subscriptions::default(),
             _ => {}
         }
@@ -150,22 +153,19 @@ impl SentinelSession {
         }
     }
 
-    fn change(&mut self, subscribes: bool, kind: TopicKind, names: &[Bytes]) -> Value {
-        if subscribes && self.subscriptions.len() + names.len() > SENTINEL_SUBSCRIPTIONS_MAX {
+    fn subscription(&mut self, verb: SubscriptionVerb, kind: TopicKind, names: &[Bytes]) -> Value {
+        let total = self.subscriptions.len() + names.len();
+        if verb == SubscriptionVerb::Subscribe && total > SENTINEL_SUBSCRIPTIONS_MAX {
             return Value::err(format!(
                 "the Sentinel port allows {SENTINEL_SUBSCRIPTIONS_MAX} subscriptions a connection"
             ));
         }
         // This port's channels are no user's, so anybody who is let in may hear them.
-        match self.subscriptions.plan(subscribes, kind, names, &Principal::anonymous()) {
+        match self.subscriptions.plan(verb, kind, names, &Principal::anonymous()) {
             Ok(change) => self.subscriptions.confirm(change),
             Err(error) => error,
         }
     }
-}
-
-fn no_auth() -> Value {
-    Value::error("NOAUTH Authentication required.")
 }
 
 /// A sentinel's HELLO has its own mode, and no role.

@@ -4,7 +4,11 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::{REDIS_VERSION, Value, protocol::excerpt};
+use crate::{
+    REDIS_VERSION, Value,
+    commands::{asks_for_section, wrong_arity},
+    protocol::excerpt,
+};
 
 const HELP: [&str; 11] = [
     "SENTINEL <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
@@ -68,13 +72,11 @@ impl SentinelQuery {
     /// `None` if it is another command. The error is the reply, when no topology is needed for it.
     pub(super) fn parse(args: &[Bytes]) -> Option<Result<Self, Value>> {
         let lower = |word: &Bytes| excerpt(word).to_lowercase();
-        let arity =
-            |name: &str| Value::err(format!("wrong number of arguments for '{name}' command"));
         let command = lower(&args[0]);
         Some(match (&*command, &args[1..]) {
             ("info", sections) => Ok(Self::Info(sections.to_vec())),
             ("role", []) => Ok(Self::Role),
-            ("role", _) | ("sentinel", []) => Err(arity(&command)),
+            ("role", _) | ("sentinel", []) => Err(wrong_arity(&command)),
             ("sentinel", [word, rest @ ..]) => match (&*lower(word), rest) {
                 ("get-master-addr-by-name", [name]) => Ok(Self::Address(name.clone())),
                 ("master", [name]) => Ok(Self::Master(name.clone())),
@@ -91,7 +93,7 @@ impl SentinelQuery {
                     | "sentinels"
                     | "help"),
                     _,
-                ) => Err(arity(&format!("sentinel|{known}"))),
+                ) => Err(wrong_arity(&format!("sentinel|{known}"))),
                 _ => Err(Value::err(format!(
                     "unknown subcommand '{}'. Try SENTINEL HELP.",
                     excerpt(word)
@@ -147,13 +149,8 @@ impl Topology {
             self.master,
             self.others.len() + 1
         );
-        let is_asked = |section: &str| {
-            let words = [section, "all", "default", "everything"].map(str::as_bytes);
-            asked.is_empty()
-                || asked.iter().any(|it| words.iter().any(|word| it.eq_ignore_ascii_case(word)))
-        };
         let sections = [("Server", server), ("Sentinel", sentinel)].into_iter();
-        let shown = sections.filter(|(title, _)| is_asked(title));
+        let shown = sections.filter(|(title, _)| asks_for_section(asked, title));
         let shown: Vec<_> = shown.map(|(title, lines)| format!("# {title}\r\n{lines}")).collect();
         Value::Verbatim(*b"txt", shown.join("\r\n").into())
     }

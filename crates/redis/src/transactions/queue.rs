@@ -25,7 +25,7 @@ pub(crate) struct MultiQueue {
     bytes: usize,
     args: usize,
     /// A command was refused, so EXEC must run none.
-    spoiled: bool,
+    is_aborted: bool,
 }
 
 impl MultiQueue {
@@ -37,19 +37,19 @@ impl MultiQueue {
         if self.weight > TXN_OPS_MAX || self.bytes > REQUEST_BYTES_MAX {
             return Err(Value::err("transaction is over the limit of 10,000 operations or 4 MiB"));
         }
-        if !self.spoiled {
+        if !self.is_aborted {
             self.commands.push((command, args));
         }
         Ok(())
     }
 
-    pub fn spoil(&mut self) {
-        (self.spoiled, self.commands) = (true, Vec::new());
+    pub fn abort(&mut self) {
+        (self.is_aborted, self.commands) = (true, Vec::new());
     }
 
     pub fn held_bytes(&self) -> usize {
         let overhead = self.args * size_of::<Bytes>() + self.commands.len() * HELD_OVERHEAD_BYTES;
-        if self.spoiled { 0 } else { self.bytes + overhead }
+        if self.is_aborted { 0 } else { self.bytes + overhead }
     }
 
     pub fn queued(&self) -> usize {
@@ -58,7 +58,7 @@ impl MultiQueue {
 
     /// What EXEC amounts to. `settings` ends as the commands leave it, should they run.
     pub fn exec(self, watched: &WatchedKeys, settings: &mut Settings, host: &dyn Host) -> Dispatch {
-        if self.spoiled {
+        if self.is_aborted {
             let text = "EXECABORT Transaction discarded because of previous errors.";
             return Dispatch::Reply(Value::error(text));
         }

@@ -37,6 +37,7 @@ impl WatchedKeys {
         Ok(())
     }
 
+    /// Forgets the keys, and has the next EXEC reply as if one of them had changed.
     pub fn fail(&mut self) {
         *self = WatchedKeys { failed: true, ..WatchedKeys::default() };
     }

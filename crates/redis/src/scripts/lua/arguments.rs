@@ -1,8 +1,9 @@
-//! The arguments of a library function, taken in order and refused in the words of Lua's C libraries.
+//! The arguments of library functions, refused in the words of Lua's C libraries.
+//!
+//! [`Arguments`] takes any number of them in order. The functions below it are for a fixed number, which
+//! mlua hands over as a tuple, with nil for those that are missing.
 
 use mlua::{Error, Lua, LuaString, MultiValue, Result, Value};
-
-use super::strings::type_name;
 
 pub(super) struct Arguments<'a> {
     lua: &'a Lua,
@@ -49,10 +50,47 @@ impl<'a> Arguments<'a> {
         let value = self.rest.pop_front();
         let got = value.as_ref().map_or("no value", type_name);
         coerce(self.lua, value.unwrap_or(Value::Nil))?
-            .ok_or_else(|| self.refuse(self.taken, &format!("{wanted} expected, got {got}")))
+            .ok_or_else(|| wrong_type(self.taken, self.function, wanted, got))
     }
 
     pub fn refuse(&self, place: usize, reason: &str) -> Error {
-        Error::runtime(format!("bad argument #{place} to '{}' ({reason})", self.function))
+        bad_argument(place, self.function, reason)
     }
+}
+
+pub(super) fn string(lua: &Lua, arg: Value, place: usize, function: &str) -> Result<LuaString> {
+    let got = type_name(&arg);
+    lua.coerce_string(arg)?.ok_or_else(|| wrong_type(place, function, "string", got))
+}
+
+pub(super) fn optional_integer(
+    lua: &Lua,
+    arg: Value,
+    place: usize,
+    function: &str,
+) -> Result<Option<i64>> {
+    if arg.is_nil() {
+        return Ok(None);
+    }
+    let got = type_name(&arg);
+    let number =
+        lua.coerce_number(arg)?.ok_or_else(|| wrong_type(place, function, "number", got))?;
+    Ok(Some(number as i64))
+}
+
+/// What Lua's `type` says.
+pub(super) fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Integer(_) => "number",
+        Value::LightUserData(_) => "userdata",
+        other => other.type_name(),
+    }
+}
+
+fn wrong_type(place: usize, function: &str, wanted: &str, got: &str) -> Error {
+    bad_argument(place, function, &format!("{wanted} expected, got {got}"))
+}
+
+fn bad_argument(place: usize, function: &str, reason: &str) -> Error {
+    Error::runtime(format!("bad argument #{place} to '{function}' ({reason})"))
 }

@@ -7,12 +7,12 @@ use mlua::{Lua, MultiValue, Result, Table};
 use super::{arguments::Arguments, errors::function, meter::Meter};
 
 type UnaryBitOp = fn(i32) -> i32;
-type Binary = fn(i32, i32) -> i32;
+type BinaryBitOp = fn(i32, i32) -> i32;
 type Shift = fn(i32, u32) -> i32;
 
 const UNARY: [(&str, UnaryBitOp); 3] =
     [("tobit", |x| x), ("bnot", |x| !x), ("bswap", i32::swap_bytes)];
-const FOLDS: [(&str, Binary); 3] =
+const FOLDS: [(&str, BinaryBitOp); 3] =
     [("band", |x, y| x & y), ("bor", |x, y| x | y), ("bxor", |x, y| x ^ y)];
 /// Each takes its count modulo 32.
 const SHIFTS: [(&str, Shift); 5] = [

@@ -3,10 +3,10 @@
 
 use mlua::{Error, Lua, LuaString, Result, Value};
 
-use super::{json_encode::DEPTH_MAX, meter::Meter, strings};
+use super::{arguments, json_encode::DEPTH_MAX, meter::Meter};
 
 pub(super) fn decode(lua: &Lua, meter: &Meter, text: Value) -> Result<Value> {
-    let text = strings::string(lua, text, 1, "decode")?.as_bytes();
+    let text = arguments::string(lua, text, 1, "decode")?.as_bytes();
     let mut decoder = Decoder { lua, meter, text: &text, at: 0 };
     let value = decoder.value(1)?;
     match decoder.peek() {

@@ -3,8 +3,8 @@
 use mlua::{Error, Lua, LuaString, Result, Table, Value};
 
 use super::{
+    arguments::type_name,
     meter::{Meter, MeteredBuffer},
-    strings::type_name,
 };
 
 pub(super) const DEPTH_MAX: usize = 1000;

@@ -5,6 +5,7 @@ use std::{ops::Range, rc::Rc};
 use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
 
 use super::{
+    arguments::{optional_integer, string, type_name},
     errors::function,
     meter::{Meter, MeteredBuffer},
     pattern::{Capture, Matcher},
@@ -21,7 +22,7 @@ pub(super) fn install(lua: &Lua, meter: &Rc<Meter>, string: &Table, host: &Table
 fn find(lua: &Lua, meter: &Meter, args: (Value, Value, Value, bool)) -> Result<MultiValue> {
     let (text, pattern) = (string(lua, args.0, 1, "find")?, string(lua, args.1, 2, "find")?);
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
-    let from = start(number(lua, args.2, 3, "find")?, text.len());
+    let from = start(optional_integer(lua, args.2, 3, "find")?, text.len());
     let mut matcher = Matcher::new(&text, &pattern, meter);
     meter.spend(pattern.len())?;
     // Lua looks for special characters only up to a NUL.
@@ -41,7 +42,7 @@ fn find(lua: &Lua, meter: &Meter, args: (Value, Value, Value, bool)) -> Result<M
 fn first_match(lua: &Lua, meter: &Meter, args: (Value, Value, Value)) -> Result<MultiValue> {
     let (text, pattern) = (string(lua, args.0, 1, "match")?, string(lua, args.1, 2, "match")?);
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
-    let from = start(number(lua, args.2, 3, "match")?, text.len());
+    let from = start(optional_integer(lua, args.2, 3, "match")?, text.len());
     let mut matcher = Matcher::new(&text, &pattern, meter);
     let last = if matcher.take_anchor() { from } else { text.len() };
     match matcher.search(from..last + 1)? {
@@ -65,7 +66,7 @@ fn next_match(lua: &Lua, meter: &Meter, args: (Value, Value, usize)) -> Result<M
 fn gsub(lua: &Lua, meter: &Meter, args: (Value, Value, Value, Value)) -> Result<(LuaString, i64)> {
     let (text, pattern) = (string(lua, args.0, 1, "gsub")?, string(lua, args.1, 2, "gsub")?);
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
-    let most = number(lua, args.3, 4, "gsub")?.unwrap_or(i64::MAX);
+    let most = optional_integer(lua, args.3, 4, "gsub")?.unwrap_or(i64::MAX);
     let with = match args.2 {
         // The prelude has made a function of a table.
         with @ Value::Function(_) => with,
@@ -164,33 +165,4 @@ fn start(position: Option<i64>, length: usize) -> usize {
         forward => forward - 1,
     };
     offset.clamp(0, length) as usize
-}
-
-pub(super) fn string(lua: &Lua, arg: Value, place: u8, function: &str) -> Result<LuaString> {
-    let kind = type_name(&arg);
-    lua.coerce_string(arg)?.ok_or_else(|| bad_argument(place, function, "string", kind))
-}
-
-fn number(lua: &Lua, arg: Value, place: u8, function: &str) -> Result<Option<i64>> {
-    let kind = type_name(&arg);
-    match arg {
-        Value::Nil => Ok(None),
-        arg => match lua.coerce_number(arg)? {
-            Some(number) => Ok(Some(number as i64)),
-            None => Err(bad_argument(place, function, "number", kind)),
-        },
-    }
-}
-
-fn bad_argument(place: u8, function: &str, wanted: &str, got: &str) -> Error {
-    Error::runtime(format!("bad argument #{place} to '{function}' ({wanted} expected, got {got})"))
-}
-
-/// What Lua's `type` says.
-pub(super) fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Integer(_) => "number",
-        Value::LightUserData(_) => "userdata",
-        other => other.type_name(),
-    }
 }
