@@ -1,4 +1,6 @@
 //! One HTTP/2 connection to one node.
+//!
+//! It opens with a *greeting*: a `Describe` call, whose answer gives the node's cluster and role.
 
 use std::sync::{Arc, Weak};
 
@@ -7,6 +9,7 @@ use tonic::{Request, Response, Status, metadata::AsciiMetadataValue, transport::
 
 use crate::{
     Error, Outcome, Result,
+    affinity::NO_CLUSTER,
     limits::GREETING_TIMEOUT,
     pipeline::{self, Pipeline},
     proto::{
@@ -50,14 +53,14 @@ impl Connection {
             let channel = channel.map_err(|error| Error::from_connect(address, &error))?;
             let mut this = Self {
                 target: target.clone(),
-                cluster_id: 0,
+                cluster_id: NO_CLUSTER,
                 cluster_header: None,
                 channel,
                 observer,
                 pipeline: OnceCell::new(),
             };
             let status = this.cluster().describe(this.request(DescribeRequest {})).await;
-            let status = status.map_err(|status| this.stranger(&status))?.into_inner();
+            let status = status.map_err(|status| this.greeting_error(&status))?.into_inner();
             this.cluster_id = status.cluster_id;
             let header = format!("{:016x}", status.cluster_id).parse();
             this.cluster_header = Some(header.expect("hexadecimal digits are ASCII"));
@@ -136,8 +139,9 @@ impl Connection {
         Ok(response.into_inner())
     }
 
-    /// Something took the connection, and then did not describe itself.
-    fn stranger(&self, status: &Status) -> Error {
+    /// Something accepted the connection, and then did not describe itself. Unless it is a node that gave
+    /// its reason, it is likely the wrong port.
+    fn greeting_error(&self, status: &Status) -> Error {
         let error = self.error(status);
         if !status.details().is_empty() {
             return error;

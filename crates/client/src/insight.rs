@@ -1,6 +1,5 @@
 //! The calls of the Insight service, which a node of 0.1.0 does not have.
 
-use tokio::time::Instant;
 use tonic::{Code, Response, Status};
 
 use crate::{
@@ -15,11 +14,10 @@ impl Client {
     /// node that this client is using runs 0.1.0.
     pub async fn busiest_clients(&self) -> Result<Option<ClientsResponse>> {
         // The node waits a while for a member that is silent.
-        let deadline = Instant::now() + self.timeout;
-        let mut retry = Retry::until(self, Effect::Read, deadline).patient_until(deadline);
+        let mut retry = Retry::new(self, Effect::Read).patient();
         let reply = retry.run(|attempt| async move {
             let request = attempt.timed(ClientsRequest {});
-            if_known(&attempt, attempt.connection.insight().clients(request).await)
+            if_implemented(&attempt, attempt.connection.insight().clients(request).await)
         });
         reply.await
     }
@@ -40,7 +38,7 @@ impl Client {
         let mut retry = Retry::new(self, Effect::Read);
         let reply = retry.run(|attempt| async move {
             let request = attempt.timed(request.clone());
-            if_known(&attempt, attempt.connection.insight().locks(request).await)
+            if_implemented(&attempt, attempt.connection.insight().locks(request).await)
         });
         if let Some(page) = reply.await? {
             return Ok(page);
@@ -52,7 +50,8 @@ impl Client {
     }
 }
 
-fn if_known<T>(attempt: &Attempt, reply: Result<Response<T>, Status>) -> Result<Option<T>> {
+/// `None` if the node does not have the method.
+fn if_implemented<T>(attempt: &Attempt, reply: Result<Response<T>, Status>) -> Result<Option<T>> {
     match reply {
         Err(status) if status.code() == Code::Unimplemented => Ok(None),
         reply => attempt.reply(reply).map(Some),

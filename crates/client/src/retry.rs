@@ -24,7 +24,6 @@ use crate::{
         ANSWER_MARGIN, ATTEMPT_TIMEOUT, DURATION_MAX, RETRY_PAUSE_MAX, RETRY_PAUSE_MIN,
         RETRY_TIME_MIN,
     },
-    proto::RequestId,
 };
 
 /// What sending a call does.
@@ -34,7 +33,7 @@ pub enum Effect {
     Read,
     /// The same however often it is sent.
     Idempotent,
-    /// As that, thanks to a request id, under which every attempt gets the first one's reply.
+    /// A write with a request id, under which every attempt gets the first one's reply.
     Identified,
     /// Something that must not be repeated while an attempt is in doubt.
     Once,
@@ -84,9 +83,23 @@ impl<'a> Retry<'a> {
         Self { patient_until: Some(until), ..self }
     }
 
+    /// For a call that a healthy node may hold until its deadline.
+    pub fn patient(self) -> Self {
+        Self { patient_until: Some(self.deadline), ..self }
+    }
+
     /// For a call that has its own way to tell when an attempt is stuck.
     pub fn without_attempt_timeout(self) -> Self {
-        Self { attempts_end_themselves: true, patient_until: Some(self.deadline), ..self }
+        Self { attempts_end_themselves: true, ..self.patient() }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// Whether an attempt so far may have been applied.
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
     }
 
     pub async fn run<T, F>(&mut self, mut send: impl FnMut(Attempt) -> F) -> Result<T>
@@ -115,13 +128,14 @@ impl<'a> Retry<'a> {
             {
                 return Err(error);
             }
-            // A lost session says that this attempt had no effect, and leaves the rest to us.
+            // An expired session proves that this attempt had no effect, and nothing about earlier ones.
             self.in_doubt |= self.effect != Effect::Read
                 && error.outcome() == Outcome::Unknown
                 && error.kind() != ErrorKind::SessionExpired;
-            let passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded);
-            let safe = !(self.in_doubt && self.effect == Effect::Once);
-            if !(passing && safe && self.pause().await) {
+            let is_transient =
+                matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded);
+            let may_repeat = !(self.in_doubt && self.effect == Effect::Once);
+            if !(is_transient && may_repeat && self.pause().await) {
                 let outcome = if self.in_doubt { Outcome::Unknown } else { Outcome::NotApplied };
                 return Err(error.with_outcome(outcome));
             }
@@ -166,7 +180,7 @@ impl<'a> Retry<'a> {
     }
 
     /// Waits before the next attempt, unless there is no time for one. The first retry is at once.
-    async fn pause(&mut self) -> bool {
+    pub async fn pause(&mut self) -> bool {
         let pause = self.pause.mul_f64(rand::random_range(0.5..=1.0));
         self.pause = (self.pause * 2).clamp(RETRY_PAUSE_MIN, RETRY_PAUSE_MAX);
         let time_min = RETRY_TIME_MIN.min(self.client.timeout / 4);
@@ -177,35 +191,6 @@ impl<'a> Retry<'a> {
             sleep(pause).await;
         }
         true
-    }
-}
-
-impl Client {
-    /// Sends a write under one request id until it is answered.
-    pub(crate) async fn exactly_once<T, F>(
-        &self,
-        mut send: impl FnMut(Attempt, RequestId) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let mut retry = Retry::new(self, Effect::Identified);
-        loop {
-            let ticket = self.ticket(retry.deadline).await?;
-            let sent = retry.run(|attempt| {
-                let sent = ticket.id_in(attempt.cluster_id).map(|id| send(attempt, id));
-                async { sent?.await }
-            });
-            match sent.await {
-                Err(error) if error.kind() == ErrorKind::SessionExpired => {
-                    self.sessions.expire(&ticket);
-                    if retry.in_doubt || !retry.pause().await {
-                        return Err(error);
-                    }
-                }
-                result => return result,
-            }
-        }
     }
 }
 

@@ -50,7 +50,9 @@ struct RouterState {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     ready: bool,
+    /// It is in a cluster.
     member: bool,
+    /// It is not the node that failed last.
     trusted: bool,
     leader: bool,
 }
@@ -63,6 +65,7 @@ impl Rank {
         Self { ready: status.ready, member, trusted, leader }
     }
 
+    /// How long to wait for a better node, once one of this rank has answered.
     fn grace(self) -> Duration {
         if self.ready && self.trusted { READY_GRACE } else { UNREADY_GRACE }
     }
@@ -141,14 +144,14 @@ impl Router {
         state.seeker = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let best = survey(targets, None, &affinity, router.clone()).await.ok();
             let leader = best.filter(|(rank, _)| *rank == Rank::BEST).map(|(_, leader)| leader);
-            if let Some(pause) = router.upgrade().map(|router| router.sought(leader)) {
+            if let Some(pause) = router.upgrade().map(|router| router.finish_search(leader)) {
                 tokio::time::sleep(pause).await;
             }
         })));
     }
 
     /// Takes a search's result, and returns the pause before the next.
-    fn sought(&self, leader: Option<Arc<Connection>>) -> Duration {
+    fn finish_search(&self, leader: Option<Arc<Connection>>) -> Duration {
         let mut state = self.state.lock();
         match leader {
             Some(leader) => {
@@ -224,7 +227,7 @@ async fn survey(
         match greeting {
             Some(Ok(answer)) => answers.push(answer),
             Some(Err(error)) => errors.push(error),
-            None => return best.ok_or_else(|| unreachable(errors)),
+            None => return best.ok_or_else(|| no_node_error(errors)),
         }
     }
 }
@@ -237,7 +240,7 @@ async fn next_before<S: Stream + Unpin>(until: Option<Instant>, stream: &mut S) 
 }
 
 /// A refusal, such as of the token, says more than any number of nodes that are down.
-fn unreachable(errors: Vec<Error>) -> Error {
+fn no_node_error(errors: Vec<Error>) -> Error {
     if let Some(refusal) = errors.iter().find(|error| error.kind() != ErrorKind::Unavailable) {
         return refusal.clone();
     }

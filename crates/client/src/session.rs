@@ -1,8 +1,8 @@
 //! Request ids, which make it safe to send a write again.
 //!
 //! The cluster keeps a write's reply until the session's `done_below` passes its sequence. That is
-//! the lowest sequence that some caller still holds a [`Ticket`] for, so a call that is given up, or
-//! whose future is dropped, holds nothing back.
+//! the lowest [`HeldSequence`] that some caller still has, so a call that is given up, or whose future
+//! is dropped, holds nothing back.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -13,7 +13,7 @@ use crate::{
     Client, Error, ErrorKind, Result,
     affinity::NO_CLUSTER,
     proto::{OpenSessionRequest, RequestId},
-    retry::{Effect, Retry},
+    retry::{Attempt, Effect, Retry},
 };
 
 /// A client's one session, opened by its first write and replaced if the cluster forgets it.
@@ -32,24 +32,51 @@ struct Sequences {
     held: BTreeSet<u64>,
 }
 
-/// The right to send one write, any number of times.
-pub struct Ticket {
+/// One write's number in its session. While it is held, the write may be sent any number of times.
+struct HeldSequence {
     session: Arc<Session>,
     sequence: u64,
 }
 
 impl Sessions {
-    /// Has the next write open a new session, unless one has already replaced the ticket's.
-    pub fn expire(&self, ticket: &Ticket) {
+    /// Has the next write open a new session, unless one has already replaced that of this write.
+    fn expire(&self, held: &HeldSequence) {
         let mut current = self.0.lock();
-        if current.get().is_some_and(|session| Arc::ptr_eq(session, &ticket.session)) {
+        if current.get().is_some_and(|session| Arc::ptr_eq(session, &held.session)) {
             *current = Arc::default();
         }
     }
 }
 
 impl Client {
-    pub(crate) async fn ticket(&self, deadline: Instant) -> Result<Ticket> {
+    /// Sends a write under one request id until it is answered.
+    pub(crate) async fn exactly_once<T, F>(
+        &self,
+        mut send: impl FnMut(Attempt, RequestId) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut retry = Retry::new(self, Effect::Identified);
+        loop {
+            let held = self.next_sequence(retry.deadline()).await?;
+            let sent = retry.run(|attempt| {
+                let sent = held.id_in(attempt.cluster_id).map(|id| send(attempt, id));
+                async { sent?.await }
+            });
+            match sent.await {
+                Err(error) if error.kind() == ErrorKind::SessionExpired => {
+                    self.sessions.expire(&held);
+                    if retry.is_in_doubt() || !retry.pause().await {
+                        return Err(error);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn next_sequence(&self, deadline: Instant) -> Result<HeldSequence> {
         let current = self.sessions.0.lock().clone();
         let session = match current.get() {
             Some(session) => session,
@@ -59,7 +86,7 @@ impl Client {
         sequences.last += 1;
         let sequence = sequences.last;
         sequences.held.insert(sequence);
-        Ok(Ticket { session: session.clone(), sequence })
+        Ok(HeldSequence { session: session.clone(), sequence })
     }
 
     /// Callers take turns attempt by attempt, so each keeps its own deadline. A session that is
@@ -83,10 +110,10 @@ impl Client {
     }
 }
 
-impl Ticket {
+impl HeldSequence {
     /// The id to send to a node of this cluster. A restored cluster numbers its sessions on from the
     /// backup, so there the same id could be another client's, and get that client's replies.
-    pub fn id_in(&self, cluster_id: u64) -> Result<RequestId> {
+    fn id_in(&self, cluster_id: u64) -> Result<RequestId> {
         // A node that is in no cluster refuses the write by itself, and the session lives on.
         if ![self.session.cluster_id, NO_CLUSTER].contains(&cluster_id) {
             let message = "the client's cluster was replaced by a restored one during the write";
@@ -101,7 +128,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for HeldSequence {
     fn drop(&mut self) {
         self.session.sequences.lock().held.remove(&self.sequence);
     }

@@ -16,13 +16,13 @@ pub fn explain(error: &(dyn StdError + 'static), authorities: &str) -> Option<St
         // An I/O error leaves the error that it wraps out of the chain of sources.
         let wrapped = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
         match wrapped.and_then(|inner| inner.downcast_ref()).or(cause.downcast_ref()) {
-            Some(error) => failure(error, authorities),
-            None => from_text(&cause.to_string(), authorities),
+            Some(error) => explain_error(error, authorities),
+            None => explain_text(&cause.to_string(), authorities),
         }
     })
 }
 
-fn failure(error: &Error, authorities: &str) -> Option<String> {
+fn explain_error(error: &Error, authorities: &str) -> Option<String> {
     Some(match error {
         Error::InvalidCertificate(fault) => {
             format!("its certificate {}", certificate_fault(fault, authorities))
@@ -33,16 +33,16 @@ fn failure(error: &Error, authorities: &str) -> Option<String> {
                  {authorities}; only nodes should call it"
             )
         }
-        Error::AlertReceived(alert) => objection(*alert)?,
+        Error::AlertReceived(alert) => explain_alert(*alert)?,
         Error::InvalidMessage(InvalidMessage::InvalidContentType) => PLAIN_TEXT.into(),
-        Error::PeerIncompatible(_) => objection(AlertDescription::HandshakeFailure)?,
-        Error::NoApplicationProtocol => objection(AlertDescription::NoApplicationProtocol)?,
+        Error::PeerIncompatible(_) => explain_alert(AlertDescription::HandshakeFailure)?,
+        Error::NoApplicationProtocol => explain_alert(AlertDescription::NoApplicationProtocol)?,
         _ => return None,
     })
 }
 
 /// What the other end most likely means by an alert, which carries no detail.
-fn objection(alert: AlertDescription) -> Option<String> {
+fn explain_alert(alert: AlertDescription) -> Option<String> {
     use AlertDescription::*;
     let meaning = match alert {
         UnknownCA => {
@@ -76,12 +76,12 @@ fn objection(alert: AlertDescription) -> Option<String> {
 
 /// The causes that other libraries pass on only as text. In TLS 1.3 a caller's certificate is refused
 /// after its handshake has ended, so the alert comes through HTTP/2, which keeps only the message.
-fn from_text(text: &str, authorities: &str) -> Option<String> {
+fn explain_text(text: &str, authorities: &str) -> Option<String> {
     if text == "Error parsing TLS certificate." {
         return Some(format!("a certificate in {authorities} is damaged; copy the file again"));
     }
     let mut alerts = (0..=u8::MAX).map(AlertDescription::from);
-    objection(alerts.find(|&alert| text.ends_with(&Error::AlertReceived(alert).to_string()))?)
+    explain_alert(alerts.find(|&alert| text.ends_with(&Error::AlertReceived(alert).to_string()))?)
 }
 
 #[cfg(test)]

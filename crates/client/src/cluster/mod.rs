@@ -8,10 +8,10 @@ mod users;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tonic::Streaming;
 
-use self::stall::{InstallCounts, stalled, unless_stalled};
+use self::stall::{RecordsRead, stalled, unless_stalled};
 use crate::{
     Client, Error, Outcome, Result,
     connection::Connection,
@@ -39,15 +39,16 @@ pub struct Progress<T> {
     patience: Duration,
 }
 
-/// Calls a unary method of the Cluster service.
+/// Calls a unary method of the Cluster or the Users service.
 macro_rules! call {
-    ($cluster:expr, $effect:ident, $method:ident, $request:expr) => {
+    ($cluster:expr, $effect:ident, $service:ident.$method:ident, $request:expr) => {
         $cluster.run(Effect::$effect, |attempt| {
             let request = attempt.timed($request);
-            async move { attempt.reply(attempt.cluster().$method(request).await) }
+            async move { attempt.reply(attempt.$service().$method(request).await) }
         })
     };
 }
+use call;
 
 impl Client {
     /// The calls that run the cluster.
@@ -59,17 +60,17 @@ impl Client {
 impl Cluster {
     /// Describes the node that the client is using: the leader, if that is one of its endpoints.
     pub async fn describe(&self) -> Result<NodeStatus> {
-        call!(self, Read, describe, DescribeRequest {}).await
+        call!(self, Read, cluster.describe, DescribeRequest {}).await
     }
 
     /// Describes every member. It needs no quorum.
     pub async fn status(&self) -> Result<StatusResponse> {
-        call!(self, Read, status, StatusRequest {}).await
+        call!(self, Read, cluster.status, StatusRequest {}).await
     }
 
     /// Founds a cluster of the nodes in the `--join` list, and returns once it takes writes.
     pub async fn init(&self) -> Result<InitResponse> {
-        call!(self, Once, init, InitRequest {}).await
+        call!(self, Once, cluster.init, InitRequest {}).await
     }
 
     /// Adds the empty node with this peer address. It has a vote once a message says `voter`. The
@@ -86,18 +87,20 @@ impl Cluster {
 
     /// Removes a member, unless those that remain would have no quorum.
     pub async fn remove(&self, id: u64) -> Result<()> {
-        call!(self, Once, remove, RemoveRequest { id }).await.map(drop)
+        call!(self, Once, cluster.remove, RemoveRequest { id }).await.map(drop)
     }
 
     /// Makes a voter the leader, by default the one that is furthest along, and returns its id.
     pub async fn transfer(&self, id: Option<u64>) -> Result<u64> {
-        Ok(call!(self, Once, transfer, TransferRequest { id: id.unwrap_or(0) }).await?.leader_id)
+        Ok(call!(self, Once, cluster.transfer, TransferRequest { id: id.unwrap_or(0) })
+            .await?
+            .leader_id)
     }
 
     /// Records that a member has a new peer address.
     pub async fn move_node(&self, id: u64, peer_address: &str) -> Result<()> {
         let request = MoveRequest { id, peer_address: peer_address.to_owned() };
-        call!(self, Idempotent, r#move, request.clone()).await.map(drop)
+        call!(self, Idempotent, cluster.r#move, request.clone()).await.map(drop)
     }
 
     /// Has every member take a digest of its state at one log index. It may outlast the client's
@@ -120,7 +123,9 @@ impl Cluster {
 
     /// Sets how much data the store may hold.
     pub async fn set_limit(&self, data_bytes_max: u64) -> Result<()> {
-        call!(self, Idempotent, set_limit, SetLimitRequest { data_bytes_max }).await.map(drop)
+        call!(self, Idempotent, cluster.set_limit, SetLimitRequest { data_bytes_max })
+            .await
+            .map(drop)
     }
 
     /// Streams a backup file. It is whole once the chunks add up to their `total_bytes`. It may
@@ -134,7 +139,7 @@ impl Cluster {
             let poll = || async {
                 let status = attempt.cluster().describe(attempt.request(DescribeRequest {})).await;
                 let status = status.iter().map(|status| status.get_ref());
-                status.map(|it| (it.id, it.snapshot_records)).collect::<InstallCounts>()
+                status.map(|it| (it.id, it.snapshot_records)).collect::<RecordsRead>()
             };
             let messages = unless_stalled(&attempt.target.address, patience, backup, poll).await?;
             let outcome = Outcome::NotApplied;
@@ -156,8 +161,7 @@ impl Cluster {
     where
         F: Future<Output = Result<T>>,
     {
-        let deadline = Instant::now() + self.0.timeout;
-        Retry::until(&self.0, effect, deadline).patient_until(deadline).run(send).await
+        Retry::new(&self.0, effect).patient().run(send).await
     }
 }
 

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::{Error, Outcome, Result, limits::STALL_POLL_INTERVAL_MAX};
 
-/// How far each node that is at work has come, by its id.
-pub type InstallCounts = BTreeMap<u64, u64>;
+/// How many records each node that is at work has read, by its id.
+pub type RecordsRead = BTreeMap<u64, u64>;
 
 /// Awaits `call` for as long as some node is at work, and none stands still for `patience`.
 pub async fn unless_stalled<T, F>(
@@ -20,10 +20,10 @@ pub async fn unless_stalled<T, F>(
     mut poll: impl FnMut() -> F,
 ) -> Result<T>
 where
-    F: Future<Output = InstallCounts>,
+    F: Future<Output = RecordsRead>,
 {
     let watch = async {
-        let mut last = InstallCounts::new();
+        let mut last = RecordsRead::new();
         loop {
             let mut stuck = None;
             let advance = async {

@@ -131,6 +131,7 @@ pub(crate) fn label(owner: &[u8]) -> &[u8] {
 }
 
 impl Claim {
+    /// A request that certainly had no effect leaves nothing to release.
     fn failed(&mut self, error: &Error) {
         if error.outcome() == Outcome::NotApplied {
             self.runtime = None;
