@@ -27,7 +27,7 @@ pub struct Options {
     /// gRPC addresses of some or all nodes
     #[arg(long, env = "NXKV_ENDPOINTS", global = true, value_name = "HOST:PORT,...")]
     #[arg(default_value = LOCAL_ENDPOINTS)]
-    pub endpoints: String,
+    endpoints: String,
     /// How long a request may take, retries included [default: 5s; 1m for cluster changes, and for a backup or check that makes no progress]
     #[arg(long, env = "NXKV_TIMEOUT", global = true, value_name = "DURATION")]
     #[arg(value_parser = input::duration)]
@@ -50,6 +50,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn endpoints(&self) -> impl Iterator<Item = &str> {
+        input::list(&self.endpoints)
+    }
+
     pub fn client(&self) -> Result<Client> {
         self.build(&self.endpoints, self.token()?)
     }

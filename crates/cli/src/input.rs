@@ -63,6 +63,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// The items of a list with commas, less the spaces round them and any empty ones.
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The directory that a file is in. For a bare name `Path::parent` is empty, and cannot be opened.
+pub fn directory_of(file: &Path) -> &Path {
+    file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     text.trim().parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7401")
 }

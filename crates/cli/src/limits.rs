@@ -45,7 +45,7 @@ pub const IMPORT_SERVERS_MAX: usize = 64;
 pub const IMPORT_KEYS_LISTED_MAX: usize = 100;
 pub const IMPORT_KEY_BYTES_SHOWN: usize = 200;
 
-/// However long the TTL, SIGTERM comes no sooner than this before SIGKILL.
+/// When `nxkv lock` cannot renew its lock, the longest between the command's SIGTERM and its SIGKILL.
 pub const GRACE_MAX: Duration = Duration::from_secs(10);
 /// The same when the lock is gone. It is short, since another holder may already be at work.
 pub const GONE_GRACE_MAX: Duration = Duration::from_millis(500);

@@ -25,8 +25,7 @@ type Certificates = Vec<CertificateDer<'static>>;
 /// The endpoint of the leader, or of some node if the leader is none of them.
 pub async fn leader(options: &Options) -> Result<(String, NodeStatus)> {
     let chosen = options.client()?.cluster().describe().await?;
-    let endpoints = options.endpoints.split(',').map(str::trim).filter(|it| !it.is_empty());
-    let (endpoint, _) = select_ok(endpoints.map(|endpoint| {
+    let (endpoint, _) = select_ok(options.endpoints().map(|endpoint| {
         Box::pin(async move {
             let status = options.client_of(endpoint)?.cluster().describe().await?;
             ensure!(status.id == chosen.id, "the node that answered at first no longer does");

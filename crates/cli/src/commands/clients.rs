@@ -35,8 +35,8 @@ pub async fn run(Args { limit, options }: Args) -> Result<Exit> {
 
 /// During an upgrade the leader may be too old to answer, and another node not.
 async fn ask_any(options: &Options) -> Result<ClientsResponse> {
-    let endpoints = options.endpoints.split(',').map(str::trim).filter(|it| !it.is_empty());
-    let clients = endpoints.map(|it| options.admin_client_of(it)).collect::<Result<Vec<_>>>()?;
+    let clients =
+        options.endpoints().map(|it| options.admin_client_of(it)).collect::<Result<Vec<_>>>()?;
     let mut failure = None;
     let mut answers: FuturesUnordered<_> = clients.iter().map(|it| it.busiest_clients()).collect();
     while let Some(answer) = answers.next().await {

@@ -1,14 +1,11 @@
-//! Prints who is doing what: locks with their lines, and the busiest callers.
-
-use std::time::Duration;
+//! Prints who is doing what: locks with their waiters, and the busiest callers.
 
 use anyhow::Result;
 use nxkv_client::proto::{ClientActivity, LockDetails, lock_details::Waiter};
 use serde_json::{Value, json};
 
 use super::{
-    Printer, json,
-    keys::lines,
+    Printer, json, lines,
     text::{self, escaped, table},
     write,
 };
@@ -81,8 +78,6 @@ fn age(ms: Option<u64>) -> String {
     match ms {
         None => "?".to_owned(),
         Some(ms @ ..10_000) => format!("{}.{}s", ms / 1000, ms % 1000 / 100),
-        Some(ms) => {
-            humantime::format_duration(Duration::from_secs(ms / 1000)).to_string().replace(' ', "")
-        }
+        Some(ms) => text::seconds(ms / 1000),
     }
 }

@@ -7,7 +7,7 @@ use nxkv_client::{Event, EventKind, Item};
 use serde_json::Value;
 
 use super::{
-    Printer, json,
+    Printer, json, lines,
     text::{self, escaped},
     write,
 };
@@ -51,8 +51,4 @@ impl Printer {
             }
         })
     }
-}
-
-pub(super) fn lines<T>(things: &[T], line: impl Fn(&T) -> String) -> Result<()> {
-    write(things.iter().map(|thing| line(thing) + "\n").collect::<String>())
 }

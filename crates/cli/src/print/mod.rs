@@ -2,11 +2,11 @@
 //! standard error.
 
 pub mod cluster;
-pub mod insight;
+mod insight;
 pub mod json;
-pub mod keys;
+mod keys;
 pub mod text;
-pub mod users;
+mod users;
 
 use std::{
     fmt,
@@ -55,6 +55,11 @@ impl Printer {
 pub fn write(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     Ok(out.write_all(bytes.as_ref()).and_then(|()| out.flush()).map_err(OutputError)?)
+}
+
+/// Prints a line for each thing, in one write.
+fn lines<T>(things: &[T], line: impl Fn(&T) -> String) -> Result<()> {
+    write(things.iter().map(|thing| line(thing) + "\n").collect::<String>())
 }
 
 /// A remark for whoever is watching. It may quote a node or a user, so it is escaped.

@@ -1,6 +1,6 @@
 //! Text for people, in which stored bytes can neither steer a terminal nor forge a line.
 
-use std::fmt::Write;
+use std::{fmt::Write, time::Duration};
 
 use nxkv_client::ValueType;
 
@@ -30,6 +30,11 @@ pub fn escaped(bytes: &[u8]) -> String {
 /// A TTL in a form that `--ttl` accepts, or `none`.
 pub fn ttl(ttl_ms: Option<u64>) -> String {
     ttl_ms.map_or("none".to_owned(), |ms| format!("{}.{:03}s", ms / 1000, ms % 1000))
+}
+
+/// A length of time as one word, such as `2m5s`.
+pub fn seconds(count: u64) -> String {
+    humantime::format_duration(Duration::from_secs(count)).to_string().replace(' ', "")
 }
 
 /// Lines up columns. The result has no final newline.

@@ -1,17 +1,15 @@
 //! The list of users.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use nxkv_client::proto::{UserRights, list_users_response::User};
 use serde_json::{Value, json};
 
-use super::{Printer, json::with_bytes, text, write};
+use super::{Printer, json::with_bytes, lines, text, write};
 
 impl Printer {
     pub fn users(self, users: &[User]) -> Result<()> {
         if self.json {
-            return users.iter().try_for_each(|user| write(format!("{}\n", object(user))));
+            return lines(users, |user| object(user).to_string());
         }
         let rows: Vec<_> = users.iter().map(row).collect();
         let header = ["NAME", "RIGHTS", "OLD TOKENS END IN", "PREFIXES", "CHANNEL PREFIXES"];
@@ -30,10 +28,7 @@ fn row(user: &User) -> [String; 5] {
         (backup, "backup"),
     ];
     let rights = rights.iter().filter(|(is_given, _)| *is_given).map(|it| it.1.to_owned());
-    let left = |ms: &u64| {
-        let left = humantime::format_duration(Duration::from_secs(ms.div_ceil(1000)));
-        left.to_string().replace(' ', "")
-    };
+    let left = |ms: &u64| text::seconds(ms.div_ceil(1000));
     let [prefixes, channel_prefixes] = [prefixes, channel_prefixes]
         .map(|prefixes| listed(prefixes.iter().map(|it| format!("'{}'", text::escaped(it)))));
     [

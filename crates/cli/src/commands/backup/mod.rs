@@ -21,6 +21,7 @@ use tokio::{fs::File, io::AsyncWriteExt};
 use crate::{
     connect::Options,
     exit::{Exit, Failure},
+    input,
     print::{self, OutputError},
     signals,
 };
@@ -98,7 +99,7 @@ async fn to_new_file(path: &Path, options: &Options) -> Result<u64> {
     let name = path.display();
     ensure!(path.symlink_metadata().is_err(), "{name} exists, and a backup never overwrites");
     let failed = cannot_write(path);
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let dir = input::directory_of(path);
     // Only its owner can read a temporary file, and renaming keeps that.
     let partial = tempfile::Builder::new().prefix(".nxkv-backup-").tempfile_in(dir);
     let (file, partial) = partial.map_err(failed)?.into_parts();

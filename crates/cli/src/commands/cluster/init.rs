@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     connect::Options,
     exit::{Exit, Failure},
+    input,
     limits::{FOUNDING_POLL_INTERVAL, TIMEOUT},
     print::{self, Printer},
     signals,
@@ -39,7 +40,7 @@ pub struct Args {
 }
 
 /// How one look at the nodes ended.
-enum Round {
+enum FoundingStep {
     Founded(InitResponse),
     Serving { cluster_id: u64, nodes: usize },
     Wait(String),
@@ -62,17 +63,17 @@ async fn until_serving(marker: Option<&Path>, options: &Options) -> Result<Exit>
     let client = options.admin_client()?.with_timeout(options.admin_timeout().max(TIMEOUT));
     let (mut said, mut exit) = (String::new(), Exit::NOT_APPLIED);
     loop {
-        let why = match round(&client, marker).await {
-            Ok(Round::Founded(founded)) => return print_founded(options.printer(), founded),
-            Ok(Round::Serving { cluster_id, nodes }) => {
+        let why = match step(&client, marker).await {
+            Ok(FoundingStep::Founded(founded)) => return print_founded(options.printer(), founded),
+            Ok(FoundingStep::Serving { cluster_id, nodes }) => {
                 let id = format!("{cluster_id:016x}");
                 let text = format!("Cluster {id}, of size {nodes}, is already founded");
                 let json = json!({"cluster_id": id, "nodes": nodes, "founded": false});
                 return options.printer().result(text, json).map(|()| Exit::DONE);
             }
-            Ok(Round::Wait(why)) => why,
+            Ok(FoundingStep::Wait(why)) => why,
             Err(error) => match error.downcast_ref::<nxkv_client::Error>() {
-                Some(failed) if may_pass(failed) => {
+                Some(failed) if is_transient(failed) => {
                     if failed.outcome() == Outcome::Unknown {
                         exit = Exit::UNKNOWN;
                     }
@@ -93,19 +94,21 @@ async fn until_serving(marker: Option<&Path>, options: &Options) -> Result<Exit>
 }
 
 /// A refusal may be of a node that has only just gone, or that another job has just put in a cluster.
-fn may_pass(error: &nxkv_client::Error) -> bool {
+fn is_transient(error: &nxkv_client::Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::Refused)
 }
 
-async fn round(client: &Client, marker: Option<&Path>) -> Result<Round> {
+async fn step(client: &Client, marker: Option<&Path>) -> Result<FoundingStep> {
     let members = client.with_timeout(TIMEOUT).cluster().status().await?.members;
     let nodes: Vec<&NodeStatus> = members.iter().filter_map(|it| it.status.as_ref()).collect();
 
     if let Some(survivor) = nodes.iter().find(|node| node.role() != Role::Waiting) {
         marker.map(mark).transpose()?;
         return Ok(match nodes.iter().find(|node| node.ready) {
-            Some(node) => Round::Serving { cluster_id: node.cluster_id, nodes: members.len() },
-            None => Round::Wait(format!(
+            Some(node) => {
+                FoundingStep::Serving { cluster_id: node.cluster_id, nodes: members.len() }
+            }
+            None => FoundingStep::Wait(format!(
                 "cluster {:016x} exists and has no quorum, and no second one is founded{}",
                 survivor.cluster_id,
                 absentees(&members)
@@ -113,7 +116,7 @@ async fn round(client: &Client, marker: Option<&Path>) -> Result<Round> {
         });
     }
     if nodes.len() < members.len() {
-        return Ok(Round::Wait(format!("every node must answer{}", absentees(&members))));
+        return Ok(FoundingStep::Wait(format!("every node must answer{}", absentees(&members))));
     }
 
     let made = marker.map(mark).transpose()?;
@@ -137,7 +140,7 @@ async fn round(client: &Client, marker: Option<&Path>) -> Result<Round> {
     {
         unmark(path)?;
     }
-    Ok(Round::Founded(founded?))
+    Ok(FoundingStep::Founded(founded?))
 }
 
 fn absentees(members: &[Member]) -> String {
@@ -158,7 +161,7 @@ fn mark(path: &Path) -> Result<Marking> {
         }
         made => made,
     };
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let dir = input::directory_of(path);
     let synced = made.and_then(|file| file.sync_all()).and_then(|()| File::open(dir)?.sync_all());
     synced.with_context(|| format!("cannot make the marker {}", path.display()))?;
     Ok(Marking::Made)

@@ -4,7 +4,7 @@ use std::{env, ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{findings::Findings, keys, link::Server, source::Source, target::Target, url};
+use super::{findings::Findings, link::Server, report::keys, source::Source, target::Target, url};
 use crate::{connect::Options, input::Word, redis_port};
 
 const PASSWORD_VARIABLE: &str = "NXKV_IMPORT_PASSWORD";
@@ -81,13 +81,13 @@ impl Args {
     }
 
     /// What to say of the keys in the way that no flag lets pass.
-    pub fn judge(&self, findings: &Findings) -> Vec<String> {
+    pub fn obstacles(&self, findings: &Findings) -> Vec<String> {
         let mut obstacles = Vec::new();
-        if findings.unfit > 0 && !self.skip_unsupported {
+        if findings.unsupported > 0 && !self.skip_unsupported {
             obstacles.push(format!(
                 "nxkv cannot hold {}: delete them, or leave them behind with --skip-unsupported or \
                  --match",
-                keys(findings.unfit as u64)
+                keys(findings.unsupported as u64)
             ));
         }
         if findings.differing > 0 && !self.overwrite {

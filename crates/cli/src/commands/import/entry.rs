@@ -6,9 +6,10 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use crate::limits::{IMPORT_CLOCK_SLACK_MS, IMPORT_TTL_MARGIN_MS};
 
-/// What nxkv counts against its data limit for a key, and for an entry of a collection, beyond their bytes.
+/// What nxkv counts against its data limit for a key beyond its bytes. These follow `machine`'s figures.
 const KEY_OVERHEAD_BYTES: u64 = 64;
-const ENTRY_OVERHEAD_BYTES: u64 = 25;
+/// The same for a member: 16 for its record, and 9 for the tag and hash or position that it is stored under.
+const MEMBER_OVERHEAD_BYTES: u64 = 25;
 const SCORE_BYTES: u64 = 8;
 /// Redis takes a TTL that ends at the last 63-bit time, which no later moment could add to its clock.
 const TTL_MS_MAX: i64 = 1 << 62;
@@ -120,13 +121,13 @@ impl Digester {
         if !is_ordered && !self.names.insert(name_hash) {
             return false;
         }
-        let entry_bytes = name.len() as u64 + ENTRY_OVERHEAD_BYTES;
+        let member_bytes = name.len() as u64 + MEMBER_OVERHEAD_BYTES;
         let (value_hash, bytes) = match content.kind {
             Kind::String => (0, name.len() as u64),
-            Kind::List | Kind::Set => (0, entry_bytes),
-            Kind::Hash => (xxh3_128(&member[1]), entry_bytes + member[1].len() as u64),
+            Kind::List | Kind::Set => (0, member_bytes),
+            Kind::Hash => (xxh3_128(&member[1]), member_bytes + member[1].len() as u64),
             // It is stored once by name and once by score.
-            Kind::SortedSet => (score_bits(&member[1]).into(), 2 * entry_bytes + SCORE_BYTES),
+            Kind::SortedSet => (score_bits(&member[1]).into(), 2 * member_bytes + SCORE_BYTES),
         };
         let both = [name_hash.to_le_bytes(), value_hash.to_le_bytes()];
         // A sum, since each server has its own order.

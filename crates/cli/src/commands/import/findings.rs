@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::{source::Batch, target::Standing};
+use super::{source::Batch, target::Comparison};
 use crate::{
     limits::{IMPORT_KEY_BYTES_SHOWN, IMPORT_KEYS_LISTED_MAX},
     print::{self, Printer, text::escaped},
@@ -16,29 +16,34 @@ use crate::{
 pub struct Findings {
     printer: Printer,
     reported: HashSet<u128>,
-    /// The counts of the latest walk.
-    pub unfit: usize,
+    /// How many keys of the latest walk nxkv cannot hold, and how many it has with another value.
+    pub unsupported: usize,
     pub differing: usize,
 }
 
 impl Findings {
     pub fn new(printer: Printer) -> Self {
-        Self { printer, reported: HashSet::new(), unfit: 0, differing: 0 }
+        Self { printer, reported: HashSet::new(), unsupported: 0, differing: 0 }
     }
 
-    pub fn add(&mut self, batch: &Batch, standings: &[Standing], bar: &ProgressBar) -> Result<()> {
-        for unfit in &batch.unfit {
-            self.unfit += 1;
-            self.report(batch.db, &unfit.key, &unfit.why, bar)?;
+    pub fn add(
+        &mut self,
+        batch: &Batch,
+        comparisons: &[Comparison],
+        bar: &ProgressBar,
+    ) -> Result<()> {
+        for unsupported in &batch.unsupported {
+            self.unsupported += 1;
+            self.report(batch.db, &unsupported.key, &unsupported.why, bar)?;
         }
-        for (entry, standing) in batch.entries.iter().zip(standings) {
-            if *standing == Standing::Other {
+        for (entry, comparison) in batch.entries.iter().zip(comparisons) {
+            if *comparison == Comparison::Different {
                 self.differing += 1;
                 let why = "nxkv has it with another value, or only one of the two expires";
                 self.report(batch.db, &entry.key, why, bar)?;
             }
         }
-        bar.inc((batch.entries.len() + batch.unfit.len()) as u64);
+        bar.inc((batch.entries.len() + batch.unsupported.len()) as u64);
         Ok(())
     }
 

@@ -3,8 +3,9 @@
 //! Its replicas get the setting too. It does nothing to one until a Sentinel promotes it, and then
 //! keeps the applications from going on there with keys that nxkv never sees.
 //!
-//! Each run adds [`FROZEN`] to the setting. So a run can tell how to undo the freeze of an earlier one,
-//! even if that was killed, and can tell that a later one relies on its own.
+//! Each run adds [`FROZEN`] to the setting: a `min-replicas-to-write` of 2 becomes 1,000,002, and after a
+//! second run 2,000,002. The remainder is the value to put back, even if the run that froze it was killed.
+//! And a run that finds more millions than it set knows that a later one relies on the freeze.
 
 use anyhow::{Result, anyhow, ensure};
 use redis::{Pipeline, cmd};
@@ -23,11 +24,11 @@ const VERSION_MIN: u32 = 7;
 
 /// The master, and then its replicas.
 #[derive(Default)]
-pub struct Freeze(Vec<Member>);
+pub struct Freeze(Vec<FreezeInstance>);
 
-struct Member {
+struct FreezeInstance {
     link: Link,
-    /// As it was when this run met it.
+    /// As it was when this run first connected.
     info: Info,
     /// The settings to change.
     settings: Vec<Setting>,
@@ -52,7 +53,7 @@ enum Progress {
 impl Freeze {
     /// Finds the servers, and makes sure that each would take the settings. It changes nothing.
     pub async fn plan(master: &Server, with_replicas: bool) -> Result<Self> {
-        let mut members = vec![Member::meet(master, &[]).await.map_err(|error| {
+        let mut instances = vec![FreezeInstance::inspect(master, &[]).await.map_err(|error| {
             anyhow!(
                 "--freeze needs Redis 7 or Valkey, with CONFIG GET and CONFIG SET, and {error}. Stop \
                  the writers some other way and leave out --freeze: import then checks that nothing \
@@ -60,8 +61,8 @@ impl Freeze {
             )
         })?];
         let mut at = 0;
-        while with_replicas && at < members.len() {
-            let replicas: Vec<_> = members[at].info.numbered("slave").collect();
+        while with_replicas && at < instances.len() {
+            let replicas: Vec<_> = instances[at].info.numbered("slave").collect();
             for (_, replica) in replicas {
                 let (host, port) = (replica.get("ip").unwrap_or("?"), replica.number("port"));
                 // A program that only reads the stream, as `redis-cli --rdb` does, has no port.
@@ -69,8 +70,9 @@ impl Freeze {
                 let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
                 let address = format!("{host}:{port}");
                 let server = Server { title: "the replica", address, ..master.clone() };
-                ensure!(members.len() < IMPORT_SERVERS_MAX, "the source has too many replicas");
-                members.push(Member::meet(&server, &members).await.map_err(|error| {
+                ensure!(instances.len() < IMPORT_SERVERS_MAX, "the source has too many replicas");
+                instances
+                    .push(FreezeInstance::inspect(&server, &instances).await.map_err(|error| {
                     anyhow!(
                         "a failover could undo the freeze unless every replica is frozen too, and \
                          {error}. Stop the Sentinels, or whatever promotes replicas, and add \
@@ -80,14 +82,14 @@ impl Freeze {
             }
             at += 1;
         }
-        Ok(Self(members))
+        Ok(Self(instances))
     }
 
     /// Takes a newer plan, unless that lacks a server. After a failover the old master goes on for some
     /// seconds, and only misses a replica.
     pub fn replace(&mut self, newer: Self) -> Result<()> {
-        for Member { link: Link { server, .. }, .. } in &self.0 {
-            if !newer.0.iter().any(|member| member.link.server.address == server.address) {
+        for FreezeInstance { link: Link { server, .. }, .. } in &self.0 {
+            if !newer.0.iter().any(|instance| instance.link.server.address == server.address) {
                 return Err(failure(format!(
                     "{server} has left its master since the check, and may have been promoted; ask \
                      for the master's address again"
@@ -101,23 +103,23 @@ impl Freeze {
     pub async fn apply(&mut self) -> Result<()> {
         // Said first, in case this process does not live to say it.
         self.tell_how_to_undo("freezing the source; if this run is killed, undo that with");
-        for member in self.0.iter_mut().rev() {
-            member.progress = Progress::Sent;
-            member.set(|setting| setting.frozen).await?;
-            member.progress = Progress::Answered;
+        for instance in self.0.iter_mut().rev() {
+            instance.progress = Progress::Sent;
+            instance.set(|setting| setting.frozen).await?;
+            instance.progress = Progress::Answered;
         }
         Ok(())
     }
 
     /// Fails if a server would take writes again, as it does after a restart, or has another role.
     pub async fn confirm(&mut self) -> Result<()> {
-        for member in &mut self.0 {
-            member.wake().await?;
-            let link = &mut member.link;
+        for instance in &mut self.0 {
+            instance.reconnect_if_dropped().await?;
+            let link = &mut instance.link;
             if get(link, REPLICAS).await? < FROZEN || get(link, LAG).await? == 0 {
                 return Err(failure(format!("{} is no longer frozen", link.server)));
             }
-            if link.info().await?.get("role") != member.info.get("role") {
+            if link.info().await?.get("role") != instance.info.get("role") {
                 return Err(failure(format!("{} has changed its role in a failover", link.server)));
             }
         }
@@ -127,9 +129,11 @@ impl Freeze {
     /// Puts back what this run changed, and tells whether that worked.
     pub async fn undo(&mut self) -> bool {
         let mut is_undone = true;
-        for member in self.0.iter_mut().filter(|member| member.progress != Progress::Untouched) {
-            let server = member.link.server.to_string();
-            let state = match member.thaw().await {
+        for instance in
+            self.0.iter_mut().filter(|instance| instance.progress != Progress::Untouched)
+        {
+            let server = instance.link.server.to_string();
+            let state = match instance.thaw().await {
                 Ok(None) => {
                     print::note(format_args!("{server} is no longer frozen"));
                     continue;
@@ -141,13 +145,13 @@ impl Freeze {
                 }
             };
             print::note(format_args!("{server} {state}; undo that with"));
-            member.undo_commands().for_each(|command| print::note(format_args!("  {command}")));
+            instance.undo_commands().for_each(|command| print::note(format_args!("  {command}")));
         }
         is_undone
     }
 
     pub fn undo_commands(&self) -> Vec<String> {
-        self.0.iter().flat_map(Member::undo_commands).collect()
+        self.0.iter().flat_map(FreezeInstance::undo_commands).collect()
     }
 
     /// Says nothing if there is no freeze.
@@ -159,15 +163,16 @@ impl Freeze {
     }
 }
 
-impl Member {
-    /// `met` is empty for the master.
-    async fn meet(server: &Server, met: &[Self]) -> Result<Self> {
+impl FreezeInstance {
+    /// Connects, and makes sure that the server can be frozen. `known` holds those found before it, the
+    /// master first, and is empty for the master itself.
+    async fn inspect(server: &Server, known: &[Self]) -> Result<Self> {
         let mut link = server.connect().await?;
         let info = link.info().await?;
-        if let Some(master) = met.first() {
+        if let Some(master) = known.first() {
             // Through a tunnel or NAT, the address that a replica announces may lead anywhere.
             let shares = |other: &Self, field| info.get(field) == other.info.get(field);
-            let is_new = !met.iter().any(|other| shares(other, "run_id"));
+            let is_new = !known.iter().any(|other| shares(other, "run_id"));
             ensure!(
                 info.get("role") == Some("slave") && shares(master, "master_replid") && is_new,
                 "what answers as {server} is another server, or has yet to finish its first sync"
@@ -195,7 +200,7 @@ impl Member {
 
     /// Replaces a connection that was dropped while it lay idle, even without a word. Tells whether it
     /// is still the same.
-    async fn wake(&mut self) -> Result<bool> {
+    async fn reconnect_if_dropped(&mut self) -> Result<bool> {
         let is_alive = self.link.send(Pipeline::new().cmd("PING")).await.is_ok();
         if !is_alive {
             self.link = self.link.server.connect().await?;
@@ -208,7 +213,7 @@ impl Member {
         if self.was_frozen {
             return Ok(Some("an earlier run froze it"));
         }
-        let is_same_connection = self.wake().await?;
+        let is_same_connection = self.reconnect_if_dropped().await?;
         if get(&mut self.link, REPLICAS).await? > self.settings[0].frozen {
             return Ok(Some("another run has frozen it too"));
         }

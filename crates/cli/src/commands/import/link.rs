@@ -189,7 +189,8 @@ pub fn error_code(reply: &Value) -> Option<&str> {
     }
 }
 
-/// An import that fails takes back what it wrote, and has another exit code if it cannot.
+/// An error with the exit code "not applied". That holds because an import that fails takes back what it
+/// wrote; if it cannot, `Import::undo` changes the code.
 pub fn failure(message: impl Into<String>) -> anyhow::Error {
     Failure(Exit::NOT_APPLIED, message.into()).into()
 }

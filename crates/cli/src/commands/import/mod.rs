@@ -11,6 +11,18 @@
 //! Neither happens if something else has written those keys in nxkv: an application that has switched
 //! early holds locks there, which Redis would grant again. A kill leaves both as they are too, and the
 //! next run then goes on from there.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `args`, `url` | the command line |
+//! | `link` | a Redis connection, to either side |
+//! | `entry`, `read` | a key with a digest of its value, and reading one from either side |
+//! | `source`, `target` | walking through Redis's keys, and comparing nxkv's with them |
+//! | `findings` | the keys that are in the way |
+//! | `lease` | the lock that keeps a second import out |
+//! | `freeze`, `write`, `verify` | the last three steps above |
+//! | `ledger` | what this run has written, and taking it back |
+//! | `report` | progress, and the result |
 
 mod args;
 mod entry;
@@ -20,6 +32,7 @@ mod lease;
 mod ledger;
 mod link;
 mod read;
+mod report;
 mod source;
 mod target;
 mod url;
@@ -34,7 +47,6 @@ use std::{
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
-use serde_json::json;
 
 pub use self::args::Args;
 use self::{
@@ -43,8 +55,9 @@ use self::{
     freeze::Freeze,
     lease::{Lease, OtherWriter},
     ledger::{Fate, Ledger},
+    report::{keys, progress},
     source::Source,
-    target::{Standing, Target},
+    target::{Comparison, Target},
     write::Writer,
 };
 use crate::{
@@ -66,11 +79,13 @@ struct Import<'a> {
 #[derive(Default)]
 struct Survey {
     keys: u64,
+    /// Those of them that nxkv has with the same value.
     present: u64,
     /// Of the keys that nxkv lacks.
     bytes: u64,
     has_collections: bool,
-    /// How many keys nxkv held, unless some were not the source's: then it has users of its own.
+    /// How many keys nxkv held, so that another writer's new keys can be noticed. `None` if some were not
+    /// the source's: nxkv then has users of its own, who may add keys.
     held: Option<u64>,
 }
 
@@ -79,7 +94,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut import = Import::prepare(&args, source).await?;
     if args.dry_run {
         let survey = import.survey(0).await?;
-        return import.print_survey(&survey).map(|()| Exit::DONE);
+        return report::dry_run(&import, &survey).map(|()| Exit::DONE);
     }
     let lease = Lease::take(&args.options, &mut import.target.link).await?;
     let exit = import.run(&lease).await;
@@ -115,15 +130,15 @@ impl<'a> Import<'a> {
             moved = self.copy_and_verify(lease, survey.keys) => moved,
         };
         match moved {
-            Ok(time) => self.print_result(time).map(|()| Exit::DONE),
-            Err(error) if error.is::<OtherWriter>() => Ok(self.stand_still(&error)),
+            Ok(time) => report::success(self, time).map(|()| Exit::DONE),
+            Err(error) if error.is::<OtherWriter>() => Ok(self.give_up_without_undoing(&error)),
             Err(error) => Ok(self.undo(lease, &survey, exit::report(&error)).await),
         }
     }
 
     /// All that comes before the freeze.
     async fn get_ready(&mut self) -> Result<Survey> {
-        // They would count against the room.
+        // Collections that a killed run left unfinished would count against the data limit.
         self.target.clear_partials().await?;
         let survey = self.survey(1).await?;
         if self.args.freeze {
@@ -134,8 +149,9 @@ impl<'a> Import<'a> {
         Ok(survey)
     }
 
-    /// `leases` is how many of nxkv's keys are this run's own.
-    async fn survey(&mut self, leases: u64) -> Result<Survey> {
+    /// Fails if anything is in the way. `own_keys` is how many of nxkv's keys are this run's: its lease,
+    /// or none in a dry run.
+    async fn survey(&mut self, own_keys: u64) -> Result<Survey> {
         let mut listed = 0;
         for (db, counts) in self.source.inspect().await?.numbered("db") {
             let count = counts.number("keys").unwrap_or(0);
@@ -148,27 +164,28 @@ impl<'a> Import<'a> {
         let (bar, mut survey) = (progress("check", listed)?, Survey::default());
         let walk = self.source.walk().await?;
         walk.each(async |batch| {
-            let standings = self.target.standings(batch.db, &batch.entries).await?;
-            for (entry, standing) in batch.entries.iter().zip(&standings) {
+            let comparisons = self.target.compare(batch.db, &batch.entries).await?;
+            for (entry, comparison) in batch.entries.iter().zip(&comparisons) {
                 survey.keys += 1;
                 survey.has_collections |= entry.content.kind != Kind::String;
-                match standing {
-                    Standing::Same => survey.present += 1,
+                match comparison {
+                    Comparison::Same => survey.present += 1,
                     _ => survey.bytes += entry.stored_bytes(),
                 }
             }
-            self.findings.add(&batch, &standings, &bar)
+            self.findings.add(&batch, &comparisons, &bar)
         })
         .await?;
         drop(bar);
 
         let (held, room) = self.target.keys_and_room().await?;
-        let others = held.saturating_sub(leases + survey.present + self.findings.differing as u64);
+        let others =
+            held.saturating_sub(own_keys + survey.present + self.findings.differing as u64);
         survey.held = (others == 0).then_some(held);
         if others > 0 {
             print::note(format_args!("nxkv also holds {}, which will stay", keys(others)));
         }
-        let mut obstacles = self.args.judge(&self.findings);
+        let mut obstacles = self.args.obstacles(&self.findings);
         if survey.bytes > room {
             obstacles.push(format!(
                 "the keys need {}, and nxkv has room for {}: raise its limit with `nxkv cluster limit`",
@@ -197,34 +214,34 @@ impl<'a> Import<'a> {
         let before = self.source.inspect().await?;
         self.copy(lease, progress("copy", expected_keys)?).await?;
         let bar = progress("verify", self.ledger.records.len() as u64)?;
-        verify::arrival(&self.ledger, &mut self.target.link, &bar).await?;
-        verify::stillness(&self.ledger, &self.source, &before).await?;
+        verify::target_matches(&self.ledger, &mut self.target.link, &bar).await?;
+        verify::source_unchanged(&self.ledger, &self.source, &before).await?;
         self.freeze.confirm().await?;
         lease.confirm().await?;
         Ok(start.elapsed())
     }
 
     async fn copy(&mut self, lease: &Lease, bar: ProgressBar) -> Result<()> {
-        (self.findings.unfit, self.findings.differing) = (0, 0);
+        (self.findings.unsupported, self.findings.differing) = (0, 0);
         // The walk reads ahead, so large collections come over a connection of their own.
         let mut pages = self.source.server.connect().await?;
         let walk = self.source.walk().await?;
         walk.each(async |batch| {
-            let standings = self.target.standings(batch.db, &batch.entries).await?;
-            let found = batch.entries.iter().zip(&standings);
-            let found = found.filter(|(_, standing)| **standing != Standing::Absent);
+            let comparisons = self.target.compare(batch.db, &batch.entries).await?;
+            let found = batch.entries.iter().zip(&comparisons);
+            let found = found.filter(|(_, comparison)| **comparison != Comparison::Absent);
             lease
                 .ensure_older(batch.db, &found.map(|(entry, _)| entry).collect::<Vec<_>>())
                 .await?;
-            self.findings.add(&batch, &standings, &bar)?;
-            if let Some(obstacle) = self.args.judge(&self.findings).pop() {
+            self.findings.add(&batch, &comparisons, &bar)?;
+            if let Some(obstacle) = self.args.obstacles(&self.findings).pop() {
                 return Err(link::failure(format!("since the check, {obstacle}")));
             }
             pages.select(batch.db).await?;
             let mut writer =
                 Writer::new(batch.db, &mut pages, &mut self.target.link, &mut self.ledger);
-            for (entry, standing) in batch.entries.into_iter().zip(standings) {
-                writer.write(entry, standing).await?;
+            for (entry, comparison) in batch.entries.into_iter().zip(comparisons) {
+                writer.write(entry, comparison).await?;
             }
             writer.commit().await
         })
@@ -233,8 +250,8 @@ impl<'a> Import<'a> {
 
     /// Returns `exit` if both sides are as they were.
     async fn undo(&mut self, lease: &Lease, survey: &Survey, exit: Exit) -> Exit {
-        let alone = match unless_interrupted(self.ensure_alone(lease, survey)).await {
-            Err(error) if error.is::<OtherWriter>() => return self.stand_still(&error),
+        let alone = match unless_interrupted(self.ensure_no_other_writer(lease, survey)).await {
+            Err(error) if error.is::<OtherWriter>() => return self.give_up_without_undoing(&error),
             alone => alone,
         };
         let is_unfrozen = self.freeze.undo().await;
@@ -257,8 +274,8 @@ impl<'a> Import<'a> {
         if is_unfrozen && taken_back.is_ok() && overwritten == 0 { exit } else { Exit::UNKNOWN }
     }
 
-    /// Looks for signs of an [`OtherWriter`].
-    async fn ensure_alone(&mut self, lease: &Lease, survey: &Survey) -> Result<()> {
+    /// Fails with [`OtherWriter`] on any sign of one.
+    async fn ensure_no_other_writer(&mut self, lease: &Lease, survey: &Survey) -> Result<()> {
         match self.ledger.settle().await {
             Err(error) if error.is::<OtherWriter>() => return Err(error),
             // The ledger has noted what any other error means.
@@ -287,7 +304,7 @@ impl<'a> Import<'a> {
         Ok(())
     }
 
-    fn stand_still(&self, evidence: &anyhow::Error) -> Exit {
+    fn give_up_without_undoing(&self, evidence: &anyhow::Error) -> Exit {
         print::note(evidence);
         print::note(
             "an application may have switched early, so nothing is undone, and the copy may be \
@@ -297,37 +314,6 @@ impl<'a> Import<'a> {
         self.freeze.tell_how_to_undo("the freeze stays; once nothing uses nxkv, undo that with");
         Exit::UNKNOWN
     }
-
-    fn print_survey(&self, survey: &Survey) -> Result<()> {
-        let Findings { unfit, differing, .. } = self.findings;
-        let (copied, present) = (survey.keys - survey.present, survey.present);
-        let text = format!("Would copy {} ({})", keys(copied), ByteSize(survey.bytes));
-        let text = text + &remarks(present as usize, differing, unfit);
-        let json = json!({
-            "dry_run": true, "copied": copied, "bytes": survey.bytes, "present": present,
-            "overwritten": differing, "skipped": unfit,
-        });
-        self.args.options.printer().result(text, json)
-    }
-
-    fn print_result(&self, time: Duration) -> Result<()> {
-        let [created, overwritten, present] =
-            [Fate::Created, Fate::Overwritten, Fate::Present].map(|fate| self.ledger.count(fate));
-        let is_copied = |fate| matches!(fate, Fate::Created | Fate::Overwritten);
-        let records = self.ledger.records.iter().filter(|record| is_copied(record.fate));
-        let bytes: u64 = records.map(|record| record.entry.stored_bytes()).sum();
-        let (copied, skipped) = ((created + overwritten) as u64, self.findings.unfit);
-        let seconds = time.as_secs_f64();
-        let heading = "the source stays frozen; if no application has used nxkv, undo that with";
-        self.freeze.tell_how_to_undo(heading);
-        let text =
-            format!("Copied and verified {} ({}) in {seconds:.1} s", keys(copied), ByteSize(bytes));
-        let json = json!({
-            "copied": copied, "bytes": bytes, "present": present, "overwritten": overwritten,
-            "skipped": skipped, "seconds": seconds, "unfreeze": self.freeze.undo_commands(),
-        });
-        self.args.options.printer().result(text + &remarks(present, overwritten, skipped), json)
-    }
 }
 
 async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
@@ -335,19 +321,4 @@ async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()
         done = work => done,
         _ = signals::interruption()? => Err(link::failure("this was interrupted")),
     }
-}
-
-fn progress(step: &str, keys: u64) -> Result<ProgressBar> {
-    print::progress(&format!("{step} [{{bar:30}}] {{pos}} of {{len}} keys, {{eta}} left"), keys)
-}
-
-fn keys(count: u64) -> String {
-    format!("{count} key{}", if count == 1 { "" } else { "s" })
-}
-
-fn remarks(present: usize, overwritten: usize, skipped: usize) -> String {
-    let counts =
-        [(present, "there already"), (overwritten, "overwritten"), (skipped, "left behind")];
-    let counts = counts.iter().filter(|(count, _)| *count > 0);
-    counts.map(|(count, what)| format!("; {count} {what}")).collect()
 }

@@ -15,7 +15,7 @@ use crate::limits::{
     IMPORT_UNWEIGHED_KEYS, IMPORT_WHOLE_MEMBERS_MAX,
 };
 
-/// A key whose value has yet to be read.
+/// A key's type and size, which are read before its value.
 pub struct Head {
     pub key: Vec<u8>,
     pub kind: Kind,
@@ -25,7 +25,7 @@ pub struct Head {
 }
 
 /// A key that nxkv cannot hold, and why.
-pub struct Unfit {
+pub struct UnsupportedKey {
     pub key: Vec<u8>,
     pub why: String,
 }
@@ -52,8 +52,12 @@ impl Head {
     }
 }
 
-pub async fn heads(link: &mut Link, keys: Vec<Vec<u8>>) -> Result<(Vec<Head>, Vec<Unfit>)> {
-    let (mut heads, mut unfit) = (Vec::new(), Vec::new());
+/// Sorts the keys that still exist into those of a type that nxkv has, and the rest.
+pub async fn heads(
+    link: &mut Link,
+    keys: Vec<Vec<u8>>,
+) -> Result<(Vec<Head>, Vec<UnsupportedKey>)> {
+    let (mut heads, mut unsupported) = (Vec::new(), Vec::new());
     let (mut types, mut lengths) = (Pipeline::new(), Pipeline::new());
     for key in &keys {
         types.cmd("TYPE").arg(key);
@@ -64,7 +68,7 @@ pub async fn heads(link: &mut Link, keys: Vec<Vec<u8>>) -> Result<(Vec<Head>, Ve
             lengths.cmd(kind.length_command()).arg(&key);
             heads.push(Head { key, kind, members: 1, bytes: 0 });
         } else if name != "none" {
-            unfit.push(Unfit { key, why: format!("nxkv has no type {name}") });
+            unsupported.push(UnsupportedKey { key, why: format!("nxkv has no type {name}") });
         }
     }
     for (head, reply) in heads.iter_mut().zip(link.ask_all(&lengths).await?) {
@@ -74,7 +78,7 @@ pub async fn heads(link: &mut Link, keys: Vec<Vec<u8>>) -> Result<(Vec<Head>, Ve
             _ => (length, length * IMPORT_MEMBER_BYTES_GUESS),
         };
     }
-    Ok((heads, unfit))
+    Ok((heads, unsupported))
 }
 
 /// Has Redis weigh the collections that would be read whole, since a few members may be large ones.

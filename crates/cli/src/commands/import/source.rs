@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{
     entry::{Entry, Kind},
     link::{Info, Link, Server},
-    read::{self, Head, Pages, Unfit},
+    read::{self, Head, Pages, UnsupportedKey},
     target::DATABASES,
 };
 use crate::limits::{IMPORT_BATCH_KEYS, IMPORT_PAGE_MEMBERS_MAX};
@@ -26,20 +26,26 @@ pub struct Source {
 pub struct Batch {
     pub db: u32,
     pub entries: Vec<Entry>,
-    pub unfit: Vec<Unfit>,
+    pub unsupported: Vec<UnsupportedKey>,
 }
 
 /// Gives each key that stays in the source exactly once.
 pub struct Walk<'a> {
     source: &'a Source,
     link: Link,
-    /// Those that are left, the present one last, and whether hashes there have fields that expire.
-    databases: Vec<(u32, bool)>,
+    /// Those that are left, the present one last.
+    databases: Vec<SourceDatabase>,
     /// `None` once the present database has been listed.
     cursor: Option<u64>,
     /// SCAN may give a key twice.
     seen: HashSet<u128>,
     unread: Vec<Head>,
+}
+
+struct SourceDatabase {
+    db: u32,
+    /// Some hash there has a field that expires.
+    has_field_ttls: bool,
 }
 
 impl Source {
@@ -78,7 +84,7 @@ impl Source {
             .map(|(db, counts)| {
                 let hashes =
                     counts.number("subexpiry").or(counts.number("keys_with_volatile_items"));
-                (db, hashes.is_some_and(|hashes| hashes > 0))
+                SourceDatabase { db, has_field_ttls: hashes.is_some_and(|hashes| hashes > 0) }
             })
             .collect();
         databases.reverse();
@@ -102,8 +108,10 @@ impl Walk<'_> {
             self.databases.pop();
             (self.cursor, self.seen) = (Some(0), HashSet::new());
         }
-        let Some(&(db, has_field_ttls)) = self.databases.last() else { return Ok(None) };
-        let mut batch = Batch { db, entries: Vec::new(), unfit: Vec::new() };
+        let Some(&SourceDatabase { db, has_field_ttls }) = self.databases.last() else {
+            return Ok(None);
+        };
+        let mut batch = Batch { db, entries: Vec::new(), unsupported: Vec::new() };
         if let (Some(cursor), true) = (self.cursor, self.unread.is_empty()) {
             self.link.select(db).await?;
             self.list(cursor, &mut batch).await?;
@@ -120,7 +128,7 @@ impl Walk<'_> {
                 batch.entries.push(entry);
                 continue;
             };
-            batch.unfit.push(Unfit { key: entry.key, why: why.to_owned() });
+            batch.unsupported.push(UnsupportedKey { key: entry.key, why: why.to_owned() });
         }
         Ok(Some(batch))
     }
@@ -137,7 +145,7 @@ impl Walk<'_> {
         keys.retain(|key| self.seen.insert(xxh3_128(key)));
 
         let mut heads;
-        (heads, batch.unfit) = read::heads(&mut self.link, keys).await?;
+        (heads, batch.unsupported) = read::heads(&mut self.link, keys).await?;
         read::weigh(&mut self.link, &mut heads).await?;
         for head in heads {
             let why = if batch.db >= DATABASES {
@@ -150,7 +158,7 @@ impl Walk<'_> {
                 self.unread.push(head);
                 continue;
             };
-            batch.unfit.push(Unfit { key: head.key, why: why.to_owned() });
+            batch.unsupported.push(UnsupportedKey { key: head.key, why: why.to_owned() });
         }
         Ok(())
     }

@@ -23,10 +23,10 @@ pub struct Target {
 
 /// What nxkv has under the name of one of the source's keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Comparison {
     Absent,
     Same,
-    Other,
+    Different,
 }
 
 impl Target {
@@ -65,22 +65,26 @@ impl Target {
     }
 
     /// Selects `db`, and looks each entry up.
-    pub async fn standings(&mut self, db: u32, entries: &[Entry]) -> Result<Vec<Standing>> {
+    pub async fn compare(&mut self, db: u32, entries: &[Entry]) -> Result<Vec<Comparison>> {
         if entries.is_empty() {
             return Ok(Vec::new());
         }
         self.link.select(db).await?;
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.clone()).collect();
         if self.link.call::<u64>(cmd("EXISTS").arg(&keys)).await? == 0 {
-            return Ok(vec![Standing::Absent; entries.len()]);
+            return Ok(vec![Comparison::Absent; entries.len()]);
         }
         let (heads, _) = read::heads(&mut self.link, keys).await?;
         let heads: HashMap<_, _> = heads.iter().map(|head| (&head.key, head)).collect();
-        let (mut standings, mut alike) = (Vec::new(), Vec::new());
+        let (mut comparisons, mut alike) = (Vec::new(), Vec::new());
         for (place, entry) in entries.iter().enumerate() {
             let Content { kind, members, bytes, .. } = entry.content;
             let head = heads.get(&entry.key).filter(|head| head.members > 0);
-            standings.push(if head.is_some() { Standing::Other } else { Standing::Absent });
+            comparisons.push(if head.is_some() {
+                Comparison::Different
+            } else {
+                Comparison::Absent
+            });
             let same_shape = head.filter(|head| (head.kind, head.members) == (kind, members));
             if same_shape.is_some_and(|head| kind != Kind::String || head.bytes == bytes) {
                 alike.push(place);
@@ -92,14 +96,14 @@ impl Target {
             let heads = alike[..length].iter().map(|&at| Head::of(&entries[at])).collect();
             let group = read::entries(&mut self.link, heads).await?;
             for (place, found) in alike.drain(..length).zip(group) {
-                standings[place] = match found {
-                    None => Standing::Absent,
-                    Some(found) if found.is_like(&entries[place]) => Standing::Same,
-                    Some(_) => Standing::Other,
+                comparisons[place] = match found {
+                    None => Comparison::Absent,
+                    Some(found) if found.is_like(&entries[place]) => Comparison::Same,
+                    Some(_) => Comparison::Different,
                 };
             }
         }
-        Ok(standings)
+        Ok(comparisons)
     }
 
     /// The collections that a run did not finish, by database.

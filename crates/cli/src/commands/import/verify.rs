@@ -15,7 +15,7 @@ use super::{
 use crate::print::text::escaped;
 
 /// Reads every key back.
-pub async fn arrival(ledger: &Ledger, target: &mut Link, bar: &ProgressBar) -> Result<()> {
+pub async fn target_matches(ledger: &Ledger, target: &mut Link, bar: &ProgressBar) -> Result<()> {
     for group in ledger.groups() {
         target.select(group[0].db).await?;
         let heads = group.iter().map(|record| Head::of(&record.entry)).collect();
@@ -43,18 +43,18 @@ pub async fn arrival(ledger: &Ledger, target: &mut Link, bar: &ProgressBar) -> R
 /// Redis counts its writes since its last save, which also shows a lock that was taken and released.
 /// The count proves nothing if there was a save, or if the writes may have been to other keys. Then
 /// the keys are read again.
-pub async fn stillness(ledger: &Ledger, source: &Source, before: &Info) -> Result<()> {
+pub async fn source_unchanged(ledger: &Ledger, source: &Source, before: &Info) -> Result<()> {
     let after = source.server.connect().await?.info().await?;
-    if !is_proven_still(source, before, &after)? {
+    if !is_proven_unchanged(source, before, &after)? {
         read_again(ledger, source).await?;
         // That takes time, and goes on over a new connection if the source restarts.
-        is_proven_still(source, &after, &source.server.connect().await?.info().await?)?;
+        is_proven_unchanged(source, &after, &source.server.connect().await?.info().await?)?;
     }
     Ok(())
 }
 
-/// Fails if the two accounts show a change, and tells whether they show that there was none.
-fn is_proven_still(source: &Source, before: &Info, after: &Info) -> Result<bool> {
+/// Fails if the two replies to INFO show a change, and tells whether they show that there was none.
+fn is_proven_unchanged(source: &Source, before: &Info, after: &Info) -> Result<bool> {
     let is_same = |name| before.get(name) == after.get(name);
     ensure!(
         is_same("run_id") && is_same("role"),
@@ -85,10 +85,10 @@ async fn read_again(ledger: &Ledger, source: &Source) -> Result<()> {
     walk.each(async |batch| {
         for now in batch.entries {
             let then = unseen.remove(&(batch.db, now.key.clone()));
-            let is_still = then.is_some_and(|then| {
+            let is_unchanged = then.is_some_and(|then| {
                 now.is_like(then) && !now.ends_before(then) && !then.ends_before(&now)
             });
-            if !is_still {
+            if !is_unchanged {
                 return Err(source_changed(Some((batch.db, &now.key))));
             }
         }

@@ -12,7 +12,7 @@ use super::{
     ledger::{Creation, Fate, Ledger, Record},
     link::{Link, failure},
     read::Pages,
-    target::{PARTIAL_PREFIX, Standing},
+    target::{Comparison, PARTIAL_PREFIX},
     verify,
 };
 use crate::{
@@ -47,13 +47,14 @@ impl<'a> Writer<'a> {
         Self { db, source, target, ledger, transaction: Transaction::default() }
     }
 
-    /// The key may not be sent until [`Self::commit`].
-    pub async fn write(&mut self, mut entry: Entry, standing: Standing) -> Result<()> {
+    /// Adds a key to the transaction, which may wait until [`Self::commit`]. A collection that is too large
+    /// to have come with its words is first copied in pages.
+    pub async fn write(&mut self, mut entry: Entry, comparison: Comparison) -> Result<()> {
         let (kind, words) = (entry.content.kind, entry.words.take());
-        let mut fate = match standing {
-            Standing::Absent => Fate::Created,
-            Standing::Same => Fate::Present,
-            Standing::Other => Fate::Overwritten,
+        let mut fate = match comparison {
+            Comparison::Absent => Fate::Created,
+            Comparison::Same => Fate::Present,
+            Comparison::Different => Fate::Overwritten,
         };
         let mut partial = String::new();
         if kind != Kind::String && fate != Fate::Present {

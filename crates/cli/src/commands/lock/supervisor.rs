@@ -108,7 +108,7 @@ pub fn run(Args { holder, added_to_mask, command }: Args) -> Result<Exit> {
     ORDERS.iter().try_for_each(|&order| signals.add_signal(order as i32))?;
     (SigSet::from_iter(ORDERS) | Signal::SIGCHLD).thread_unblock()?;
 
-    let (mut disturbed, mut terminated) = (false, false);
+    let (mut was_told_to_end, mut sent_sigterm) = (false, false);
     loop {
         for origin in signals.wait() {
             match Signal::try_from(origin.signal)? {
@@ -116,10 +116,10 @@ pub fn run(Args { holder, added_to_mask, command }: Args) -> Result<Exit> {
                 KILL_ALL => return kill_all(),
                 TERMINATE_ALL => {
                     signal_all(Signal::SIGTERM)?;
-                    (disturbed, terminated) = (true, true);
+                    (was_told_to_end, sent_sigterm) = (true, true);
                 }
                 signal => {
-                    disturbed |= !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
+                    was_told_to_end |= !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
                     // What was sent to the whole group has reached the command already.
                     if origin.process.is_some_and(|sender| sender.pid == holder) {
                         let _ = kill(child, signal);
@@ -129,10 +129,10 @@ pub fn run(Args { holder, added_to_mask, command }: Args) -> Result<Exit> {
         }
         let Some((_, status)) = reap().find(|&(pid, _)| pid == child) else { continue };
         // A command that ends by itself may leave a daemon behind on purpose.
-        if status.code().is_some() && !disturbed {
+        if status.code().is_some() && !was_told_to_end {
             return Ok(exit_of(status));
         }
-        if !terminated {
+        if !sent_sigterm {
             signal_all(Signal::SIGTERM)?;
         }
         await_orphans(&mut signals)?;

@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, env = "NXKV_PEER_LISTEN", value_name = "ADDR", default_value = PEER_LISTEN)]
     #[arg(value_parser = input::socket_address)]
     peer_listen: SocketAddr,
-    /// For /metrics, /livez and /readyz
+    /// For the status page, /metrics, /livez and /readyz
     #[arg(long, env = "NXKV_HTTP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7701")]
     #[arg(value_parser = input::socket_address)]
     http_listen: SocketAddr,
@@ -157,7 +157,7 @@ fn serve(args: Args) -> Result<()> {
     served
 }
 
-/// sled gives its files the default mode.
+/// Makes all later files their owner's alone. It takes the umask, as sled gives its files the default mode.
 pub fn keep_files_private() {
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
 }
@@ -172,9 +172,8 @@ fn tokens(client_file: Option<&Path>, admin_file: Option<&Path>) -> Result<Optio
 
 fn config(args: Args) -> Result<Config> {
     let tokens = tokens(args.token_file.as_deref(), args.admin_token_file.as_deref())?;
-    let listed = args.join.iter().flat_map(|list| list.split(',')).map(str::trim);
     let join: Vec<_> =
-        listed.filter(|address| !address.is_empty()).map(str::to_lowercase).collect();
+        args.join.iter().flat_map(|it| input::list(it)).map(str::to_lowercase).collect();
     if args.join.is_some() && join.is_empty() {
         // Most likely a variable that was not set. Going on would found a cluster of one.
         bail!("--join lists no address");
