@@ -17,7 +17,7 @@
 //!
 //! ```text
 //! apply, read, speculation    the three ways to run: in the log, past it, and as a script's trial
-//! lock_list                   locks and their lines, for people to look at
+//! lock_list, restore          locks and their lines, for people to look at; what a restore changes
 //! executor                    transactions: guards, atomicity, limits
 //! operations                  what each operation does
 //! keyspace, tables            keys, with members, deadlines and waiters; sessions, caches, reservations, users
@@ -26,8 +26,8 @@
 //! form                        the command form: building it, describing it, checking it
 //! ```
 //!
-//! Each layer uses only those below it. A refusal is a value that all replicas agree on; a broken
-//! invariant is a panic, which stops the node.
+//! Each layer uses only those below it, and all follow the [`level`] and the [`limits`]. A refusal is a
+//! value that all replicas agree on; a broken invariant is a panic, which stops the node.
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
@@ -68,7 +68,7 @@ pub use restore::restored;
 pub use rights::{Denied, PermittedTxn, Prefixes, Principal, Rights, TokenHash};
 pub use speculation::{Conclusion, Speculation};
 pub use storage::{
-    layout::is_resident,
+    layout::{MEMBERS as MEMBERS_TABLE, is_resident},
     view::{Direction, Key, Memory, Records, View, Writes, between, merge},
 };
 pub use tables::{reservations::held_back_ms, users::users};

@@ -9,6 +9,9 @@
 //!   Redisson and python-redis-lock leave such a marker as they release.
 //!
 //! Those two use up a fixed headroom above the limit, so that no caller can grow the store without end.
+//!
+//! A transaction of one operation is judged write by write instead, as all are at level 1. There a
+//! counter or a move needs no headroom: what it adds is bounded by the counters and members that exist.
 
 use bytes::Bytes;
 use nxkv_proto::state::record::Value;

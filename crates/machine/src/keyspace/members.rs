@@ -213,7 +213,7 @@ impl Members {
         Ok(true)
     }
 
-    /// Writes edits as entries of their own.
+    /// Writes edits as entries of their own, and keeps a sorted set's `lowest` and `highest` exact.
     fn spill(&mut self, keys: &mut Keyspace, edits: BTreeMap<Bytes, Option<Bytes>>) {
         let header = &mut self.header;
         if header.id == 0 {

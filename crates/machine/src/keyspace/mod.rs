@@ -97,6 +97,7 @@ impl<'a> Keyspace<'a> {
     /// may be that owner, and go on to use it: from now on no cancel may take the grant back.
     pub fn load_to_show(&mut self, db: u32, key: &Bytes) -> Slot {
         let mut slot = self.load(db, key);
+        // Ticket 0 is that of an Acquire that no cancel will follow.
         let is_revocable = |record: &&mut Record| record.tickets.iter().any(|&ticket| ticket != 0);
         if let Some(record) = slot.record.as_mut().filter(is_revocable)
             && self.has_level(LEVEL_2)

@@ -42,23 +42,16 @@ impl Slot {
         self.record.as_ref()?.deadline
     }
 
-    pub fn satisfies(&self, condition: &Condition) -> bool {
-        match condition.kind() {
+    /// Whether a guard's or a write's condition holds. To compare a collection's value is refused.
+    pub fn allows(&self, condition: &Condition) -> Result<bool, Refusal> {
+        Ok(match condition.kind() {
             Kind::Always => true,
             Kind::Absent => !self.exists(),
             Kind::Present => self.exists(),
-            Kind::Equal => self.holds(&condition.value),
-            Kind::NotEqual => !self.holds(&condition.value),
+            Kind::Equal => self.string()? == Some(&condition.value),
+            Kind::NotEqual => self.string()? != Some(&condition.value),
             Kind::NoCollection => self.string().is_ok(),
-        }
-    }
-
-    /// [`Self::satisfies`] for a guard or the condition of a write, which may compare only a string.
-    pub fn allows(&self, condition: &Condition) -> Result<bool, Refusal> {
-        if matches!(condition.kind(), Kind::Equal | Kind::NotEqual) {
-            self.string()?;
-        }
-        Ok(self.satisfies(condition))
+        })
     }
 
     /// What it counts against the data limit.

@@ -1,5 +1,8 @@
-//! The work that each entry does before its batch: clearing away, up to a bound, what time has ended
-//! and what flushes have left. The leader keeps entries coming while any is left over.
+//! The work that each entry does besides its batch: clearing away, up to a bound, what time has ended,
+//! what flushes have left, and the members of large collections that are gone. The leader keeps entries
+//! coming while any is left over.
+//!
+//! The entry that raises the level also brings old keys into the index and the counts that level 2 adds.
 
 use bytes::Bytes;
 use nxkv_proto::state::Record;
@@ -15,7 +18,8 @@ pub fn weight(record_bytes: usize) -> usize {
     1 + record_bytes / SWEEP_RECORD_BYTES
 }
 
-/// Keys that somebody waits for have a full sweep, and the others one of `records`.
+/// Expires and clears out about `records` small records. The locks that somebody waits for always get
+/// [`SWEEP_RECORDS`], so that no hand-over is held up by a small share.
 pub fn pass_time(keys: &mut Keyspace, records: usize) {
     // First, so that an expired lock does not pass to a dead waiter.
     let dropped = keys.queues().drop_unleased();
@@ -25,7 +29,7 @@ pub fn pass_time(keys: &mut Keyspace, records: usize) {
     collect_flushed(keys, records);
 }
 
-/// For the lines that were there before level 2.
+/// Indexes the deadlines of the locks that had waiters before level 2.
 pub fn index_all_holders(keys: &mut Keyspace) {
     for (db, key) in keys.queues().awaited(None) {
         let deadline = keys.load(db, &key).deadline();
@@ -33,7 +37,8 @@ pub fn index_all_holders(keys: &mut Keyspace) {
     }
 }
 
-/// For the keys that were there before level 2. With several databases it reads the whole index, once.
+/// Counts each database's keys with a deadline, which level 1 did not. With several databases it reads
+/// the whole index, once.
 pub fn count_expiring(keys: &mut Keyspace) {
     let spaces: Vec<_> = keys.meta.databases.iter().map(|db| db.space).collect();
     let by_total = databases::expiring_by_total(keys.meta);

@@ -46,7 +46,7 @@ impl Draws {
 pub fn key(keys: &mut Keyspace, op: &Op, seed: u64) -> Result<Reply, Refusal> {
     sweep::expire_overdue(keys, SWEEP_RECORDS);
     let (start, end) = layout::records_in(keys.database(op.db).space, &op.key, None);
-    let mut search = Search { spent_before: keys.budget.spent, keys, draws: Draws::new(seed) };
+    let mut search = Search::new(keys, seed);
     let Some(mut place) = search.choose(&start, &end) else { return Ok(done(false)) };
 
     // One sweep may have left overdue keys. Loading one removes it, or hands it to a waiter.
@@ -68,18 +68,22 @@ pub fn key(keys: &mut Keyspace, op: &Op, seed: u64) -> Result<Reply, Refusal> {
 /// The name that [`key`] would try first, which may be overdue. It changes nothing.
 pub fn candidate(keys: &mut Keyspace, op: &Op, seed: u64) -> Option<Bytes> {
     let (start, end) = layout::records_in(keys.database(op.db).space, &op.key, None);
-    let mut search = Search { spent_before: keys.budget.spent, keys, draws: Draws::new(seed) };
+    let mut search = Search::new(keys, seed);
     Some(layout::split_record(&search.choose(&start, &end)?).1)
 }
 
-/// It deals in storage keys, overdue ones included.
+/// One search for a random key. It deals in storage keys, overdue ones included.
 struct Search<'a, 'k> {
     keys: &'a mut Keyspace<'k>,
     draws: Draws,
     spent_before: usize,
 }
 
-impl Search<'_, '_> {
+impl<'a, 'k> Search<'a, 'k> {
+    fn new(keys: &'a mut Keyspace<'k>, seed: u64) -> Self {
+        Self { spent_before: keys.budget.spent, keys, draws: Draws::new(seed) }
+    }
+
     /// `None` if the range is empty.
     fn choose(&mut self, start: &[u8], end: &[u8]) -> Option<Bytes> {
         /// The weight of a new candidate. To raise it, the total of the earlier ones is lowered.

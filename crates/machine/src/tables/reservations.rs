@@ -79,6 +79,7 @@ impl<'a> Reservations<'a> {
     pub fn reserve(&mut self, txn: &Txn) {
         let new = self.of_guards(txn);
         let rank = self.all.iter().position(|old| overlaps(old, &new));
+        // A wide one is not renewed, so that the writers that it held back get their turn.
         if self.level >= LEVEL_2 && is_wide(&new) && rank.is_some() {
             return self.release(txn);
         }

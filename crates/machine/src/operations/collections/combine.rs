@@ -43,6 +43,7 @@ pub fn combine(keys: &mut Keyspace, at: Operand, combine: &Combine) -> Result<Re
         Function::Intersection | Function::Difference => filter_first(keys, &sources, combine)?,
     };
     for element in &mut found {
+        // Adding zero turns -0 into 0.
         element.score = if at.of == ValueType::SortedSet { element.score + 0.0 } else { 0.0 };
     }
     found.sort_by(|one, other| one.score.total_cmp(&other.score));
@@ -57,7 +58,7 @@ fn union(keys: &mut Keyspace, sources: &[Source], how: Aggregate) -> Result<Vec<
     let mut scores = BTreeMap::new();
     for source in sources {
         for element in keyed::all(keys, &source.members)? {
-            let score = number(source.score(&element));
+            let score = zero_if_nan(source.score(&element));
             match scores.entry(element.member) {
                 Entry::Vacant(first) => _ = first.insert(score),
                 Entry::Occupied(mut so_far) => {
@@ -84,7 +85,7 @@ fn filter_first(
     loop {
         let page = keyed::page(keys, &first.members, cursor, PAGE_MEMBERS)?;
         for element in page.found {
-            let element = Element { score: number(first.score(&element)), ..element };
+            let element = Element { score: zero_if_nan(first.score(&element)), ..element };
             found.extend(filter(keys, element, others, combine)?);
             if combine.limit > 0 && found.len() as u64 == combine.limit {
                 return Ok(found);
@@ -119,13 +120,13 @@ fn filter(
 
 fn aggregate(how: Aggregate, so_far: f64, score: f64) -> f64 {
     match how {
-        Aggregate::Sum => number(so_far + score),
+        Aggregate::Sum => zero_if_nan(so_far + score),
         Aggregate::Min => so_far.min(score),
         Aggregate::Max => so_far.max(score),
     }
 }
 
 /// Infinities that cancel out make 0.
-fn number(score: f64) -> f64 {
+fn zero_if_nan(score: f64) -> f64 {
     if score.is_nan() { 0.0 } else { score }
 }

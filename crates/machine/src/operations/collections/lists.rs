@@ -209,13 +209,15 @@ pub fn remove_equal(
     )?;
     if let (Some(&nearest), Some(&furthest)) = (found.first(), found.last()) {
         // The gaps are closed from whichever end has fewer elements to move.
-        let (len, turns) = (list.len(), list.len() - nearest < furthest + 1);
-        let count = if turns { len - nearest } else { furthest + 1 };
-        let taken = (0..).zip(take(keys, &mut list, from_end != turns, count)?);
-        let stays =
-            |depth| found.binary_search(&if turns { len - 1 - depth } else { depth }).is_err();
+        let len = list.len();
+        let uses_other_end = len - nearest < furthest + 1;
+        let count = if uses_other_end { len - nearest } else { furthest + 1 };
+        let at_end = from_end != uses_other_end;
+        let taken = (0..).zip(take(keys, &mut list, at_end, count)?);
+        let distance = |depth| if uses_other_end { len - 1 - depth } else { depth };
+        let stays = |depth| found.binary_search(&distance(depth)).is_err();
         let kept = taken.filter_map(|(depth, element)| stays(depth).then_some(element));
-        put_back(keys, &mut list, from_end != turns, kept.collect())?;
+        put_back(keys, &mut list, at_end, kept.collect())?;
     }
     save(keys, list, counted(found.len() as u64))
 }
