@@ -1,5 +1,15 @@
 //! A node's data directory: its layout, its lock, its format version and its identity.
 //!
+//! ```text
+//! format       the version of all the rest
+//! identity     which node of which cluster this is, once it has founded or joined one
+//! lineage      which cluster's data it took, if a restore made its own
+//! retired      why it must never start again, if that is so
+//! log/         the Raft log and the vote
+//! snapshots/   the one snapshot
+//! state/       sled's files, which every start throws away
+//! ```
+//!
 //! The format is the cluster's feature level, and rises with it. Until then the last release can
 //! still open the directory.
 //!
@@ -78,7 +88,7 @@ impl DataDir {
         &self.path
     }
 
-    /// Where to make the calls here that block.
+    /// Where async code can make this type's blocking calls.
     pub fn threads(&self) -> &Threads {
         &self.platform.threads
     }
@@ -117,13 +127,8 @@ impl DataDir {
 
 fn check_not_retired(dir: &Path) -> Result<()> {
     let path = dir.join(RETIRED);
-    match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        read => {
-            let reason = String::from_utf8_lossy(&read.cannot("read", &path)?).trim().to_owned();
-            Err(Error::Retired { path, reason })
-        }
-    }
+    let Some(reason) = disk::read_if_present(&path)? else { return Ok(()) };
+    Err(Error::Retired { path, reason: String::from_utf8_lossy(&reason).trim().to_owned() })
 }
 
 /// The `format` file of an open directory.
@@ -187,11 +192,8 @@ pub(crate) fn write_format(disk: &Disk, dir: &Path, version: u32) -> Result<()> 
 /// The directory's format version, if this release knows it.
 pub(crate) fn check_format(dir: &Path) -> Result<u32> {
     let path = dir.join(FORMAT);
-    let bytes = match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Err(Error::Foreign { path: dir.to_owned(), entry: occupant(dir)? });
-        }
-        read => read.cannot("read", &path)?,
+    let Some(bytes) = disk::read_if_present(&path)? else {
+        return Err(Error::Foreign { path: dir.to_owned(), entry: occupant(dir)? });
     };
     let text = String::from_utf8_lossy(&bytes);
     match text.trim_end().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse().ok()) {

@@ -229,6 +229,14 @@ impl Drop for Staged {
     }
 }
 
+/// A whole file, or `None` if there is none of that name.
+pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.cannot("read", path).map(Some),
+    }
+}
+
 /// What a directory holds, in order of name.
 pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(dir).cannot("list", dir)?;

@@ -1,8 +1,8 @@
 //! Who a node is, as a few lines of text that end with their own checksum.
 
-use std::{fs, io, path::Path};
+use std::path::Path;
 
-use crate::error::{Context, Error, Result};
+use crate::{checked_text, error::Result};
 
 /// Which node of which cluster a data directory belongs to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,16 +17,11 @@ impl Identity {
     pub(crate) fn encode(&self) -> String {
         let Self { cluster_id, node_id, peer_listen } = self;
         let text = format!("cluster {cluster_id:016x}\nnode {node_id}\npeer {peer_listen}\n");
-        format!("{text}crc32 {:08x}\n", crc32fast::hash(text.as_bytes()))
+        checked_text::encode(&text)
     }
 
     pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
-        let bytes = match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.cannot("read", path)?,
-        };
-        let identity = str::from_utf8(&bytes).ok().and_then(Self::decode);
-        identity.map(Some).ok_or_else(|| Error::damaged(path, "it does not match its checksum"))
+        checked_text::read(path, Self::decode)
     }
 
     fn decode(text: &str) -> Option<Self> {

@@ -1,8 +1,8 @@
 //! What a node keeps: its Raft log, its snapshot and its applied state.
 //!
 //! The [`Log`] and the snapshot are the durable record, checksummed and synced. The [`State`] is
-//! sled behind a write buffer, and can always be rebuilt from them. A storage fault stops the node:
-//! it reaches Raft as an error or, if it is sled's, ends the process.
+//! sorted runs in sled behind a write buffer, and can always be rebuilt from them. A storage fault
+//! stops the node: it reaches Raft as an error or, if it is sled's, ends the process.
 //!
 //! A node that has applied entry 120, and took its last snapshot at 100, may hold this:
 //!
@@ -16,7 +16,10 @@
 //! gives it to `nxkv_machine::apply`, puts the writes in the [`State`], and tells the [`StoreListener`],
 //! which is how the caller gets its reply. At a start the node throws `state/` away, loads the
 //! snapshot, and applies the log again from 101.
+//!
+//! The disk, the threads and sled come from a [`Platform`], so that tests can put their own in place.
 
+mod checked_text;
 pub mod codec;
 mod data_dir;
 mod disk;

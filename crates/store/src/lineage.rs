@@ -2,9 +2,9 @@
 //!
 //! It has a file of its own, since 0.1.0 would refuse an `identity` with more lines.
 
-use std::{collections::BTreeSet, fs, io, path::Path};
+use std::{collections::BTreeSet, path::Path};
 
-use crate::error::{Context, Error, Result};
+use crate::{checked_text, error::Result};
 
 /// A cluster's descent through restores.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,16 +20,11 @@ impl Lineage {
     pub(crate) fn encode(&self) -> String {
         let peers: String = self.former_addresses.iter().map(|it| format!("was {it}\n")).collect();
         let text = format!("generation {}\n{peers}", self.generation);
-        format!("{text}crc32 {:08x}\n", crc32fast::hash(text.as_bytes()))
+        checked_text::encode(&text)
     }
 
     pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
-        let bytes = match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.cannot("read", path)?,
-        };
-        let lineage = str::from_utf8(&bytes).ok().and_then(Self::decode);
-        lineage.map(Some).ok_or_else(|| Error::damaged(path, "it does not match its checksum"))
+        checked_text::read(path, Self::decode)
     }
 
     fn decode(text: &str) -> Option<Self> {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::{Disk, Limits, PageStore, Threads, error::Result, state::open_sled};
 
+/// A disk, threads, a store of pages, and the bounds to use them within.
 #[derive(Clone)]
 pub struct Platform {
     pub disk: Disk,

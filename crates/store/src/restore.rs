@@ -53,12 +53,18 @@ struct Restore<'a> {
     unix_us: u64,
 }
 
+enum SourceKind {
+    Backup,
+    DataDir,
+}
+
 type OnProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
 impl Restore<'_> {
     fn run(&self, progress: OnProgress) -> Result<Summary> {
-        let survivor = self.source != STANDARD_INPUT
+        let is_dir = self.source != STANDARD_INPUT
             && fs::metadata(self.source).cannot("open", self.source)?.is_dir();
+        let kind = if is_dir { SourceKind::DataDir } else { SourceKind::Backup };
         let existed = self.target.exists();
         self.platform.disk.create_dir(self.target)?;
         let _lock = data_dir::lock(self.target)?;
@@ -66,18 +72,21 @@ impl Restore<'_> {
             return Err(Error::NotEmpty { path: self.target.to_owned(), entry });
         }
 
-        let restored = self.fill(survivor, progress);
+        let restored = self.fill(kind, progress);
         if restored.is_err() {
             self.clear(existed).ok();
         }
         restored
     }
 
-    fn fill(&self, survivor: bool, progress: OnProgress) -> Result<Summary> {
+    fn fill(&self, kind: SourceKind, progress: OnProgress) -> Result<Summary> {
         data_dir::make_private(self.target)?;
         self.platform.disk.settle(self.target)?;
         self.platform.disk.create_dir(&self.target.join(SNAPSHOTS))?;
-        let (id, summary) = if survivor { self.salvage(progress) } else { self.unpack(progress) }?;
+        let (id, summary) = match kind {
+            SourceKind::Backup => self.copy_backup(progress)?,
+            SourceKind::DataDir => self.replay_data_dir(progress)?,
+        };
         let vote = Vote::new(id.leader_id.term, id.leader_id.node_id);
         log::create_after(self.platform, &self.target.join(LOG), vote, id)?;
         self.platform
@@ -87,7 +96,7 @@ impl Restore<'_> {
         Ok(summary)
     }
 
-    fn unpack(&self, progress: OnProgress) -> Result<(LogId, Summary)> {
+    fn copy_backup(&self, progress: OnProgress) -> Result<(LogId, Summary)> {
         let mut backup = self.open_backup()?;
         let mut report = throttled(progress, backup.size_bytes);
         self.write_snapshot(backup.meta.clone(), backup.level, || {
@@ -107,7 +116,7 @@ impl Restore<'_> {
     }
 
     /// Replays the survivor's snapshot and log into a scratch state, and writes that out.
-    fn salvage(&self, progress: OnProgress) -> Result<(LogId, Summary)> {
+    fn replay_data_dir(&self, progress: OnProgress) -> Result<(LogId, Summary)> {
         data_dir::check_format(self.source)?;
         let _lock = data_dir::lock(self.source)?;
         let path = self.source.join(SNAPSHOTS).join(CURRENT);

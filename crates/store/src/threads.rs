@@ -62,7 +62,8 @@ impl Threads {
         Self(Arc::new(OsSpawner))
     }
 
-    /// Begins a call that may block. It goes on even if the future is dropped.
+    /// Begins a call that may block, for async code to await. It runs in a pool that needs a runtime,
+    /// and goes on even if the future is dropped.
     pub fn blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &self,
         call: F,
@@ -81,7 +82,8 @@ impl Threads {
         self.0.start(JobSpec { name: name.to_owned(), stack_bytes: None, make })
     }
 
-    /// Begins a job of one step, for a caller that is outside the runtime.
+    /// Begins a job of one step, for another job. That has no runtime and cannot await
+    /// [`Self::blocking`], so this has a thread of its own, which it can look at or join.
     pub(crate) fn once<T: Send + 'static>(
         &self,
         name: &str,

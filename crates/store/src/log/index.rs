@@ -148,7 +148,7 @@ impl LogIndex {
         let start = range.start.clamp(self.first, self.span().end);
         let limit = self.total_before(start).saturating_add(bytes_max);
         let first_cached = self.first_cached();
-        let mut plan = ReadPlan { runs: Vec::new(), cached: Vec::new() };
+        let mut plan = ReadPlan { on_disk: Vec::new(), cached: Vec::new() };
         for index in start..range.end.min(self.span().end) {
             let slot = &self.slots[self.position(index)];
             if slot.total_bytes > limit && index > start {
@@ -161,11 +161,13 @@ impl LogIndex {
             assert!(slot.place != UNWRITTEN, "entry {index} is neither cached nor in a file");
             let offset = slot.place.offset as usize;
             let record = offset..offset + (slot.total_bytes - self.total_before(index)) as usize;
-            match plan.runs.last_mut() {
-                Some(run) if run.segment.number == slot.place.segment => run.records.push(record),
+            match plan.on_disk.last_mut() {
+                Some(read) if read.segment.number == slot.place.segment => {
+                    read.records.push(record)
+                }
                 _ => {
                     let segment = self.segments[&slot.place.segment].clone();
-                    plan.runs.push(SegmentRead { segment, first: index, records: vec![record] });
+                    plan.on_disk.push(SegmentRead { segment, first: index, records: vec![record] });
                 }
             }
         }
@@ -190,7 +192,7 @@ impl LogIndex {
 /// A read that can go ahead without the index's lock. Written bytes never change and its files stay
 /// open, so it gives the log as it was when planned.
 pub(super) struct ReadPlan {
-    runs: Vec<SegmentRead>,
+    on_disk: Vec<SegmentRead>,
     cached: Vec<Entry>,
 }
 
@@ -203,7 +205,7 @@ struct SegmentRead {
 
 impl ReadPlan {
     pub fn needs_disk(&self) -> bool {
-        !self.runs.is_empty()
+        !self.on_disk.is_empty()
     }
 
     pub fn read(self) -> Result<Vec<Entry>> {
@@ -211,7 +213,7 @@ impl ReadPlan {
             return Ok(self.cached);
         }
         let mut entries = Vec::new();
-        for SegmentRead { segment, first, records } in self.runs {
+        for SegmentRead { segment, first, records } in self.on_disk {
             let (start, end) = (records[0].start, records[records.len() - 1].end);
             let bytes = Bytes::from(segment.file.read(start as u64, end - start)?);
             for (index, record) in (first..).zip(records) {
