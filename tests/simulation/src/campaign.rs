@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{paths::Path, plan::FaultKind};
+use crate::{paths::RarePath, plan::FaultKind};
 
 const SEEDS_PER_REPORT: u64 = 100;
 
@@ -51,7 +51,7 @@ pub fn run(first_seed: u64, steps: usize, time: Duration, keep_going: bool) -> b
         return false;
     }
     totals.iter().for_each(|(name, count)| println!("{count:>11} {name}"));
-    let wanted = FaultKind::all().map(FaultKind::label).chain(Path::labels());
+    let wanted = FaultKind::all().map(FaultKind::label).chain(RarePath::labels());
     let missed: Vec<_> = wanted.filter(|label| !totals.contains_key(label)).collect();
     missed.iter().for_each(|label| println!("never reached: {label}"));
     let is_clean = !has_failed && missed.is_empty();

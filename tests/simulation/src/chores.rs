@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    paths::Path,
+    paths::RarePath,
     truth::{Truth, stored},
     world::World,
 };
@@ -119,11 +119,11 @@ async fn write_pairs(mut line: Line, pairs: Pairs, stop: CancellationToken) {
             Err(Outcome::Unknown(_)) => None,
             Err(Outcome::NotApplied(_)) => Some(false),
             Err(Outcome::Full) => {
-                Path::ScriptRefusedHalfway.take();
+                RarePath::ScriptRefusedHalfway.take();
                 Some(false)
             }
             Err(Outcome::Nonsense(error)) if error.starts_with("NOSCRIPT") => {
-                Path::ScriptEvicted.take();
+                RarePath::ScriptEvicted.take();
                 loaded.remove(&body);
                 Some(false)
             }
@@ -176,7 +176,7 @@ async fn scan([mut near, mut far]: [Line; 2], stop: CancellationToken) {
             Ok((_, rest)) => assert!(first.iter().chain(&rest).eq(&keys), "{first:?} {rest:?}"),
             Err(Outcome::Nonsense(error)) => {
                 assert!(error.contains("invalid cursor"), "no fault excuses {error}");
-                Path::CursorEvicted.take();
+                RarePath::CursorEvicted.take();
             }
             Err(_) => {}
         }

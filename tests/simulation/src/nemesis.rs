@@ -14,15 +14,22 @@ use crate::{
     paths,
     plan::{Fault, FaultKind},
     trace,
-    world::{CLIENTS, Flow, Machine, Trap, World},
+    world::{CLIENTS, Flow, Machine, Packets, Trap, World},
 };
 
 pub const BACKUP: &str = "backup";
 /// How long a fault waits for what it is to interrupt.
-const AMBUSH: Duration = Duration::from_millis(500);
+const TRIGGER_WAIT: Duration = Duration::from_millis(500);
 const HOUR_MS: f64 = 3_600_000.0;
 /// NTP may speed a clock up, or slow it down, by this much.
 const DRIFT_MAX: f64 = 1.0 / 12.0;
+
+/// How a machine goes down.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outage {
+    Kill,
+    PowerCut,
+}
 
 /// One fault under way.
 struct Strike<'a> {
@@ -52,7 +59,7 @@ pub async fn inflict(fault: Fault, operator: &Operator, clients: &Clients) {
         paths::count("faults", 1);
     }
     if matches!(fault.kind, FaultKind::Slow | FaultKind::Real(Kind::Delay)) {
-        let ended_us = trace::now_us() + AMBUSH.as_micros() as i64;
+        let ended_us = trace::now_us() + TRIGGER_WAIT.as_micros() as i64;
         operator.truth().lock().slowed_us.push(began_us..ended_us);
     }
 }
@@ -62,39 +69,42 @@ impl Strike<'_> {
         let victim = &self.victim;
         match kind {
             FaultKind::Real(kind) => self.run_real(kind).await,
-            FaultKind::PowerCut => self.take_down(victim, true).await,
-            FaultKind::PowerCutAll => self.take_down_all(true).await,
+            FaultKind::PowerCut => self.take_down(victim, Outage::PowerCut).await,
+            FaultKind::PowerCutAll => self.take_down_all(Outage::PowerCut).await,
             FaultKind::PowerCutWriting => self.trap(Trap::DieAfter(rand::random_range(0..8))).await,
             FaultKind::Deaf => {
-                stop(victim, &self.peers(), Flow::In, self.lasts, true).await;
+                hold_up(victim, &self.peers(), Flow::In, self.lasts, Packets::Lost).await;
                 victim.is_running()
             }
             FaultKind::Slow => {
-                victim.dials().slowness = millis(5..200);
+                victim.controls().slowness = millis(5..200);
                 sleep(self.lasts).await;
-                victim.dials().slowness = Duration::ZERO;
+                victim.controls().slowness = Duration::ZERO;
                 victim.is_running()
             }
             FaultKind::Drift => {
-                // It goes on until the next.
-                victim.dials().drift = rand::random_range(-DRIFT_MAX..DRIFT_MAX);
+                // It is not undone, and lasts until the next drift of this machine.
+                victim.controls().drift = rand::random_range(-DRIFT_MAX..DRIFT_MAX);
                 true
             }
             FaultKind::FullStore => {
                 let Summary { data_bytes: held, level, .. } =
                     self.operator.truth().lock().summary();
-                // There a full store refuses the commands of an EXEC one by one, as release 0.1.0 did.
+                // At level 1 a full store refuses the commands of an EXEC one by one, as release 0.1.0 did.
                 if level < LEVEL_2 {
                     return false;
                 }
                 let set = self.operator.set_limit(held + rand::random_range(1..2_000));
-                let is_set = matches!(timeout(AMBUSH, set).await, Ok(Ok(())));
+                let is_set = matches!(timeout(TRIGGER_WAIT, set).await, Ok(Ok(())));
                 // The healing lifts it.
                 sleep(self.lasts).await;
                 is_set
             }
             FaultKind::Rise => {
-                self.world.machines.iter().for_each(|machine| machine.dials().holds_level = false);
+                self.world
+                    .machines
+                    .iter()
+                    .for_each(|machine| machine.controls().holds_level = false);
                 for machine in self.world.roster() {
                     machine.kill().await;
                     machine.start();
@@ -115,18 +125,18 @@ impl Strike<'_> {
         let links = |peers: &[IpAddr]| peers.iter().map(|&it| (victim.ip, it)).collect::<Vec<_>>();
         let was_running = victim.is_running();
         match kind {
-            Kind::Kill => return self.take_down(victim, false).await,
-            Kind::KillAll => return self.take_down_all(false).await,
+            Kind::Kill => return self.take_down(victim, Outage::Kill).await,
+            Kind::KillAll => return self.take_down_all(Outage::Kill).await,
             Kind::Stop => {
-                victim.dials().is_stopping = was_running;
+                victim.controls().is_stopping = was_running;
                 victim.exited("SIGTERM").await;
                 sleep(self.lasts).await;
                 victim.start();
             }
             Kind::Pause => {
-                victim.dials().pauses += 1;
+                victim.controls().pauses += 1;
                 sleep(self.lasts).await;
-                victim.dials().pauses -= 1;
+                victim.controls().pauses -= 1;
             }
             Kind::Isolate => return self.cut(&links(&peers), self.lasts).await,
             Kind::Split => {
@@ -153,12 +163,13 @@ impl Strike<'_> {
             Kind::OneWay => {
                 let flows = [Flow::In, Flow::Out, Flow::Dialed, Flow::Accepted];
                 let flow = *flows.choose(&mut rand::rng()).expect("there are flows");
-                stop(victim, &peers, flow, self.lasts, rand::random()).await;
+                let packets = if rand::random() { Packets::Lost } else { Packets::Delayed };
+                hold_up(victim, &peers, flow, self.lasts, packets).await;
             }
             Kind::Reset => {
                 peers.iter().for_each(|&peer| victim.kernel.reset(peer));
                 if rand::random() {
-                    stop(victim, &peers, Flow::NewCalls, self.lasts, false).await;
+                    hold_up(victim, &peers, Flow::NewCalls, self.lasts, Packets::Delayed).await;
                 }
             }
             Kind::Delay => {
@@ -166,20 +177,22 @@ impl Strike<'_> {
                 sleep(self.lasts).await;
                 peers.iter().for_each(|&peer| world.set_latency(victim.ip, peer, None));
             }
-            Kind::DropReplies => stop(victim, &[CLIENTS], Flow::Out, millis(10..150), true).await,
+            Kind::DropReplies => {
+                hold_up(victim, &[CLIENTS], Flow::Out, millis(10..150), Packets::Lost).await
+            }
             Kind::StallSyncs => {
-                victim.dials().stalls += 1;
+                victim.controls().stalls += 1;
                 sleep(self.lasts).await;
-                victim.dials().stalls -= 1;
+                victim.controls().stalls -= 1;
             }
             Kind::FailSyncs => return self.trap(Trap::FailSync).await,
             Kind::FullDisk => return self.trap(Trap::Full).await,
             Kind::StepClock => {
-                victim.dials().wall_offset_ms = rand::random_range(-HOUR_MS..HOUR_MS)
+                victim.controls().wall_offset_ms = rand::random_range(-HOUR_MS..HOUR_MS)
             }
             Kind::Transfer => {
                 let mut admin = victim.admin();
-                let moved = timeout(AMBUSH, admin.transfer(TransferRequest { id: 0 })).await;
+                let moved = timeout(TRIGGER_WAIT, admin.transfer(TransferRequest { id: 0 })).await;
                 return matches!(moved, Ok(Ok(_)));
             }
             Kind::Replace => return self.operator.try_change_members(victim).await,
@@ -197,13 +210,14 @@ impl Strike<'_> {
         self.others.iter().map(|other| other.ip).collect()
     }
 
-    async fn take_down(&self, machine: &Machine, is_power_cut: bool) -> bool {
+    async fn take_down(&self, machine: &Machine, outage: Outage) -> bool {
+        let is_power_cut = outage == Outage::PowerCut;
         let was_running = machine.is_running();
-        machine.dials().loses_power = is_power_cut && was_running;
+        machine.controls().loses_power = is_power_cut && was_running;
         // A machine without power does not close its connections.
         let hosts = self.world.machines.iter().map(|other| other.ip).chain([CLIENTS]);
         let silent: Vec<_> = hosts.filter(|&host| is_power_cut && host != machine.ip).collect();
-        silent.iter().for_each(|&host| self.world.cut(machine.ip, host, false));
+        silent.iter().for_each(|&host| self.world.cut(machine.ip, host, Packets::Delayed));
         let began_us = trace::now_us();
         machine.kill().await;
         sleep(self.lasts).await;
@@ -215,25 +229,25 @@ impl Strike<'_> {
                 .push((machine.number, began_us..trace::now_us()));
         }
         silent.iter().for_each(|&host| self.world.mend(machine.ip, host));
-        // Those that were made while it was off, if another fault has started it, are as old as the cut.
+        // Another fault may have started it during the cut. The connections that it made then break too.
         silent.iter().for_each(|&host| machine.kernel.reset(host));
         machine.start();
         was_running
     }
 
-    async fn take_down_all(&self, is_power_cut: bool) -> bool {
+    async fn take_down_all(&self, outage: Outage) -> bool {
         let roster = self.world.roster();
-        join_all(roster.iter().map(|it| self.take_down(it, is_power_cut))).await.contains(&true)
+        join_all(roster.iter().map(|it| self.take_down(it, outage))).await.contains(&true)
     }
 
     async fn cut(&self, links: &[(IpAddr, IpAddr)], lasts: Duration) -> bool {
         let is_up = |ip| self.world.machines.iter().any(|it| it.ip == ip && it.is_running());
-        let (has_struck, loses) =
-            (links.iter().any(|&(a, b)| is_up(a) && is_up(b)), rand::random_ratio(1, 4));
-        links.iter().for_each(|&(a, b)| self.world.cut(a, b, loses));
+        let has_struck = links.iter().any(|&(a, b)| is_up(a) && is_up(b));
+        let packets = if rand::random_ratio(1, 4) { Packets::Lost } else { Packets::Delayed };
+        links.iter().for_each(|&(a, b)| self.world.cut(a, b, packets));
         sleep(lasts).await;
         links.iter().for_each(|&(a, b)| self.world.mend(a, b));
-        if loses {
+        if packets == Packets::Lost {
             // In the end TCP gives up on a connection that has a hole.
             sleep(millis(0..300)).await;
             for machine in &self.world.machines {
@@ -251,7 +265,7 @@ impl Strike<'_> {
         if !victim.is_running() || !disk.arm(trap) {
             return false;
         }
-        victim.dials().loses_power = matches!(trap, Trap::DieAfter(_)) || rand::random();
+        victim.controls().loses_power = matches!(trap, Trap::DieAfter(_)) || rand::random();
         let has_sprung = soon(|| disk.has_sprung()).await;
         if has_sprung {
             sleep(self.lasts).await;
@@ -270,10 +284,11 @@ impl Strike<'_> {
     /// that one is being sent to it.
     async fn interrupt_snapshot(&self, kind: Kind, peers: &[IpAddr]) -> bool {
         let victim = &self.victim;
-        stop(victim, peers, Flow::In, self.lasts.max(AMBUSH), true).await;
-        let (moves, begun) = (victim.dials().moves, victim.disk.snapshots_begun());
+        hold_up(victim, peers, Flow::In, self.lasts.max(TRIGGER_WAIT), Packets::Lost).await;
+        let (changes, begun) = (victim.controls().state_changes, victim.disk.snapshots_begun());
         let is_receiving = async || {
-            soon(|| victim.disk.snapshots_begun() > begun).await && victim.dials().moves == moves
+            soon(|| victim.disk.snapshots_begun() > begun).await
+                && victim.controls().state_changes == changes
         };
         if kind == Kind::KillInstallingSnapshot {
             let trap = self.trap(Trap::DieInSnapshot(rand::random_range(0..5)));
@@ -281,28 +296,34 @@ impl Strike<'_> {
         }
         let leader = is_receiving().await.then(|| self.operator.truth().lock().leader).flatten();
         match self.others.iter().find(|other| Some(other.number) == leader) {
-            Some(sender) => self.take_down(sender, false).await,
+            Some(sender) => self.take_down(sender, Outage::Kill).await,
             None => false,
         }
     }
 }
 
-/// Holds up a part of a machine's traffic. If it then `loses` that, the connections break.
-async fn stop(machine: &Machine, peers: &[IpAddr], flow: Flow, lasts: Duration, loses: bool) {
-    peers.iter().for_each(|&peer| machine.kernel.stop(peer, flow));
+/// Holds up a part of a machine's traffic. If that is then lost, the connections break.
+async fn hold_up(
+    machine: &Machine,
+    peers: &[IpAddr],
+    flow: Flow,
+    lasts: Duration,
+    packets: Packets,
+) {
+    peers.iter().for_each(|&peer| machine.kernel.hold(peer, flow));
     sleep(lasts).await;
-    peers.iter().filter(|_| loses).for_each(|&peer| machine.kernel.reset(peer));
-    peers.iter().for_each(|&peer| machine.kernel.resume(peer, flow));
+    peers.iter().filter(|_| packets == Packets::Lost).for_each(|&peer| machine.kernel.reset(peer));
+    peers.iter().for_each(|&peer| machine.kernel.release(peer, flow));
 }
 
-/// Whether something comes true within [`AMBUSH`].
+/// Whether something comes true within [`TRIGGER_WAIT`].
 async fn soon(holds: impl Fn() -> bool) -> bool {
     let waiting = async {
         while !holds() {
             sleep(Duration::from_millis(2)).await;
         }
     };
-    timeout(AMBUSH, waiting).await.is_ok()
+    timeout(TRIGGER_WAIT, waiting).await.is_ok()
 }
 
 fn millis(range: std::ops::Range<u64>) -> Duration {

@@ -97,7 +97,7 @@ impl Operator {
     pub async fn restore(&self, source: &Path, machine: &Arc<Machine>) {
         info!("restoring {} on {machine}", source.display());
         (*self.truth.lock(), *self.change.lock()) = Default::default();
-        self.world.machines.iter().for_each(|old| old.dials().may_retire = true);
+        self.world.machines.iter().for_each(|old| old.controls().may_retire = true);
         machine.wipe(self.truth()).await;
         *self.world.roster.lock() = vec![machine.clone()];
         // A restore blocks its thread, so it must never have to wait for a merge.
@@ -134,7 +134,7 @@ impl Operator {
         }
         let size = self.world.roster().len();
         if size == MACHINES || (size == self.world.plan.nodes && rand::random()) {
-            victim.dials().may_retire = true;
+            victim.controls().may_retire = true;
             *self.change.lock() = Some(Change::Remove(victim.clone()));
             _ = timeout(CALL_TIME_MAX, self.remove(victim)).await;
         } else {
@@ -160,7 +160,7 @@ impl Operator {
                 self.start_spare().await;
             } else {
                 let leaver = self.any_member();
-                leaver.dials().may_retire = true;
+                leaver.controls().may_retire = true;
                 *self.change.lock() = Some(Change::Remove(leaver));
             }
             self.finish_change().await;
@@ -204,7 +204,7 @@ impl Operator {
                     Ok(())
                 })
                 .await;
-                paths::Path::NodeAdded.take();
+                paths::RarePath::NodeAdded.take();
             }
             Some(Change::Remove(old)) => {
                 insist(&format!("remove {old}"), async || self.remove(&old).await).await;

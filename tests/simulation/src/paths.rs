@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 static COUNTS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
 
-/// Defines [`Path`]. Those with a text are taken wherever a log line or an error holds it.
+/// Defines [`RarePath`]. Those with a text are taken wherever a log line or an error holds it.
 macro_rules! paths {
     ($($path:ident $(= $text:literal)?,)*) => {
         #[derive(Clone, Copy, Debug)]
-        pub enum Path { $($path,)* }
-        const ALL: &[Path] = &[$(Path::$path,)*];
-        const TEXTS: &[(Path, &str)] = &[$($((Path::$path, $text),)?)*];
+        pub enum RarePath { $($path,)* }
+        const ALL: &[RarePath] = &[$(RarePath::$path,)*];
+        const TEXTS: &[(RarePath, &str)] = &[$($((RarePath::$path, $text),)?)*];
     };
 }
 
@@ -61,7 +61,7 @@ paths! {
     SubscribersDisconnected = "disconnected subscribers",
 }
 
-impl Path {
+impl RarePath {
     pub fn take(self) {
         count(self.label(), 1);
     }

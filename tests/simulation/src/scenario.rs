@@ -19,9 +19,9 @@ use nxkv_tests::{
     checkout,
     checks::{self, Violation},
     eventually,
-    faults::Kind,
+    faults::{Kind, Tally},
     history::{History, Key, Outcome, Request, Workload, collections::Action},
-    traffic::{Clients, Journal, Line, Load, Protocol},
+    traffic::{Clients, Journal, Line, Load, Protocol, WATCHERS},
 };
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
@@ -33,7 +33,7 @@ use crate::{
     chores::{Chores, Pairs, check_pairs},
     nemesis::{self, BACKUP},
     operator::{Operator, insist},
-    paths::{self, Path as RarePath},
+    paths::{self, RarePath},
     plan::{FaultKind, Step},
     trace,
     truth::{SharedTruth, timing},
@@ -51,6 +51,7 @@ pub type Verdict = Result<(), Box<(Violation, History)>>;
 #[derive(Clone, Default)]
 pub struct Eras(Arc<Mutex<Vec<Era>>>);
 
+/// The life of one cluster, and what is needed to judge it.
 struct Era {
     journal: Arc<Journal>,
     truth: SharedTruth,
@@ -74,7 +75,7 @@ pub async fn run(world: Arc<World>, eras: Eras) {
         Scenario { operator: Operator::new(world.clone()), eras, origin: Instant::now() };
     let operator = &scenario.operator;
     if world.plan.rises_at.is_some() {
-        world.machines.iter().for_each(|machine| machine.dials().holds_level = true);
+        world.machines.iter().for_each(|machine| machine.controls().holds_level = true);
         operator.restore(&checkout(LEVEL_1_BACKUP), &world.machines[0]).await;
     } else {
         operator.found().await;
@@ -193,7 +194,7 @@ impl Scenario {
             RarePath::RestoredFromSurvivor.take();
         }
         // The clock must be about right, or tokens may repeat.
-        old[0].dials().wall_offset_ms = 0.0;
+        old[0].controls().wall_offset_ms = 0.0;
         operator.restore(source, &old[0]).await;
         // The step's faults strike again as the new cluster starts, but for those that are an operator's acts.
         let acts = [
@@ -260,20 +261,22 @@ impl Era {
     }
 }
 
+/// Adds a history to the figures that the run prints.
 fn count(history: &History) {
-    let calls = history.collections.iter().flat_map(|it| &it.calls).map(|call| &call.outcome);
-    for outcome in history.operations.iter().map(|op| &op.outcome).chain(calls) {
-        let what = match outcome {
-            Outcome::Answered { .. } => "operations answered",
-            Outcome::NotApplied(_) | Outcome::Full => "operations not applied",
-            Outcome::Unknown(_) | Outcome::Nonsense(_) => "operations of unknown outcome",
-        };
-        paths::count(what, 1);
-        paths::count("operations", 1);
+    let mut tally = Tally::default();
+    tally.count(history);
+    let Tally { answered, not_applied, unknown, .. } = tally;
+    let figures = [
+        ("operations", answered + not_applied + unknown),
+        ("operations answered", answered),
+        ("operations not applied", not_applied),
+        ("operations of unknown outcome", unknown),
+    ];
+    figures.into_iter().for_each(|(name, count)| paths::count(name, count as u64));
+    for outcome in history.outcomes() {
         if let Outcome::NotApplied(error) | Outcome::Unknown(error) = outcome {
             paths::find_in(error);
         }
     }
-    // Each of the three watchers has one stream, and one more for each loss.
-    history.streams.iter().skip(3).for_each(|_| RarePath::WatchHistoryLost.take());
+    history.streams.iter().skip(WATCHERS).for_each(|_| RarePath::WatchHistoryLost.take());
 }

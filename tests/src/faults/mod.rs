@@ -76,9 +76,8 @@ impl Drop for PrintOnPanic<'_> {
 }
 
 impl Tally {
-    fn count(&mut self, history: &History) {
-        let calls = history.collections.iter().flat_map(|it| &it.calls).map(|call| &call.outcome);
-        for outcome in history.operations.iter().map(|op| &op.outcome).chain(calls) {
+    pub fn count(&mut self, history: &History) {
+        for outcome in history.outcomes() {
             match outcome {
                 Outcome::Answered { .. } => self.answered += 1,
                 Outcome::NotApplied(_) | Outcome::Full => self.not_applied += 1,

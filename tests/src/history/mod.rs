@@ -25,6 +25,14 @@ pub struct History {
     pub notes: Vec<(i64, String)>,
 }
 
+impl History {
+    /// Those of the operations, and of the calls on collections.
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        let calls = self.collections.iter().flat_map(|it| &it.calls).map(|call| &call.outcome);
+        self.operations.iter().map(|op| &op.outcome).chain(calls)
+    }
+}
+
 /// A family of keys that are all used in one way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Workload {

@@ -35,14 +35,14 @@ pub struct Ballast {
     kept: VecDeque<u64>,
     /// The last key whose delete was answered.
     deleted: Option<u64>,
-    checks: Checks,
+    good_reads: GoodReads,
 }
 
 /// How many reads have found a kept key with its value.
 #[derive(Clone, Default)]
-pub struct Checks(Arc<AtomicUsize>);
+pub struct GoodReads(Arc<AtomicUsize>);
 
-impl Checks {
+impl GoodReads {
     pub fn count(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }
@@ -59,13 +59,13 @@ fn value(key: u64) -> Vec<u8> {
 }
 
 impl Ballast {
-    pub fn new(line: Line, seed: u64, checks: Checks) -> Self {
+    pub fn new(line: Line, seed: u64, good_reads: GoodReads) -> Self {
         Self {
             line,
             rng: SmallRng::seed_from_u64(seed),
             kept: VecDeque::new(),
             deleted: None,
-            checks,
+            good_reads,
         }
     }
 
@@ -85,7 +85,7 @@ impl Ballast {
         for _ in 0..4 {
             let key = self.kept[self.rng.random_range(0..self.kept.len())];
             self.expect(key, Value::BulkString(value(key))).await?;
-            self.checks.0.fetch_add(1, Ordering::Relaxed);
+            self.good_reads.0.fetch_add(1, Ordering::Relaxed);
         }
         if let Some(key) = self.deleted {
             self.expect(key, Value::Nil).await?;

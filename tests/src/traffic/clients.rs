@@ -7,7 +7,7 @@ use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ballast::{Ballast, Checks},
+    ballast::{Ballast, GoodReads},
     caller::{Caller, Role},
     connection::{Dialer, Line, Protocol},
     journal::Journal,
@@ -19,6 +19,8 @@ use crate::{PATIENCE, eventually, history::Workload};
 
 /// Workers that share one Rust client.
 const CLIENT_WORKERS: usize = 4;
+/// Each records one stream, and one more for each time that it loses its history.
+pub const WATCHERS: usize = 3;
 /// The writes that each workload must have had answered before the traffic ends.
 const WRITES_MIN: usize = 20;
 
@@ -38,6 +40,7 @@ impl Default for Load {
     }
 }
 
+/// All the workers, watchers and subscribers of one history.
 pub struct Clients {
     nodes: SharedNodes,
     seats: usize,
@@ -50,11 +53,12 @@ pub struct Clients {
     /// They stop before the others. There are none without collections.
     subscribers: JoinSet<()>,
     stop_subscribers: CancellationToken,
-    ballast_checks: Option<Checks>,
+    ballast_reads: Option<GoodReads>,
 }
 
 impl Clients {
-    /// The history's times count from `origin`.
+    /// Each of the `seats` gets a set of clients: see [`Nodes::seated`](super::Nodes::seated). The
+    /// history's times count from `origin`.
     pub fn start(nodes: SharedNodes, seats: usize, load: Load, origin: Instant) -> Self {
         let stop = CancellationToken::new();
         let mut this = Self {
@@ -67,7 +71,7 @@ impl Clients {
             tasks: JoinSet::new(),
             subscribers: JoinSet::new(),
             stop_subscribers: stop.child_token(),
-            ballast_checks: None,
+            ballast_reads: None,
             stop,
         };
         let mut roles = vec![(Protocol::Client, 0, false); CLIENT_WORKERS];
@@ -81,7 +85,8 @@ impl Clients {
             let worker = this.worker(id, protocol, seat);
             this.tasks.spawn(worker.run(reads_only, load.rest, this.stop.clone()));
         }
-        for (seat, prefix) in ["", "", &Workload::Lease.prefix()].into_iter().enumerate() {
+        let prefixes: [&str; WATCHERS] = ["", "", &Workload::Lease.prefix()];
+        for (seat, prefix) in prefixes.into_iter().enumerate() {
             let (nodes, journal) = (this.nodes.clone(), this.journal.clone());
             this.tasks.spawn(watcher::run(
                 nodes,
@@ -117,8 +122,8 @@ impl Clients {
     /// Keeps the state's background steps going at a node's default bounds. It needs feature level 2.
     pub fn add_ballast(&mut self) {
         let seat = self.seeds.random_range(0..self.seats);
-        let checks = self.ballast_checks.get_or_insert_default().clone();
-        let ballast = Ballast::new(self.line(Protocol::Redis, seat), self.seeds.random(), checks);
+        let reads = self.ballast_reads.get_or_insert_default().clone();
+        let ballast = Ballast::new(self.line(Protocol::Redis, seat), self.seeds.random(), reads);
         self.tasks.spawn(ballast.run(self.stop.clone()));
     }
 
@@ -160,9 +165,9 @@ impl Clients {
             now.iter().zip(before).all(|(&now, before)| now > before && now >= WRITES_MIN)
         })
         .await;
-        if let Some(checks) = &self.ballast_checks {
-            let before = checks.count();
-            eventually("the ballast to check its keys", async || checks.count() > before).await;
+        if let Some(reads) = &self.ballast_reads {
+            let before = reads.count();
+            eventually("the ballast to check its keys", async || reads.count() > before).await;
         }
 
         let has_collections = self.has_collections();

@@ -25,15 +25,18 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum Protocol {
     Grpc,
     Redis,
+    /// gRPC by way of the Rust client, which picks nodes and retries by itself.
     Client,
 }
 
+/// Makes the lines of one set of clients.
 pub struct Dialer {
     nodes: SharedNodes,
     /// The Rust client that workers share, and the numbers of its nodes.
     client: Mutex<Option<(Vec<usize>, Client)>>,
 }
 
+/// One client's way to the node at its seat. It outlasts its connections.
 pub struct Line {
     pub protocol: Protocol,
     seat: usize,
@@ -130,6 +133,7 @@ impl Line {
         self.settle(result)
     }
 
+    /// A call that timed out has an unknown outcome, and any that failed costs the connection.
     fn settle<T>(&mut self, result: Result<Result<T, Outcome>, Elapsed>) -> Result<T, Outcome> {
         let result = result.unwrap_or_else(|_| Err(Outcome::Unknown("no answer".to_owned())));
         result.inspect_err(|_| self.connection = None)

@@ -4,6 +4,14 @@
 //! Each node also has a worker that only reads: it is never stuck in a write, and so is there to
 //! hear a stale answer.
 //!
+//! ```text
+//! worker, caller         clients of the string keys and locks; of queues, the hash lock and the channel
+//! watcher, subscriber    those that only listen
+//! ballast                one that fills the nodes' write buffers
+//! connection             a client's way to its node, over which `grpc` and `redis` make the calls
+//! journal                collects the history
+//! ```
+//!
 //! [`Clients`] know a cluster only as [`Nodes`]. [`Traffic`] runs them against real processes, and the
 //! simulation against its own.
 
@@ -27,7 +35,7 @@ use parking_lot::Mutex;
 use tokio::{net::TcpStream, time::Instant};
 
 pub use self::{
-    clients::{Clients, Load},
+    clients::{Clients, Load, WATCHERS},
     connection::{Line, Protocol},
     journal::Journal,
     nodes::{Nodes, Ports, Socket},

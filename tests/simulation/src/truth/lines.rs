@@ -7,7 +7,7 @@ use bytes::Bytes;
 use nxkv_machine::{Change, Report, contended_locks};
 use nxkv_store::StateGuard;
 
-use crate::paths::Path;
+use crate::paths::RarePath;
 
 /// A key and an owner.
 type Place = (Bytes, Bytes);
@@ -46,7 +46,7 @@ impl Lines {
             let Some(((_, other), &longest)) = others.min_by_key(|(_, since)| **since) else {
                 continue;
             };
-            Path::WaitersOrdered.take();
+            RarePath::WaitersOrdered.take();
             if longest < since(grant) {
                 return Err(format!(
                     "entry {index} gave {key:?} to {owner:?}, but {other:?} has waited since {longest}"

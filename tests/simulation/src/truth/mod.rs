@@ -14,7 +14,7 @@ use std::{
 };
 
 use nxkv_machine::{
-    Change, Event, Report, Summary, View, check_invariants,
+    Change, Event, MEMBERS_TABLE, Report, Summary, View, check_invariants,
     command::{Outcome, Refusal, outcome::Kind},
 };
 use nxkv_store::StateGuard;
@@ -25,10 +25,7 @@ use self::{
     lines::Lines,
     timing::{Commit, KeyChange, Timeline},
 };
-use crate::{paths::Path, trace};
-
-/// The state's table of the members of large collections.
-const MEMBERS: u8 = 0x23;
+use crate::{paths::RarePath, trace};
 
 pub type SharedTruth = Arc<Mutex<Truth>>;
 
@@ -61,6 +58,7 @@ struct Applied {
 }
 
 impl Truth {
+    /// `entry` is the term and the report of what was applied, or `None` after a snapshot was loaded.
     pub fn witness(&mut self, machine: usize, state: &StateGuard, entry: Option<(u64, &Report)>) {
         let Some((term, report)) = entry else { return check_invariants(state) };
         let (index, outcomes) =
@@ -73,8 +71,8 @@ impl Truth {
         check_invariants(state);
         self.lines.check(index, state, report).unwrap_or_else(|unfair| panic!("{unfair}"));
         self.count_paths(report);
-        if state.range(&[MEMBERS], &[MEMBERS + 1]).next().is_some() {
-            Path::CollectionSpilled.take();
+        if state.range(&[MEMBERS_TABLE], &[MEMBERS_TABLE + 1]).next().is_some() {
+            RarePath::CollectionSpilled.take();
         }
         self.leader = Some(machine);
         let (at_us, events) = (trace::now_us(), report.events.clone());
@@ -127,23 +125,25 @@ impl Truth {
 
     fn count_paths(&mut self, report: &Report) {
         for wake in &report.wakes {
-            wake.token.map_or(Path::WaiterLostItsLease, |_| Path::LockHandedToWaiter).take();
+            wake.token
+                .map_or(RarePath::WaiterLostItsLease, |_| RarePath::LockHandedToWaiter)
+                .take();
         }
         let Some(answer) = &report.answer else { return };
         if !self.batches.insert((answer.origin, answer.sequence)) {
-            Path::BatchAppliedAgain.take();
+            RarePath::BatchAppliedAgain.take();
         }
         match &answer.outcomes {
-            Err(Refusal::SessionExpired) => Path::BatchOfEvictedSession.take(),
-            Ok(outcomes) if outcomes.is_empty() => Path::BatchVoided.take(),
+            Err(Refusal::SessionExpired) => RarePath::BatchOfEvictedSession.take(),
+            Ok(outcomes) if outcomes.is_empty() => RarePath::BatchVoided.take(),
             _ => {}
         }
         for outcome in answer.outcomes.iter().flatten() {
             match (outcome.kind(), outcome.refusal()) {
-                (Kind::GuardFailed, _) => Path::GuardFailed.take(),
-                (Kind::Deferred, _) => Path::DeferredByReservation.take(),
-                (Kind::Refused, Refusal::Full) => Path::StoreFull.take(),
-                (Kind::Refused, Refusal::SessionExpired) => Path::ClientSessionEvicted.take(),
+                (Kind::GuardFailed, _) => RarePath::GuardFailed.take(),
+                (Kind::Deferred, _) => RarePath::DeferredByReservation.take(),
+                (Kind::Refused, Refusal::Full) => RarePath::StoreFull.take(),
+                (Kind::Refused, Refusal::SessionExpired) => RarePath::ClientSessionEvicted.take(),
                 _ => {}
             }
         }

@@ -9,7 +9,7 @@ use nxkv_tests::{
     history::{History, Operation, Request, Via, Way},
 };
 
-use crate::paths::Path;
+use crate::paths::RarePath;
 
 /// What an election may add to a TTL, beyond the time without a leader.
 const ELECTION_US: i64 = 250_000;
@@ -116,7 +116,7 @@ fn excused_us(life: &Range<i64>, timeline: &Timeline) -> i64 {
         let silence_us = after.at_us - before.at_us;
         let overlaps = |it: &Range<i64>| it.start <= after.at_us && before.at_us <= it.end;
         if before.term != after.term {
-            Path::ExpiryAcrossElection.take();
+            RarePath::ExpiryAcrossElection.take();
             excused_us += silence_us + ELECTION_US;
         } else if (silence_us > COMMIT_US && timeline.troubled_us.iter().any(overlaps))
             || timeline.slowed_us.iter().any(overlaps)

@@ -127,8 +127,9 @@ impl SimulatedDisk {
     pub fn cut_power(&self) -> io::Result<()> {
         let state = &mut *self.0.lock();
         let loss = [0.1, 0.5, 1.0][rand::random_range(0..3)];
-        let is_lost =
-            || rand::random_bool(loss).then(|| paths::Path::UnsyncedChangeLost.take()).is_some();
+        let is_lost = || {
+            rand::random_bool(loss).then(|| paths::RarePath::UnsyncedChangeLost.take()).is_some()
+        };
         for Write { file, offset, old, .. } in state.writes.drain(..).rev() {
             let pieces = (offset..).step_by(PIECE_BYTES).zip(old.chunks(PIECE_BYTES));
             for (offset, piece) in pieces.filter(|_| is_lost()) {

@@ -49,16 +49,16 @@ pub struct Kernel {
     calls: mpsc::Sender<Call>,
     /// Taken by [`Self::run`].
     called: Mutex<Option<mpsc::Receiver<Call>>>,
-    /// A flow is here once for each fault that stops it.
-    stopped: watch::Sender<Vec<(IpAddr, Flow)>>,
+    /// A flow is here once for each fault that holds it up.
+    held: watch::Sender<Vec<(IpAddr, Flow)>>,
     connections: Mutex<Vec<(IpAddr, AbortHandle)>>,
 }
 
 impl Kernel {
     pub fn new() -> Self {
         let (calls, called) = mpsc::channel(BACKLOG);
-        let (stopped, connections) = Default::default();
-        Self { calls, called: Mutex::new(Some(called)), stopped, connections }
+        let (held, connections) = Default::default();
+        Self { calls, called: Mutex::new(Some(called)), held, connections }
     }
 
     /// The port opens at the next tick.
@@ -78,14 +78,14 @@ impl Kernel {
         assert!(self.calls.send(call).await.is_ok(), "the kernel never stops");
     }
 
-    pub fn stop(&self, peer: IpAddr, flow: Flow) {
-        self.stopped.send_modify(|stopped| stopped.push((peer, flow)));
+    pub fn hold(&self, peer: IpAddr, flow: Flow) {
+        self.held.send_modify(|held| held.push((peer, flow)));
     }
 
-    pub fn resume(&self, peer: IpAddr, flow: Flow) {
-        self.stopped.send_modify(|stopped| {
-            let place = stopped.iter().position(|it| *it == (peer, flow));
-            stopped.swap_remove(place.expect("the flow was stopped"));
+    pub fn release(&self, peer: IpAddr, flow: Flow) {
+        self.held.send_modify(|held| {
+            let place = held.iter().position(|it| *it == (peer, flow));
+            held.swap_remove(place.expect("the flow was held"));
         });
     }
 
@@ -130,7 +130,7 @@ impl Kernel {
                 () = backlog.closed() => return,
                 accepted = listener.accept() => accepted.expect("turmoil's accept does not fail"),
             };
-            if !self.stopped.borrow().contains(&(from.ip(), Flow::NewCalls)) {
+            if !self.held.borrow().contains(&(from.ip(), Flow::NewCalls)) {
                 let to = stream.local_addr().expect("a stream has an address");
                 let socket = Box::new(self.pipe(stream, from.ip(), Flow::Accepted));
                 _ = backlog.try_send(Incoming { socket, from, to });
@@ -164,12 +164,12 @@ impl Kernel {
         peer: IpAddr,
         flows: [Flow; 2],
     ) -> io::Result<()> {
-        let (mut stopped, mut segment) = (self.stopped.subscribe(), vec![0; SEGMENT_BYTES]);
+        let (mut held, mut segment) = (self.held.subscribe(), vec![0; SEGMENT_BYTES]);
         loop {
             // A reset reaches the other side as the end of the stream.
             let length = from.read(&mut segment).await.unwrap_or(0);
-            let may_go = |stopped: &Vec<_>| flows.iter().all(|&it| !stopped.contains(&(peer, it)));
-            stopped.wait_for(may_go).await.map(drop).map_err(io::Error::other)?;
+            let may_go = |held: &Vec<_>| flows.iter().all(|&it| !held.contains(&(peer, it)));
+            held.wait_for(may_go).await.map(drop).map_err(io::Error::other)?;
             if length == 0 {
                 return to.shutdown().await;
             }

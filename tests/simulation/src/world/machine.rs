@@ -1,4 +1,4 @@
-//! One machine, as the scenario sees it: it turns the dials, and the loop obeys them at the next tick.
+//! One machine, as the scenario sees it: it sets the controls, and the loop obeys them at the next tick.
 
 use std::{
     fmt, fs,
@@ -25,24 +25,26 @@ pub struct Machine {
     pub ip: IpAddr,
     pub kernel: Arc<Kernel>,
     pub disk: Arc<SimulatedDisk>,
-    dials: Mutex<Dials>,
+    controls: Mutex<Controls>,
 }
 
+/// What the scenario wants of a machine, and what the loop tells it in return.
 #[derive(Default)]
-pub struct Dials {
+pub struct Controls {
     /// Its node is to run. This goes off when the node exits.
     pub is_on: bool,
     /// Its node does run.
     pub is_running: bool,
-    /// How often a node has started here, and how often its state has moved.
+    /// How often a node has started here, and how often it has applied an entry or loaded a snapshot.
     pub starts: u64,
-    pub moves: u64,
+    pub state_changes: u64,
     /// SIGTERM.
     pub is_stopping: bool,
     /// The next time that it goes off, it is by a power cut.
     pub loses_power: bool,
     /// Its node may find that it is no member any more, and exit.
     pub may_retire: bool,
+    /// `--hold-level`, from its next start.
     pub holds_level: bool,
     /// How many faults have paused it, and have stalled its syncs.
     pub pauses: usize,
@@ -61,12 +63,12 @@ pub struct Dials {
 impl Machine {
     pub fn new(number: usize) -> Self {
         let ip = Ipv4Addr::new(10, 0, 0, number as u8).into();
-        let (disk, dials) = Default::default();
-        Self { number, ip, kernel: Arc::new(Kernel::new()), disk, dials }
+        let (disk, controls) = Default::default();
+        Self { number, ip, kernel: Arc::new(Kernel::new()), disk, controls }
     }
 
-    pub fn dials(&self) -> MutexGuard<'_, Dials> {
-        self.dials.lock()
+    pub fn controls(&self) -> MutexGuard<'_, Controls> {
+        self.controls.lock()
     }
 
     pub fn address(&self, port: u16) -> SocketAddr {
@@ -82,26 +84,26 @@ impl Machine {
     }
 
     pub fn is_running(&self) -> bool {
-        self.dials().is_running
+        self.controls().is_running
     }
 
     pub fn start(&self) {
-        self.dials().is_on = true;
+        self.controls().is_on = true;
     }
 
     /// Returns once the node is dead.
     pub async fn kill(&self) {
-        self.dials().is_on = false;
-        while self.dials().is_running {
-            self.dials().is_on = false;
+        self.controls().is_on = false;
+        while self.controls().is_running {
+            self.controls().is_on = false;
             sleep(Duration::from_millis(1)).await;
         }
     }
 
     /// Returns once the present node has ended, which it must by itself.
     pub async fn exited(&self, after: &str) {
-        let starts = self.dials().starts;
-        let has_ended = async || !self.is_running() || self.dials().starts > starts;
+        let starts = self.controls().starts;
+        let has_ended = async || !self.is_running() || self.controls().starts > starts;
         eventually(&format!("{self} to exit after {after}"), has_ended).await;
     }
 
@@ -113,8 +115,8 @@ impl Machine {
         if self.data_dir().exists() {
             fs::remove_dir_all(self.data_dir()).expect("a data directory can be removed");
         }
-        let mut dials = self.dials();
-        (dials.may_retire, dials.truth) = (false, truth);
+        let mut controls = self.controls();
+        (controls.may_retire, controls.truth) = (false, truth);
     }
 }
 

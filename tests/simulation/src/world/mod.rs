@@ -45,6 +45,15 @@ pub const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 100));
 /// The writes that may be on their way over one connection.
 const SEGMENTS_MAX: usize = 512;
 
+/// What becomes of the traffic that a fault holds up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Packets {
+    /// They arrive when the fault ends, as TCP would send them again.
+    Delayed,
+    /// Connections that had any on their way are dead, and nothing says so until they are reset.
+    Lost,
+}
+
 /// What the scenario can reach and change.
 pub struct World {
     pub plan: Plan,
@@ -68,11 +77,13 @@ impl World {
         self.roster.lock().clone()
     }
 
-    /// Packets wait until every cut of the link is mended, as TCP would send them again. If the cut
-    /// `loses` them, connections that had any on their way are dead, and nothing says so.
-    pub fn cut(&self, a: IpAddr, b: IpAddr, loses: bool) {
+    /// The link stays cut until every cut of it is mended.
+    pub fn cut(&self, a: IpAddr, b: IpAddr, packets: Packets) {
         *self.cuts.lock().entry([a.min(b), a.max(b)]).or_default() += 1;
-        if loses { turmoil::partition(a, b) } else { turmoil::hold(a, b) }
+        match packets {
+            Packets::Delayed => turmoil::hold(a, b),
+            Packets::Lost => turmoil::partition(a, b),
+        }
     }
 
     pub fn mend(&self, a: IpAddr, b: IpAddr) {

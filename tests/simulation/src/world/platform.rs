@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::Machine;
-use crate::paths::Path;
+use crate::paths::RarePath;
 
 const STALL_POLL: Duration = Duration::from_millis(10);
 
@@ -76,7 +76,7 @@ impl Tasks {
         } else {
             yield_now().await
         }
-        while name == "nxkv-log" && self.machine.dials().stalls > 0 {
+        while name == "nxkv-log" && self.machine.controls().stalls > 0 {
             sleep(STALL_POLL).await;
         }
     }
@@ -135,18 +135,18 @@ struct MemoryPages(Mutex<BTreeMap<PageKey, Bytes>>);
 
 impl PageStore for MemoryPages {
     fn insert(&self, key: PageKey, page: &[u8]) -> io::Result<()> {
-        Path::PageWritten.take();
+        RarePath::PageWritten.take();
         self.0.lock().insert(key, Bytes::copy_from_slice(page));
         Ok(())
     }
 
     fn get(&self, key: PageKey) -> io::Result<Option<Bytes>> {
-        Path::PageRead.take();
+        RarePath::PageRead.take();
         Ok(self.0.lock().get(&key).cloned())
     }
 
     fn remove(&self, key: PageKey) -> io::Result<()> {
-        Path::PageRemoved.take();
+        RarePath::PageRemoved.take();
         self.0.lock().remove(&key);
         Ok(())
     }

@@ -48,17 +48,17 @@ pub struct Process {
     disk_failures: u64,
 }
 
-/// Starts, runs or ends a machine's node, as its dials say.
+/// Starts, runs or ends a machine's node, as its controls say.
 pub fn step(world: &World, machine: &Arc<Machine>, slot: &mut Option<Process>) {
     let tick = world.plan.tick;
-    let mut dials = machine.dials();
-    dials.wall_offset_ms += dials.drift * tick.as_millis() as f64;
-    if dials.drift != 0.0 {
-        dials.steady_loss += tick / STEADY_LOSS;
+    let mut controls = machine.controls();
+    controls.wall_offset_ms += controls.drift * tick.as_millis() as f64;
+    if controls.drift != 0.0 {
+        controls.steady_loss += tick / STEADY_LOSS;
     }
-    let (is_on, is_stopping, pace) = (dials.is_on, dials.is_stopping, 1.0 + dials.drift);
-    let rest = if dials.pauses > 0 { Duration::MAX } else { dials.slowness };
-    drop(dials);
+    let (is_on, is_stopping, pace) = (controls.is_on, controls.is_stopping, 1.0 + controls.drift);
+    let rest = if controls.pauses > 0 { Duration::MAX } else { controls.slowness };
+    drop(controls);
 
     if is_on {
         let process = slot.get_or_insert_with(|| Process::start(world, machine));
@@ -90,7 +90,7 @@ impl Process {
             sentinel: None,
             join: roster.iter().map(|member| member.address(PEER_PORT).to_string()).collect(),
             moved: false,
-            hold_level: machine.dials().holds_level,
+            hold_level: machine.controls().holds_level,
             election_timeout: world.plan.election_timeout,
             snapshot_log_bytes: world.plan.snapshot_log_bytes,
             connections_max: 10_000,
@@ -104,8 +104,8 @@ impl Process {
         let node = runtime.spawn(nxkv_server::serve(config, Arc::new(env), stopped, reloads));
 
         machine.disk.set_dead(false);
-        machine.dials().is_running = true;
-        machine.dials().starts += 1;
+        machine.controls().is_running = true;
+        machine.controls().starts += 1;
         let (started, disk_failures) =
             (runtime.block_on(async { Instant::now() }), machine.disk.failures());
         let (due, reached) = Default::default();
@@ -143,16 +143,16 @@ impl Process {
                 info!("the node exits: {error}");
                 let has_retired =
                     error.contains("was removed from") || error.contains("superseded");
-                let is_excused = has_disk_failed || (has_retired && machine.dials().may_retire);
+                let is_excused = has_disk_failed || (has_retired && machine.controls().may_retire);
                 assert!(is_excused, "the node exited, and no fault excuses it: {error}");
             }
         }
         machine.disk.set_dead(!has_stopped || has_disk_failed);
         drop(self.runtime);
 
-        let mut dials = machine.dials();
-        (dials.is_on, dials.is_running, dials.is_stopping) = Default::default();
-        if mem::take(&mut dials.loses_power) {
+        let mut controls = machine.controls();
+        (controls.is_on, controls.is_running, controls.is_stopping) = Default::default();
+        if mem::take(&mut controls.loses_power) {
             machine.disk.cut_power().expect("the files can be changed");
         }
     }
@@ -169,7 +169,7 @@ pub struct SimulatedEnv {
 impl SimulatedEnv {
     pub fn new(world: &World, machine: &Arc<Machine>, runtime: Handle, limits: Limits) -> Self {
         let platform = platform(machine, runtime, limits, world.plan.sync_ms_max);
-        let truth = machine.dials().truth.clone();
+        let truth = machine.controls().truth.clone();
         Self { machine: machine.clone(), truth, platform, kept: world.plan.kept }
     }
 }
@@ -178,11 +178,11 @@ impl Environment for SimulatedEnv {
     fn steady(&self) -> Duration {
         // Each machine was booted at another time.
         let boot = Duration::from_secs(1_000 * self.machine.number as u64);
-        boot + trace::now() - self.machine.dials().steady_loss
+        boot + trace::now() - self.machine.controls().steady_loss
     }
 
     fn unix(&self) -> Duration {
-        let offset_ms = self.machine.dials().wall_offset_ms;
+        let offset_ms = self.machine.controls().wall_offset_ms;
         trace::now() + Duration::from_millis((EPOCH_MS + offset_ms) as u64)
     }
 
@@ -211,7 +211,7 @@ impl Environment for SimulatedEnv {
     }
 
     fn witness(&self, state: &State, entry: Option<(u64, &Report)>) {
-        self.machine.dials().moves += 1;
+        self.machine.controls().state_changes += 1;
         self.truth.lock().witness(self.machine.number, &state.read(), entry);
     }
 }
