@@ -11,7 +11,7 @@ x-container: &container
 x-node: &node
   <<: *container
   restart: unless-stopped
-  # A clean stop writes out the state, which spares the next start a rebuild.
+  # A clean stop may take a snapshot, which spares the next start a long replay of the log.
   stop_grace_period: 2m
   healthcheck:
     # A linearizable read through this node.

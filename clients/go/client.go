@@ -13,6 +13,14 @@
 // and for an event, and the record of [Client.Once], outlast the timeout.
 package nxkv
 
+// The layers, from the top:
+//
+//	once.go, election.go       recipes
+//	lock.go, watch.go          what lasts longer than a call
+//	keys.go, ops.go, txn.go    the key commands, each of which is a transaction
+//	session.go, retry.go       retries under one request id
+//	router.go, link.go         which cluster and which of its nodes, and the connection to each
+
 import (
 	"context"
 	"crypto/tls"

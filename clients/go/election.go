@@ -68,7 +68,7 @@ func (c *Client) observe(ctx context.Context, election string, report func(Leade
 	}
 	for ; err == nil; event, err = w.Next(ctx) {
 		switch {
-		case len(w.received) > 0:
+		case len(w.received) > 0: // a later change has arrived with it
 		case event.Type != TypeString:
 			return fail(ErrWrongType, "the election's key holds a collection, not a string")
 		case !report(leaderOf(event.Value, event.Token)):

@@ -25,7 +25,7 @@ type link struct {
 	hangUp  context.CancelFunc // also ends the calls that are under way
 
 	calls    atomic.Int64 // under way
-	answered atomic.Bool  // since the last look
+	answered atomic.Bool  // since monitor last looked
 }
 
 // A node is an endpoint as it described itself.
@@ -45,20 +45,21 @@ func (c *Client) dial(address string) (*link, *Error) {
 	}
 	l := &link{address: address, headers: c.headers, conn: conn}
 	l.life, l.hangUp = context.WithCancel(c.life)
-	if !c.spawn(l.tend) {
+	if !c.spawn(l.monitor) {
 		conn.Close()
 		return nil, errClosed
 	}
 	return l, nil
 }
 
-// tend hangs up on a node that has calls under way and answers nothing. gRPC's own pings are at least 10 s
+// monitor hangs up on a node that has calls under way and answers nothing. gRPC's own pings are at least 10 s
 // apart, by when a lock's waiter has lost its place.
-func (l *link) tend() {
+func (l *link) monitor() {
 	defer l.conn.Close()
 	defer l.hangUp()
 	for waited := false; sleep(l.life, pingInterval); {
 		waiting := !l.answered.Swap(false) && l.calls.Load() > 0
+		// It asks only once two looks in a row have found calls waiting.
 		if !waited || !waiting {
 			waited = waiting
 			continue

@@ -144,6 +144,7 @@ func (l *Lock) release() (bool, *Error) {
 // withdraw releases in the background. Nobody hears if that fails, and the TTL makes up for it.
 func (l *Lock) withdraw() { l.client.spawn(func() { l.release() }) }
 
+// keep renews the lock until it is lost or released.
 func (l *Lock) keep() {
 	for sleep(l.life, l.interval()-l.sent.Load().elapsed()) && l.Err() == nil {
 		// The TTL counts from the first attempt, so a call that has dragged on is worth less than a new one.

@@ -66,11 +66,12 @@ func (c *Client) retry(
 		if effect != reads && err.Outcome == ErrOutcomeUnknown {
 			outcome = ErrOutcomeUnknown
 		}
+		// A call that its caller cut short says nothing against the node.
 		impatient := caller.Err() == context.Canceled || (effect == waits && time.Until(deadline) <= timeMin)
 		if n != nil && err.Cause == ErrUnavailable && !impatient {
 			c.router.abandon(n)
 		}
-		if !passes(err, effect, outcome == ErrOutcomeUnknown) || time.Until(deadline) <= pause+timeMin {
+		if !mayRetry(err, effect, outcome == ErrOutcomeUnknown) || time.Until(deadline) <= pause+timeMin {
 			break
 		}
 		sleep(ctx, pause/2+rand.N(pause/2+1))
@@ -93,8 +94,8 @@ func (c *Client) retry(
 	return last
 }
 
-// passes tells whether another attempt could fare better.
-func passes(err *Error, effect effect, inDoubt bool) bool {
+// mayRetry tells whether another attempt could fare better.
+func mayRetry(err *Error, effect effect, inDoubt bool) bool {
 	switch err.Cause {
 	case ErrUnavailable:
 		return true

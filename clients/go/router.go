@@ -226,7 +226,8 @@ func rank(n *node, suspect string) int {
 		bit(n.address != suspect, rankTrusted) | bit(n.status.Role == pb.NodeStatus_LEADER, rankLeader)
 }
 
-// learn fails if the client has no cluster yet, and cannot tell which of two is meant.
+// learn moves the client to the cluster of the highest generation. It fails if the client has none yet, and
+// cannot tell which of two is meant.
 func (r *router) learn(nodes []*node) *Error {
 	var newest, rival *node
 	for _, n := range nodes {

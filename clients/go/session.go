@@ -64,7 +64,7 @@ func (c *Client) exactlyOnce(
 		if n.status.ClusterId == s.clusterID || n.status.ClusterId == noCluster {
 			err = c.send(ctx, n, method, request, reply)
 		} else {
-			// A restored cluster numbers its sessions on from the backup, so there this id may be another's.
+			// A restore keeps no session, so the new cluster could not tell whether this write has run.
 			err = fail(ErrSessionExpired, "the client's cluster was replaced by a restored one during the write")
 		}
 		if err != nil && err.Cause == ErrSessionExpired {

@@ -54,7 +54,7 @@ spec:
     metadata: {{- include "nxkv.podMetadata" (list . "node") | nindent 6 }}
     spec:
       {{- include "nxkv.pod" . | nindent 6 }}
-      # A clean stop writes out the state, which spares the next start a rebuild.
+      # A clean stop may take a snapshot, which spares the next start a long replay of the log.
       terminationGracePeriodSeconds: 120
       {{- if eq .Values.antiAffinity "required" }}
       affinity:

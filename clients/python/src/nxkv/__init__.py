@@ -12,12 +12,13 @@ Durations are seconds or a `timedelta`.
 
 # The logic is written once, as coroutines over a `Runtime`, and each module uses only those below it.
 #
-#   _client, _async_client    the two faces
+#   _client, _async_client    the blocking client and the asyncio one, with what they share in _base
 #   _once, _election          recipes
 #   _lock, _watch             what lasts longer than a call
 #   _core, _session           retries under one request id
 #   _router                   which cluster, and which of its nodes
 #   _threads, _asyncio        the two runtimes
+#   _fork                     keeping gRPC usable in a forked child
 
 from . import guard, op
 from ._async_client import AsyncClient, AsyncLock, AsyncWatch

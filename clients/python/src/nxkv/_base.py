@@ -47,7 +47,7 @@ class BaseClient:
         if self._last_core.runtime.inherited:
             with gate.restarting:
                 if (parent := self._last_core).runtime.inherited:
-                    gate.forsake()
+                    gate.leak_if_unusable()
                     core = Core(self._runtime(self._settings))
                     core.runtime.closed = parent.runtime.closed
                     core.router.inherit(parent.router)

@@ -122,7 +122,7 @@ class Core:
                 session = self._session or await self._open_session(node, end)
                 request.id.CopyFrom(session.begin())
             try:
-                # A restored cluster numbers its sessions on from the backup, so there this id may be another's.
+                # A restore keeps no session, so the new cluster could not tell whether this write has run.
                 if node.cluster_id not in (session.cluster_id, NO_CLUSTER):
                     raise SessionExpiredError("the client's cluster was replaced by a restored one during the write")
                 return await self.send(node, end, method, request, reply)

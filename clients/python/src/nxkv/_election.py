@@ -26,6 +26,7 @@ class Observer:
         self._core = core
         self._election = election
         self._watcher: Watcher | None = None
+        # Empty before the first report, since None is a report too.
         self._reported: list[Leader | None] = []
 
     async def next(self) -> Leader | None:
@@ -46,7 +47,8 @@ class Observer:
                 return event
             except HistoryGoneError:
                 watcher.close()
-        self._watcher = await Watcher(self._core, self._election, False, 0, True).open()
+        watcher = Watcher(self._core, self._election, prefix=False, from_revision=0, initial_state=True)
+        self._watcher = await watcher.open()
         return next(iter(self._watcher.state), None)
 
     def close(self) -> None:

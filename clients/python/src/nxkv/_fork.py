@@ -71,7 +71,7 @@ class _Gate:
     def owns_channels(self, owner: object) -> None:
         self._owners.add(owner)
 
-    def forsake(self) -> None:
+    def leak_if_unusable(self) -> None:
         """In a child that cannot use gRPC, even freeing what its parent made would crash, so that is leaked."""
         if self._is_unusable():
             for owner in list(self._owners):
@@ -83,7 +83,7 @@ class _Gate:
 
     def _in_child(self) -> None:
         self._reset()
-        self.forsake()
+        self.leak_if_unusable()
 
     def _before_fork(self) -> None:
         if self._is_unusable():

@@ -110,6 +110,8 @@ class Lease:
         return True
 
     async def _ask(self, wait_end: float) -> AcquireResponse:
+        """Waits in line until `wait_end`, or with 0 tries once."""
+
         async def attempt(node: Node, end: float) -> AcquireResponse:
             # Even with no time left, ask to wait: that call's end is what gives up the place.
             wait_ms = max(math.ceil((wait_end - time.monotonic()) * 1000), 1) if wait_end else 0
@@ -141,6 +143,7 @@ class Lease:
                 await self._free()
 
     async def _keep(self) -> None:
+        """Renews the lock until it is lost or released."""
         while not await self.wait_lost(max(self._interval - _since(self._sent), 0)):
             sent = _now()
             try:

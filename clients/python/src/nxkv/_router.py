@@ -202,6 +202,7 @@ class Router:
         )
 
     def _learn(self, nodes: list[Node]) -> None:
+        """Moves the client to the cluster of the highest generation. Fails if it has none yet, and two are tied."""
         members = [node for node in nodes if node.cluster_id != NO_CLUSTER]
         newest = max(members, key=lambda node: node.status.generation, default=None)
         if newest is None or newest.status.generation <= self._generation:

@@ -73,6 +73,8 @@ class _Feed:
 
 
 class Watcher:
+    """One watch, over as many feeds as it takes."""
+
     def __init__(self, core: Core, key: Data, prefix: bool, from_revision: int, initial_state: bool) -> None:
         self.state: list[Event] = []
         self.received: deque[Event] = deque()
