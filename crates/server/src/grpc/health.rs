@@ -12,8 +12,16 @@ use tonic_health::pb::{
 
 use super::{GrpcService, RpcResult, RpcStream};
 
-const SERVICES: [&str; 6] =
-    ["", "nxkv.v1.Kv", "nxkv.v1.Lock", "nxkv.v1.Watch", "nxkv.v1.Cluster", "nxkv.v1.Users"];
+/// The names that may be asked about. The empty one stands for the node as a whole.
+const SERVICES: [&str; 7] = [
+    "",
+    "nxkv.v1.Kv",
+    "nxkv.v1.Lock",
+    "nxkv.v1.Watch",
+    "nxkv.v1.Cluster",
+    "nxkv.v1.Users",
+    "nxkv.v1.Insight",
+];
 
 impl GrpcService {
     async fn health(&self, service: &str) -> ServingStatus {
@@ -49,5 +57,45 @@ impl Health for GrpcService {
             }
         });
         Ok(Response::new(changes.boxed()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use nxkv_proto::v1::DESCRIPTORS;
+    use prost::Message;
+
+    use super::SERVICES;
+
+    /// As much of protobuf's `FileDescriptorSet` as names the services.
+    #[derive(Message)]
+    struct Files {
+        #[prost(message, repeated, tag = 1)]
+        files: Vec<File>,
+    }
+
+    #[derive(Message)]
+    struct File {
+        #[prost(string, tag = 2)]
+        package: String,
+        #[prost(message, repeated, tag = 6)]
+        services: Vec<Service>,
+    }
+
+    #[derive(Message)]
+    struct Service {
+        #[prost(string, tag = 1)]
+        name: String,
+    }
+
+    #[test]
+    fn every_service_of_the_api_can_be_asked_about() {
+        let mut names = BTreeSet::from([String::new()]);
+        for File { package, services } in Files::decode(DESCRIPTORS).unwrap().files {
+            names.extend(services.iter().map(|service| format!("{package}.{}", service.name)));
+        }
+        assert_eq!(names, BTreeSet::from(SERVICES.map(String::from)));
     }
 }
