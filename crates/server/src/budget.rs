@@ -1,7 +1,7 @@
 //! The one budget of memory for the requests and unsent replies of all clients, on both ports.
 //!
 //! Whoever keeps bytes for a client holds a [`MemoryPermit`] of that size. The first few kilobytes of
-//! a permit are free, so locks, claims and renewals are served however much others hoard. Memory is
+//! a permit are free, so locks, SETNXs and renewals are served however much others hoard. Memory is
 //! bounded all the same, because calls and connections are limited in number.
 //!
 //! What can best do without memory is refused first:
@@ -9,7 +9,9 @@
 //! | Use | Method | Refused once the budget is |
 //! |---|---|---|
 //! | reading ahead of a Redis client that takes no replies; a watcher's longer responses | `hold_spare` | half used |
+//! | the copy of a published message that its subscribers share | `hold_spare` | half used |
 //! | the gRPC reply to a request that changed nothing | `hold_reply` | seven eighths used |
+//! | a large event for watchers; a subscriber's queue | `hold_reply` | seven eighths used |
 //! | a request | `try_hold`, `hold` | used up |
 //! | the gRPC reply to a write, before the write runs | `reserve` | used up |
 //! | the Redis reply to a write, before the write runs | `insure` | used up |
@@ -41,6 +43,7 @@ pub fn over_budget() -> Error {
 #[derive(Clone)]
 pub struct MemoryBudget {
     bytes: Arc<Semaphore>,
+    /// Counts the reservations a second time, against [`RESERVED_BYTES_MAX`].
     reservable_bytes: Arc<Semaphore>,
 }
 
@@ -80,13 +83,13 @@ impl MemoryBudget {
         permit.try_hold(bytes).then_some(ReplyReservation { permit, _reserved: reserved })
     }
 
-    /// Whether half of it is in use.
+    /// Whether more than half of it is in use.
     pub fn is_short(&self) -> bool {
         self.bytes.available_permits() < CLIENT_BYTES_MAX / 2
     }
 
     /// Sets `bytes` aside if memory is short, and otherwise nothing: a pop's reply could take a megabyte,
-    /// and to reserve that for each would limit how many can share a commit.
+    /// and to reserve that for each would limit how many can share a commit. `None` if there is no room.
     pub fn insure(&self, bytes: usize) -> Option<MemoryPermit> {
         let mut permit = self.permit(0);
         (!self.is_short() || permit.try_hold(bytes)).then_some(permit)
@@ -148,7 +151,7 @@ impl MemoryPermit {
             && budget.try_acquire_many_owned(lacking).map(|more| self.held.merge(more)).is_ok()
     }
 
-    /// Gives back what `bytes` does not need, or tells how much more it does.
+    /// Gives back what `bytes` does not need. Returns how much it lacks for them, if anything.
     fn shrink_to(&mut self, bytes: usize) -> Option<u32> {
         let (needed, held) = (bytes.saturating_sub(self.free_bytes), self.held.num_permits());
         if needed < held {

@@ -62,6 +62,7 @@ pub struct TlsFiles {
 }
 
 impl Config {
+    /// Refuses settings that are unsafe or cannot work, in the terms of their flags.
     pub(crate) fn check(&self) -> Result<()> {
         let addresses = [self.listen, self.redis_listen, self.peer_listen, self.http_listen];
         let mut addresses = addresses.iter().chain(self.sentinel.as_ref().map(|it| &it.listen));

@@ -56,11 +56,13 @@ pub trait Environment: Send + Sync {
         &self.platform().threads
     }
 
+    /// How much of the past the node keeps. A simulation may keep little, so that it runs out.
     fn kept(&self) -> Kept {
         Kept::DEFAULT
     }
 
-    /// Is shown the state whenever it has moved, with the term and the report of the entry that moved it.
+    /// Lets a simulation check the state after each change. It gets the term and the report of the entry
+    /// that made the change, or `None` after a snapshot or one of Raft's own entries.
     fn witness(&self, _state: &State, _entry: Option<(u64, &Report)>) {}
 }
 

@@ -16,6 +16,16 @@ pub enum Effect {
     Unknown,
 }
 
+impl Effect {
+    /// As a gRPC status and the metrics spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotApplied => "not_applied",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
 /// A failed request, as either front end reports it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]

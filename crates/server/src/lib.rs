@@ -1,25 +1,28 @@
-//! An nxkv node. Each layer uses only those below it:
+//! An nxkv node. Its modules, from the ports down:
 //!
 //! ```text
 //! server  reload                starts and stops it all; reads its files again
-//! grpc  redis  http  peer_port  the ports; the first three see only `Node`, `cluster` and `directory`
-//! directory                     which node Sentinel clients are sent to
+//! grpc  redis  http  peer_port  the ports
+//! discovery                     which node Sentinel clients are sent to
 //! cluster  eligibility          what operators ask for; whether this node may go on as a member
 //! node                          writes, reads, locks and watches, over Raft and the store
 //! peer                          calls to other nodes
-//! access  activity  audit       who is calling; how much; what the log says of that
-//! budget  turns  stalls         sharing memory, and the thread; noticing a pause
+//! listener  tls  http2          accepting connections; certificates; HTTP/2 settings
+//! metrics  activity  audit      what is counted; who is busy; log lines on who changed what
+//! access                        who is calling
+//! budget  turns  stalls         sharing memory; sharing the runtime; noticing a pause
 //! env  config  limits  error    the machine that it runs on; settings; bounds; failures
 //! ```
+//!
+//! Start with `server` for a node's life, and with `node` for the way of a request.
 
 mod access;
 mod activity;
 mod audit;
 mod budget;
-mod clock;
 mod cluster;
 mod config;
-mod directory;
+mod discovery;
 mod eligibility;
 pub mod env;
 mod error;
@@ -33,7 +36,6 @@ mod node;
 mod peer;
 mod peer_port;
 mod redis;
-mod refusal;
 mod reload;
 mod server;
 mod stalls;

@@ -1,7 +1,10 @@
 //! What a node counts. Every label is one of a fixed set, never a user's text.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -35,11 +38,12 @@ struct FailureLabels {
     outcome: &'static str,
 }
 
+/// The counters and histograms. Gauges are not kept: they are read from the node for each scrape.
 pub struct Metrics {
     requests: Family<CommandLabels, Histogram, fn() -> Histogram>,
     unavailable: Family<FailureLabels, Counter>,
     /// The same requests and failures, in a form that the node can read back.
-    pub traffic: Traffic,
+    pub traffic: Arc<Traffic>,
     pub leader_changes: Counter,
     pub transactions_applied: Counter,
     pub expired_keys: Counter,
@@ -63,7 +67,7 @@ impl Metrics {
         let metrics = Self {
             requests: Family::new_with_constructor(seconds),
             unavailable: Family::default(),
-            traffic: Traffic::default(),
+            traffic: Arc::default(),
             leader_changes: Counter::default(),
             transactions_applied: Counter::default(),
             expired_keys: Counter::default(),
@@ -75,7 +79,7 @@ impl Metrics {
             fsync_bytes: Histogram::new(exponential_buckets(256.0, 4.0, 9)),
         };
         // A rate over a counter that appears only with its first failure would miss that one.
-        for outcome in ["not_applied", "unknown"] {
+        for outcome in [Effect::NotApplied, Effect::Unknown].map(Effect::name) {
             metrics.unavailable.get_or_create(&FailureLabels { outcome }).inc_by(0);
         }
         metrics
@@ -98,13 +102,10 @@ impl Metrics {
             .observe(took.as_secs_f64());
     }
 
+    /// Counts a request that failed for want of a leader, a quorum or room in the queue.
     pub fn unavailable(&self, effect: Effect) {
         self.traffic.failed();
-        let outcome = match effect {
-            Effect::NotApplied => "not_applied",
-            Effect::Unknown => "unknown",
-        };
-        self.unavailable.get_or_create(&FailureLabels { outcome }).inc();
+        self.unavailable.get_or_create(&FailureLabels { outcome: effect.name() }).inc();
     }
 
     /// The OpenMetrics text, with the gauges and the counters of other parts as they are now.

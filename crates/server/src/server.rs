@@ -1,4 +1,16 @@
 //! Starting a node, and stopping it in the right order.
+//!
+//! ```text
+//! start   check the settings, the certificates and that the ports are free
+//!         load the state, and start Raft if the directory has an identity
+//!         ask the other members whether this node may go on
+//!         open the ports
+//! stop    hand over the lead, while requests are still served
+//!         take no more requests, and let those under way finish
+//!         end the background tasks, and then Raft
+//! ```
+//!
+//! A task that ends by itself has failed, and ends the node with a [`Fault`].
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -12,16 +24,15 @@ use tracing::{info, warn};
 use crate::{
     cluster,
     config::Config,
-    directory::Directory,
+    discovery::Discovery,
     eligibility::Eligibility,
     env::Env,
     grpc, http,
     limits::{DRAIN, SIDE_CONNECTIONS_MAX},
-    listener::{AcceptPolicy, Listener},
+    listener::{AcceptPolicy, Listener, PortProtocol},
     node::Node,
     peer::Peers,
     peer_port, redis,
-    refusal::PortProtocol,
     reload::{self, Reloads},
     tls::{PortTls, Tls},
 };
@@ -59,7 +70,7 @@ pub async fn serve(
         let node = Node::open(config.clone(), env.clone(), dir.clone(), peers, &mut tasks).await?;
         let listeners = async {
             take_identity(&node, &dir, &config).await?;
-            check_knows_peers(&node, &config)?;
+            peer_port::check_admits_peers(&node)?;
             check_eligibility(&node, &eligibility).await?;
             bind_all(&env, &mut config).await
         };
@@ -85,39 +96,38 @@ pub async fn serve(
         protocol,
     };
     let grpc = grpc.accept(policy(|tls| &tls.grpc, config.connections_max, PortProtocol::Grpc));
-    let redis = redis.accept(policy(|tls| &tls.plain, config.connections_max, PortProtocol::Redis));
+    let redis_policy =
+        || policy(|tls| &tls.redis_and_http, config.connections_max, PortProtocol::Redis);
+    let redis = redis.accept(redis_policy());
     let peer = peer.accept(policy(|tls| &tls.peer, SIDE_CONNECTIONS_MAX, PortProtocol::Grpc));
-    let http = http.accept(policy(|tls| &tls.plain, SIDE_CONNECTIONS_MAX, PortProtocol::Http));
+    let http =
+        http.accept(policy(|tls| &tls.redis_and_http, SIDE_CONNECTIONS_MAX, PortProtocol::Http));
 
     tasks.spawn(cluster::membership::promote_learners(node.clone()));
     tasks.spawn(cluster::level::raise(node.clone()));
-    let directory = config.sentinel.as_ref();
-    let directory =
-        directory.map(|it| Arc::new(Directory::new(node.clone(), it, config.redis_listen)));
-    tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), directory.clone(), peer));
+    let discovery = config.sentinel.as_ref();
+    let discovery =
+        discovery.map(|it| Arc::new(Discovery::new(node.clone(), it, config.redis_listen)));
+    tasks.spawn(peer_port::serve(node.clone(), eligibility.clone(), discovery.clone(), peer));
     let pages = http::Pages { node: node.clone(), tls: tls.as_ref().map(watch::Sender::subscribe) };
     tasks.spawn(http::serve(pages, http));
     tasks.spawn(reload::when_asked(reloads, node.clone(), tls.clone()));
 
     // These end by themselves once the node is stopping and their requests are done.
-    let mut fronts = JoinSet::new();
-    let budget = node.budget().clone();
-    fronts.spawn(grpc::serve(node.clone(), budget.clone(), grpc));
-    let drained = CancellationToken::new();
-    let (redis, done) = (redis::serve(node.clone(), budget, redis), drained.clone());
-    fronts.spawn(redis.inspect(move |_| done.cancel()));
-    if let Some((listener, directory)) = sentinel.zip(directory) {
-        let is_open = config.sentinel.as_ref().is_some_and(|it| it.open);
-        let policy = policy(|tls| &tls.plain, config.connections_max, PortProtocol::Redis);
+    let mut front_ends = JoinSet::new();
+    front_ends.spawn(grpc::serve(node.clone(), node.budget().clone(), grpc));
+    let redis_drained = CancellationToken::new();
+    let (redis, done) = (redis::serve(node.clone(), redis), redis_drained.clone());
+    front_ends.spawn(redis.inspect(move |_| done.cancel()));
+    if let Some((listener, discovery)) = sentinel.zip(discovery) {
         info!(sentinel = %listener.address, "the Sentinel port is open");
-        tasks.spawn(directory.clone().run());
-        let connections = listener.accept(policy);
-        fronts.spawn(redis::sentinel::serve(
+        tasks.spawn(discovery.clone().run());
+        let connections = listener.accept(redis_policy());
+        front_ends.spawn(redis::sentinel::serve(
             node.clone(),
-            is_open,
-            directory,
+            discovery,
             connections,
-            drained,
+            redis_drained,
         ));
     }
     info!(
@@ -125,16 +135,19 @@ pub async fn serve(
         http = %config.http_listen, "nxkv {} is listening", env!("CARGO_PKG_VERSION")
     );
 
+    let must_retire = async {
+        eligibility.await_stop_reason(node.control().consensus.await_member().await).await
+    };
     let ended = tokio::select! {
         () = stop => None,
         ended = tasks.join_next() => ended,
-        ended = fronts.join_next() => ended,
-        stop_reason = async { eligibility.await_stop_reason(node.control().consensus.await_member().await).await } => {
+        ended = front_ends.join_next() => ended,
+        stop_reason = must_retire => {
             let stop_reason = stop_reason.context(Fault)?;
             node.stopping().cancel();
             let reason = eligibility.retire(node.control().consensus.member()?, stop_reason).await;
             // One of them may be to the very request that removed this node.
-            let replies = async { while fronts.join_next().await.is_some() {} };
+            let replies = async { while front_ends.join_next().await.is_some() {} };
             timeout(LAST_REPLIES, replies).await.ok();
             return Err(reason.context(Fault));
         }
@@ -144,23 +157,32 @@ pub async fn serve(
         return Err(cause.context(Fault));
     }
 
+    shut_down(&node, front_ends, tasks).await
+}
+
+async fn shut_down(
+    node: &Node,
+    mut front_ends: JoinSet<Result<()>>,
+    mut tasks: JoinSet<Result<()>>,
+) -> Result<()> {
     info!("stopping");
     node.control().failover.step_aside().await;
     node.stopping().cancel();
     let drained = async {
-        while fronts.join_next().await.is_some() {}
+        while front_ends.join_next().await.is_some() {}
         node.withdrawals_done().await;
     };
     if timeout(DRAIN, drained).await.is_err() {
         warn!("closing the connections that have not finished");
     }
-    fronts.shutdown().await;
+    front_ends.shutdown().await;
     tasks.shutdown().await;
     node.close().await.context(Fault)?;
     info!("stopped");
     Ok(())
 }
 
+/// The gRPC, Redis, peer and HTTP ports, and the Sentinel port if there is one.
 async fn bind_all(env: &Env, config: &mut Config) -> Result<([Listener; 4], Option<Listener>)> {
     let always = [
         bind(env, &mut config.listen, "--listen").await?,
@@ -177,13 +199,6 @@ async fn bind(env: &Env, address: &mut SocketAddr, flag: &str) -> Result<Listene
     let listener = Listener::bind(env, *address, flag).await?;
     *address = listener.address;
     Ok(listener)
-}
-
-/// Such a node's peer port lets nobody in, so it would look like a member and never hear from the others.
-fn check_knows_peers(node: &Node, config: &Config) -> Result<()> {
-    let is_shut = config.tls.is_none() && config.tokens.is_none() && !node.access().is_open();
-    ensure!(!is_shut || config.insecure || config.join.is_empty(), peer_port::CANNOT_KNOW_PEERS);
-    Ok(())
 }
 
 /// Comes before the ports open, so that a node which the others know to be unfit takes no request, and
@@ -203,9 +218,8 @@ async fn take_identity(node: &Node, dir: &DataDir, config: &Config) -> Result<()
     let alone = config.join.is_empty();
     // An empty node that runs alone takes a new identity. Under one that `init` or `add` gave it, it would
     // be a second cluster with the first one's id.
-    if let Some(identity) =
-        dir.identity().filter(|_| !(alone && node.control().consensus.is_empty()))
-    {
+    let starts_afresh = alone && node.control().consensus.is_empty();
+    if let Some(identity) = dir.identity().filter(|_| !starts_afresh) {
         let (path, id, was) = (&config.data_dir, identity.node_id, &identity.peer_listen);
         let peer_listen = config.peer_listen.to_string();
         ensure!(

@@ -4,6 +4,8 @@
 //! While the process runs, it reads each request as it comes. So a task beats at a steady pace, and a
 //! long gap between two beats is a stall: a SIGSTOP, a frozen VM, swapping, or overload. Whatever is
 //! read until a few beats after the stall counts as having arrived when the stall began.
+//!
+//! The same beats tell `starvation` for how much of the time this process is late.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -18,6 +20,7 @@ const GAP_MAX: Duration = Duration::from_millis(150);
 /// How many beats it takes to accept the connections that waited out a stall, and to read them.
 const BEATS_TO_CATCH_UP: u64 = 5;
 
+/// A handle on the record of beats. Clones share it.
 #[derive(Clone)]
 pub struct Stalls(Arc<Mutex<Beats>>);
 

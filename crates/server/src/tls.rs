@@ -27,7 +27,7 @@ use x509_cert::{
 
 use crate::config::TlsFiles;
 
-/// One port's side of the certificates that were last loaded.
+/// Gives one port its acceptor, from the certificates that were last loaded.
 pub struct PortTls {
     pub current: watch::Receiver<Tls>,
     pub pick: fn(&Tls) -> &TlsAcceptor,
@@ -39,18 +39,21 @@ impl PortTls {
     }
 }
 
+/// What one loading of the certificate files gives.
 pub struct Tls {
     pub grpc: TlsAcceptor,
-    /// For the Redis and HTTP ports.
-    pub plain: TlsAcceptor,
+    /// For the Sentinel port too. It offers no HTTP/2.
+    pub redis_and_http: TlsAcceptor,
     /// Demands a certificate from the peers' authority.
     pub peer: TlsAcceptor,
+    /// For calls to peers.
     pub outgoing: ClientTlsConfig,
     pub expiry_unix_s: Option<u64>,
     own: CertificateDer<'static>,
 }
 
 impl Tls {
+    /// If the node `has_peers`, its certificate must be one that they would accept.
     pub fn load(files: &TlsFiles, has_peers: bool) -> Result<Self> {
         let (cert_pem, key_pem, ca_pem) =
             (read(&files.cert)?, read(&files.key)?, read(&files.peer_ca)?);
@@ -74,20 +77,21 @@ impl Tls {
         let (expiry_unix_s, own) = (expiry_unix_s(&chain[0]), chain[0].clone());
         let identity = Arc::new(SingleCertAndKey::from(with_key(chain, &key_pem, files, &crypto)?));
 
-        let acceptor = |callers: Arc<dyn ClientCertVerifier>, http2: bool| -> Result<TlsAcceptor> {
-            let mut config = ServerConfig::builder_with_provider(crypto.clone())
-                .with_safe_default_protocol_versions()?
-                .with_client_cert_verifier(callers)
-                .with_cert_resolver(identity.clone());
-            config.alpn_protocols.extend(http2.then(|| b"h2".to_vec()));
-            Ok(Arc::new(config).into())
-        };
+        let acceptor =
+            |callers: Arc<dyn ClientCertVerifier>, alpn: Option<&[u8]>| -> Result<TlsAcceptor> {
+                let mut config = ServerConfig::builder_with_provider(crypto.clone())
+                    .with_safe_default_protocol_versions()?
+                    .with_client_cert_verifier(callers)
+                    .with_cert_resolver(identity.clone());
+                config.alpn_protocols.extend(alpn.map(<[u8]>::to_vec));
+                Ok(Arc::new(config).into())
+            };
         Ok(Self {
             expiry_unix_s,
             own,
-            grpc: acceptor(WebPkiClientVerifier::no_client_auth(), true)?,
-            plain: acceptor(WebPkiClientVerifier::no_client_auth(), false)?,
-            peer: acceptor(peers, true)?,
+            grpc: acceptor(WebPkiClientVerifier::no_client_auth(), Some(b"h2"))?,
+            redis_and_http: acceptor(WebPkiClientVerifier::no_client_auth(), None)?,
+            peer: acceptor(peers, Some(b"h2"))?,
             outgoing: ClientTlsConfig::new()
                 .ca_certificate(Certificate::from_pem(ca_pem))
                 .identity(Identity::from_pem(cert_pem, key_pem)),

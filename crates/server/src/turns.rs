@@ -1,6 +1,6 @@
 //! Letting bulk work onto the runtime a little at a time.
 //!
-//! tokio runs tasks in the order in which they were woken. A claim passes through a dozen tasks, and a
+//! tokio runs tasks in the order in which they were woken. A SETNX passes through a dozen tasks, and a
 //! heartbeat through several, so behind 2,000 watchers they would wait for all 2,000 at each. Whoever is
 //! about to move many bytes, or is one of a crowd, therefore takes a turn first. One task gives out
 //! about [`TURN_BYTES`] of turns, and then lets all that is ready run, and the sockets be polled.
@@ -18,12 +18,18 @@ use tokio::{
 
 use crate::limits::{TURN_BYTES, TURN_BYTES_MIN};
 
-/// The least cost in each line.
+/// The least bytes of a turn in each line.
 const LINE_BYTES: [usize; 3] = [0, TURN_BYTES / 8, TURN_BYTES];
 
 /// A handle on the node's lines. They are bounded by its connections and calls.
 #[derive(Clone, Default)]
-pub struct Turns(Arc<(Mutex<Lines>, Notify)>);
+pub struct Turns(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    lines: Mutex<Lines>,
+    joined: Notify,
+}
 
 #[derive(Default)]
 struct Lines {
@@ -35,7 +41,7 @@ struct Lines {
 impl Turns {
     /// Waits until work on `bytes` may be done. The place in line is taken at the call.
     pub fn take(&self, bytes: usize) -> impl Future<Output = ()> + use<> {
-        let (bytes, (lines, joined)) = (bytes.max(TURN_BYTES_MIN), &*self.0);
+        let (bytes, Shared { lines, joined }) = (bytes.max(TURN_BYTES_MIN), &*self.0);
         let mut lines = lines.lock();
         let is_free = lines.is_empty() && lines.spent_bytes + bytes <= TURN_BYTES;
         let given = if is_free {
@@ -56,8 +62,9 @@ impl Turns {
         }
     }
 
+    /// Runs for ever.
     pub async fn give_out(self) -> anyhow::Result<()> {
-        let (lines, joined) = &*self.0;
+        let Shared { lines, joined } = &*self.0;
         loop {
             joined.notified().await;
             while !lines.lock().is_empty() {

@@ -36,12 +36,12 @@ pub struct PortAccess(Arc<RwLock<Table>>);
 struct Table {
     tokens: Option<Tokens>,
     users: Vec<User>,
-    /// How long a look-up takes can tell something of a hash, which is no help in finding its token.
-    logins: HashMap<TokenHash, Login>,
+    /// Look-ups need not take constant time: they could give away only a hash, and not its token.
+    by_hash: HashMap<TokenHash, ValidToken>,
 }
 
 /// What one token stands for.
-struct Login {
+struct ValidToken {
     principal: Arc<Principal>,
     ended: CancellationToken,
 }
@@ -80,8 +80,9 @@ impl PortAccess {
     /// `None` if the token is wrong, as far as this node has applied the log.
     pub fn principal(&self, token: &[u8]) -> Option<Arc<Principal>> {
         let table = self.0.read();
+        // An open table has one principal, the anonymous one, under this hash.
         let hash = if table.is_open() { TokenHash::default() } else { hash(token.trim_ascii()) };
-        table.logins.get(&hash).map(|login| login.principal.clone())
+        table.by_hash.get(&hash).map(|valid| valid.principal.clone())
     }
 
     /// Whom an `authorization: Bearer TOKEN` header names.
@@ -91,15 +92,15 @@ impl PortAccess {
 
     /// Whether this could be the token of a user whom this node has yet to hear of.
     pub fn may_learn(&self, token: &[u8]) -> bool {
-        tokens::looks_like_a_users(token.trim_ascii()) && self.principal(token).is_none()
+        tokens::looks_like_user_token(token.trim_ascii()) && self.principal(token).is_none()
     }
 
-    /// It is cancelled once the token that `principal` showed no longer stands for it.
+    /// A signal that is cancelled once the access token that `principal` showed no longer stands for it.
     pub fn ended(&self, principal: &Principal) -> CancellationToken {
         let table = self.0.read();
-        match table.logins.get(&principal.token_hash) {
+        match table.by_hash.get(&principal.token_hash) {
             // A child, so that callers do not share a lock each time they are polled.
-            Some(login) if std::ptr::eq(&*login.principal, principal) => login.ended.child_token(),
+            Some(valid) if std::ptr::eq(&*valid.principal, principal) => valid.ended.child_token(),
             _ => {
                 let ended = CancellationToken::new();
                 ended.cancel();
@@ -146,11 +147,12 @@ impl Table {
     fn rebuild(&mut self) {
         let wanted: HashMap<_, _> =
             self.principals().into_iter().map(|it| (it.token_hash, it)).collect();
-        let gone = self.logins.extract_if(|hash, it| wanted.get(hash) != Some(&it.principal));
-        gone.for_each(|(_, login)| login.ended.cancel());
+        let gone = self.by_hash.extract_if(|hash, it| wanted.get(hash) != Some(&it.principal));
+        gone.for_each(|(_, valid)| valid.ended.cancel());
         for (hash, principal) in wanted {
-            let new = || Login { principal: principal.into(), ended: CancellationToken::new() };
-            self.logins.entry(hash).or_insert_with(new);
+            let new =
+                || ValidToken { principal: principal.into(), ended: CancellationToken::new() };
+            self.by_hash.entry(hash).or_insert_with(new);
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::{
     limits::{TOKEN_BYTES_MAX, TOKENS_PER_FILE_MAX},
 };
 
-/// It lets a scanner for leaked secrets know a user's token, and a node tell one that it has yet to
-/// hear of from a wrong password.
+/// By this a scanner for leaked secrets knows a user's token. It also lets a node tell a token that it
+/// has yet to hear of from a wrong password.
 const USER_TOKEN_START: &str = "nxkv_";
 /// The random numbers in a user's token, each as 16 hexadecimal digits.
 const USER_TOKEN_WORDS: usize = 4;
@@ -65,7 +65,7 @@ pub fn new_user_token(env: &Env) -> String {
     format!("{USER_TOKEN_START}{digits}")
 }
 
-pub(super) fn looks_like_a_users(token: &[u8]) -> bool {
+pub(super) fn looks_like_user_token(token: &[u8]) -> bool {
     let digits = token.strip_prefix(USER_TOKEN_START.as_bytes());
     digits.is_some_and(|digits| digits.len() == 16 * USER_TOKEN_WORDS)
 }

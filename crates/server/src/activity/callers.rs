@@ -67,10 +67,12 @@ impl Callers {
         Self { hasher: RandomState::new(), table: RwLock::new(table) }
     }
 
-    /// Where to count a caller's requests. Whoever has many keeps it.
+    /// Where to count a caller's requests. A connection may keep it, to spare the next look-up.
     pub fn tally(&self, user: &str, host: IpAddr, protocol: Protocol, name: &[u8]) -> Arc<Tally> {
         let name = &name[..name.len().min(CALLER_NAME_BYTES_MAX)];
         let host = Some(host.to_canonical());
+        // The caller's own row, one without its name, and the one for all the rest. Each comes with the
+        // size of the table from which no such row is added.
         let choices: [(usize, &str, _, &[u8]); 3] = [
             (CALLERS_MAX / 2, user, host, name),
             (CALLERS_MAX, user, host, b""),
@@ -83,7 +85,8 @@ impl Callers {
                 return row.tally.clone();
             }
             let has_few = table.rows_of.get(user).is_none_or(|&rows| rows < USER_NAMES_MIN);
-            if table.rows.len() >= rows_max.max(if has_few { CALLERS_MAX / 4 * 3 } else { 0 }) {
+            let rows_max = if has_few { rows_max.max(CALLERS_MAX / 4 * 3) } else { rows_max };
+            if table.rows.len() >= rows_max {
                 continue;
             }
             drop(table);
@@ -105,6 +108,7 @@ impl Callers {
         unreachable!("there is always room for the last choice")
     }
 
+    /// Ends the present step, and drops the rows that have nothing left to show.
     pub(super) fn step(&self) {
         let Table { rows, rows_of, steps_began } = &mut *self.table.write();
         *steps_began = [steps_began[1], Instant::now()];
@@ -121,7 +125,8 @@ impl Callers {
         rows_of.retain(|_, count| *count > 0);
     }
 
-    /// Those that have sent a request in the last minute, as callers of the node with this id.
+    /// Those that have sent a request in the last minute, as callers of the node with this id. Their rates
+    /// are over the last whole step and the present one.
     pub fn busiest(&self, node_id: u64) -> Vec<ClientActivity> {
         let table = self.table.read();
         let lately = table.steps_began[0].elapsed().max(Duration::from_secs(1));

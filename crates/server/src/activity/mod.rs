@@ -1,12 +1,13 @@
 //! How busy this node is, and because of whom. It is kept in memory, and starts afresh with the process.
 //!
-//! A request only adds to counters. Once a step, [`sample`] moves what they have gathered into short
-//! histories, from which `nxkv clients`, INFO and the status page take their rates.
+//! A request only adds to counters. After each *step* of [`ACTIVITY_STEP_S`] seconds, [`sample`] moves
+//! what they have gathered into short histories, from which `nxkv clients`, INFO and the status page take
+//! their rates.
 
 mod callers;
 mod traffic;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
@@ -32,8 +33,8 @@ impl Protocol {
     }
 }
 
-/// Runs for ever.
-pub async fn sample(traffic: &Traffic, callers: &Callers) -> anyhow::Result<()> {
+/// Runs for ever. INFO's rate of Redis commands is taken each second, and all else each step.
+pub async fn sample(traffic: Arc<Traffic>, callers: Arc<Callers>) -> anyhow::Result<()> {
     loop {
         let began = Instant::now();
         for _ in 0..ACTIVITY_STEP_S {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::Protocol;
 use crate::limits::PLOT_STEPS;
 
-/// Four for each doubling of the microseconds, up to a minute.
+/// Four for each doubling of the microseconds, up to a minute: they start at 4, 5, 6, 7, 8, 10, 12, 14, 16...
 const TIMED_BUCKETS: usize = 100;
 /// The last one is for the requests that are not timed.
 const BUCKETS: usize = TIMED_BUCKETS + 1;
@@ -22,6 +22,7 @@ const BUCKETS: usize = TIMED_BUCKETS + 1;
 pub struct Traffic {
     /// For each protocol, since the start.
     answered: [[AtomicU64; BUCKETS]; 2],
+    /// In the present step.
     failed: AtomicU64,
     redis_per_second: AtomicU64,
     history: Mutex<History>,
@@ -33,7 +34,7 @@ struct History {
     samples: VecDeque<Sample>,
 }
 
-/// One step.
+/// The rates and latencies of one step.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub ended: Instant,
@@ -58,6 +59,7 @@ impl Default for Traffic {
 }
 
 impl Traffic {
+    /// `took` is `None` for a request whose time says nothing of the node's speed.
     pub fn answered(&self, protocol: Protocol, took: Option<Duration>) {
         self.answered[protocol as usize][took.map_or(TIMED_BUCKETS, bucket)].fetch_add(1, Relaxed);
     }

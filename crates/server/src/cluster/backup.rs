@@ -9,6 +9,7 @@ use crate::{error::Error, node::Node, peer::chunks};
 pub async fn backup(
     node: &Node,
 ) -> Result<impl Stream<Item = Result<BackupChunk, Error>> + use<>, Error> {
+    // Once this is applied here, so is every write that was acknowledged before the call.
     node.control().submitter.transact(CheckedTxn::tick(), Node::deadline()).await?;
     let index = node.view().applied_index();
     let file = node.control().compaction.snapshot_through(index).await?;

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use nxkv_machine::CheckedTxn;
+use nxkv_machine::{CheckedTxn, level::LEVEL_MAX};
 use nxkv_proto::{peer::Enrollment, v1::InitResponse};
 use openraft::{
     BasicNode,
@@ -15,7 +15,7 @@ use openraft::{
 };
 use tokio::time::Instant;
 
-use super::inspect::greet;
+use super::{greeting::greet, level::check_newcomer};
 use crate::{env::Environment, error::Error, limits::WAIT, node::Node, peer::cause};
 
 pub(super) fn new_cluster_id(env: &dyn Environment) -> u64 {
@@ -25,15 +25,13 @@ pub(super) fn new_cluster_id(env: &dyn Environment) -> u64 {
 
 /// For a node with no `--join`. It does nothing if the node has done this before.
 pub async fn found_alone(node: &Node) -> anyhow::Result<()> {
-    let me = node
-        .control()
-        .consensus
-        .enroll(Enrollment { cluster_id: new_cluster_id(&**node.env()), node_id: 1 })
-        .await?;
-    Ok(write_membership(node, [(me.node_id, node.control().config.peer_listen.to_string())])
-        .await?)
+    let control = node.control();
+    let offer = Enrollment { cluster_id: new_cluster_id(&**node.env()), node_id: 1 };
+    let id = control.consensus.enroll(offer).await?.node_id;
+    Ok(write_membership(node, [(id, control.config.peer_listen.to_string())]).await?)
 }
 
+/// Founds a cluster of the nodes in this one's `--join` list, and returns once it has committed an entry.
 pub async fn init(node: &Node) -> Result<InitResponse, Error> {
     let consensus = &node.control().consensus;
     if !consensus.is_empty() {
@@ -49,7 +47,7 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
                 "{address} is not empty: it is already in a cluster"
             )));
         }
-        super::level::check_newcomer(crate::LEVEL_MAX, address, greeting)?;
+        check_newcomer(LEVEL_MAX, address, greeting)?;
         if let Some(twin) = greetings[..n].iter().position(|other| other.origin == greeting.origin)
         {
             return Err(Error::refused(format!("{} and {address} are the same node", join[twin])));
@@ -71,9 +69,8 @@ pub async fn init(node: &Node) -> Result<InitResponse, Error> {
             node_id,
         };
         let taken = enroll(node, &address, offer).await?;
-        if taken
-            != (Enrollment { cluster_id: *cluster_id.get_or_insert(taken.cluster_id), node_id })
-        {
+        let first_cluster_id = *cluster_id.get_or_insert(taken.cluster_id);
+        if (taken.cluster_id, taken.node_id) != (first_cluster_id, node_id) {
             return Err(Error::refused(format!(
                 "{address} was enrolled with another --join list; give every node the same list, \
                  empty their data directories, and try again"

@@ -1,49 +1,23 @@
 //! Asking every member how it is, and whether they all hold the same state.
 
 use futures::future::join_all;
-use nxkv_machine::{CheckedTxn, command::op::Kind, op};
+use nxkv_machine::command::op::Kind;
 use nxkv_proto::{
-    peer::{DigestRequest, DigestResponse, Greeting},
-    v1::{CheckResponse, NodeStatus, StatusResponse, check_response::Replica, status_response},
+    peer::{DigestRequest, DigestResponse},
+    v1::{CheckResponse, StatusResponse, check_response::Replica, status_response},
 };
-use tokio::time::timeout;
 
+use super::{
+    greeting::{greet, greet_member},
+    is_voter, run_global,
+};
 use crate::{
     error::Error,
     node::Node,
     peer::{Lane, cause},
 };
 
-/// Who is at a peer address.
-pub async fn greet(node: &Node, address: &str) -> Result<Greeting, Error> {
-    let consensus = &node.control().consensus;
-    crate::config::check_address(address)?;
-    let why =
-        match timeout(consensus.peers().answer_timeout(), consensus.peers().hello(address)).await {
-            Ok(Ok(greeting)) => return Ok(greeting),
-            Ok(Err(error)) if error.message.ends_with(nxkv_tls::PLAIN_TEXT) => {
-                "it does not use TLS, and this node does".into()
-            }
-            Ok(Err(error)) => error.message,
-            Err(_) => "timed out".into(),
-        };
-    Err(Error::refused(format!("no nxkv peer port answers at {address}: {why}")))
-}
-
-/// The status of the node at an address, if it is the member expected there.
-pub async fn greet_member(node: &Node, id: u64, address: &str) -> Result<NodeStatus, Error> {
-    let found = greet(node, address).await?.status.unwrap_or_default();
-    let who = match (found.cluster_id, found.id) {
-        (0, _) => "an empty node".into(),
-        (cluster_id, _) if cluster_id != node.control().consensus.member()?.cluster_id => {
-            "a node of another cluster".into()
-        }
-        (_, other) if other != id => format!("node {other}"),
-        _ => return Ok(found),
-    };
-    Err(Error::refused(format!("{address} is {who}, not node {id}")))
-}
-
+/// Needs no quorum. A node that knows of no members asks those in its `--join` list, as id 0.
 pub async fn status(node: &Node) -> StatusResponse {
     let consensus = &node.control().consensus;
     let membership = consensus.member().map(|member| member.membership()).unwrap_or_default();
@@ -61,18 +35,16 @@ pub async fn status(node: &Node) -> StatusResponse {
             },
         };
         let error = status.as_ref().err().map(ToString::to_string).unwrap_or_default();
-        let voter = membership.voter_ids().any(|voter| voter == id);
+        let voter = is_voter(&membership, id);
         status_response::Member { id, peer_address, voter, status: status.ok(), error }
     };
     StatusResponse { members: join_all(known.into_iter().map(describe)).await }
 }
 
+/// Puts a checkpoint in the log, and compares the digests that the members take when they apply it.
 pub async fn check(node: &Node) -> Result<CheckResponse, Error> {
     let checkpoint = node.env().random();
-    node.control()
-        .submitter
-        .transact(CheckedTxn::of(op::global(Kind::Checkpoint(checkpoint)))?, Node::deadline())
-        .await?;
+    run_global(node, Kind::Checkpoint(checkpoint)).await?;
     let membership = node.control().consensus.member()?.membership();
     let members: Vec<_> = membership.nodes().map(|(&id, it)| (id, it.addr.clone())).collect();
     let digests =

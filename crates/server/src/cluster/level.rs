@@ -14,7 +14,7 @@ use nxkv_proto::peer::Greeting;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::inspect::greet_member;
+use super::greeting::greet_member;
 use crate::{error::Error, node::Node};
 
 /// How often a leader whose cluster could be at a higher level asks the members.
@@ -22,6 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the members' answers count for, from when they were asked.
 const ANSWERS_LAST: Duration = Duration::from_secs(1);
 
+/// Runs for ever.
 pub async fn raise(node: Node) -> Result<()> {
     loop {
         sleep(POLL_INTERVAL).await;
@@ -29,7 +30,7 @@ pub async fn raise(node: Node) -> Result<()> {
         if level == LEVEL_MAX || !node.is_leader() {
             continue;
         }
-        let Ok(_no_changes) = node.control().changing.try_lock() else { continue };
+        let Ok(_no_changes) = node.control().changing_members.try_lock() else { continue };
         let deadline = Instant::now() + ANSWERS_LAST;
         let Ok(allowed) = allowed_by_all(&node).await else { continue };
         if allowed > level {
@@ -39,6 +40,7 @@ pub async fn raise(node: Node) -> Result<()> {
     }
 }
 
+/// The highest level that every member knows, and is not held below by `--hold-level`.
 async fn allowed_by_all(node: &Node) -> Result<u32, Error> {
     let consensus = &node.control().consensus;
     let membership = consensus.member()?.membership();

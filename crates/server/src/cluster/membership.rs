@@ -8,11 +8,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::{Stream, future::join_all, stream};
-use nxkv_machine::{
-    CheckedTxn,
-    command::{Unit, op::Kind},
-    op,
-};
+use nxkv_machine::command::{Unit, op::Kind};
 use nxkv_proto::{
     peer::{ChangeRequest, Enrollment, change_request::Change, change_response},
     v1::{AddProgress, AddRequest},
@@ -27,8 +23,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::{
+    greeting::{greet, greet_member},
     init::enroll,
-    inspect::{greet, greet_member},
+    is_voter,
+    level::check_newcomer,
+    run_global,
 };
 use crate::{
     error::{Effect, Error, Reason},
@@ -82,35 +81,35 @@ async fn ask_leader(node: &Node, change: Change) -> Result<u64, Error> {
 /// The leader's side of [`change`].
 pub async fn lead_change(node: &Node, change: Change) -> Result<u64, Error> {
     let busy = |_| Error::refused("another membership change is under way");
-    let _turn = timeout(WAIT, node.control().changing.lock()).await.map_err(busy)?;
+    let _only_change = timeout(WAIT, node.control().changing_members.lock()).await.map_err(busy)?;
     if node.control().leadership.read_point().await.is_none() {
         return Err(Error::unavailable("the node that was asked does not lead a quorum"));
     }
     let membership = node.control().consensus.member()?.membership();
     match change {
-        Change::Add(add) => add_learner(node, &membership, &tidy(&add.peer_address)).await,
+        Change::Add(add) => {
+            add_learner(node, &membership, &normal_address(&add.peer_address)).await
+        }
         Change::Remove(remove) => self::remove(node, &membership, remove.id).await,
         Change::Transfer(transfer) if node.control().consensus.is_me(transfer.id) => {
             Ok(transfer.id)
         }
         Change::Transfer(transfer) => {
-            node.control()
-                .failover
-                .transfer_leadership(Some(transfer.id).filter(|&id| id != 0))
-                .await
+            let wanted = Some(transfer.id).filter(|&id| id != 0);
+            node.control().failover.transfer_leadership(wanted).await
         }
         Change::Move(moved) => {
             address_of(&membership, moved.id)?;
-            let address = tidy(&moved.peer_address);
+            let address = normal_address(&moved.peer_address);
             greet_member(node, moved.id, &address).await?;
-            commit(node, ChangeMembers::SetNodes(at(moved.id, &address))).await?;
+            commit(node, ChangeMembers::SetNodes(one_node(moved.id, &address))).await?;
             Ok(moved.id)
         }
     }
 }
 
 /// One spelling for each address, so that a member is not added again under another.
-fn tidy(address: &str) -> String {
+fn normal_address(address: &str) -> String {
     address.trim().to_lowercase()
 }
 
@@ -125,11 +124,12 @@ pub async fn add(
         sleep(LEARNER_POLL_INTERVAL).await;
         node.barrier(Node::deadline()).await.map_err(Error::unknown)?;
         let membership = node.control().consensus.member()?.membership();
-        let new =
+        let newcomer =
             greet_member(&node, id, address_of(&membership, id)?).await.map_err(Error::unknown)?;
-        let voter = membership.voter_ids().any(|voter| voter == id) && new.ready;
+        let voter = is_voter(&membership, id) && newcomer.ready;
         let target_index = node.status().applied_index;
-        let progress = AddProgress { id, applied_index: new.applied_index, target_index, voter };
+        let progress =
+            AddProgress { id, applied_index: newcomer.applied_index, target_index, voter };
         Ok(Some((progress, (!voter).then_some(node))))
     }))
 }
@@ -141,11 +141,11 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
             "a cluster grows only while its members run with --join; restart this one",
         ));
     }
-    let new = greet(node, address).await?;
-    super::level::check_newcomer(node.status().level, address, &new)?;
-    let status = new.status.unwrap_or_default();
+    let newcomer = greet(node, address).await?;
+    check_newcomer(node.status().level, address, &newcomer)?;
+    let status = newcomer.status.unwrap_or_default();
     let is_ours = status.cluster_id == member.cluster_id;
-    if let Some((&id, _)) = membership.nodes().find(|(_, it)| tidy(&it.addr) == address) {
+    if let Some((&id, _)) = membership.nodes().find(|(_, it)| normal_address(&it.addr) == address) {
         if is_ours && status.id == id {
             return Ok(id);
         }
@@ -153,35 +153,33 @@ async fn add_learner(node: &Node, membership: &Membership, address: &str) -> Res
             "{address} is node {id}'s address; remove node {id} first"
         )));
     }
-    let objection = if is_ours && membership.get_node(&status.id).is_some() {
-        format!("it is node {} already; `cluster move` changes its address", status.id)
-    } else if status.cluster_id != 0 && !is_ours {
-        "it belongs to another cluster".into()
-    } else if !new.empty {
-        "it was removed from this cluster; empty its data directory first".into()
-    } else if membership.nodes().count() >= MEMBERS_MAX {
-        format!("the cluster has {MEMBERS_MAX} members already")
-    } else {
-        String::new()
-    };
-    if !objection.is_empty() {
-        return Err(Error::refused(format!("cannot add {address}: {objection}")));
+    let cannot_add = |why: &str| Err(Error::refused(format!("cannot add {address}: {why}")));
+    if is_ours && membership.get_node(&status.id).is_some() {
+        let id = status.id;
+        return cannot_add(&format!("it is node {id} already; `cluster move` changes its address"));
+    }
+    if status.cluster_id != 0 && !is_ours {
+        return cannot_add("it belongs to another cluster");
+    }
+    if !newcomer.empty {
+        return cannot_add("it was removed from this cluster; empty its data directory first");
+    }
+    if membership.nodes().count() >= MEMBERS_MAX {
+        return cannot_add(&format!("the cluster has {MEMBERS_MAX} members already"));
     }
 
     if membership.nodes().count() == 1 {
         correct_own_address(node, membership).await?;
     }
-    // A node keeps the id that an interrupted add gave it, and the new one goes unused.
     note_ids(node, membership).await?;
-    let next_id = CheckedTxn::of(op::global(Kind::NextNodeId(Unit {})))?;
-    let node_id =
-        only_reply(node.control().submitter.transact(next_id, Node::deadline()).await?)?.token;
+    let node_id = only_reply(run_global(node, Kind::NextNodeId(Unit {})).await?)?.token;
+    // A node keeps the id that an interrupted add gave it, and the new one goes unused.
     let taken =
         enroll(node, address, Enrollment { cluster_id: member.cluster_id, node_id }).await?;
     if taken.cluster_id != member.cluster_id {
-        return Err(Error::refused(format!("cannot add {address}: it belongs to another cluster")));
+        return cannot_add("it belongs to another cluster");
     }
-    commit(node, ChangeMembers::AddNodes(at(taken.node_id, address))).await?;
+    commit(node, ChangeMembers::AddNodes(one_node(taken.node_id, address))).await?;
     info!("node {} joins at {address}", taken.node_id);
     Ok(taken.node_id)
 }
@@ -201,15 +199,15 @@ async fn correct_own_address(node: &Node, membership: &Membership) -> Result<(),
         ));
     };
     if address != address_of(membership, id)? {
-        commit(node, ChangeMembers::SetNodes(at(id, address))).await?;
+        commit(node, ChangeMembers::SetNodes(one_node(id, address))).await?;
     }
     Ok(())
 }
 
 async fn remove(node: &Node, membership: &Membership, id: u64) -> Result<u64, Error> {
     address_of(membership, id)?;
-    let is_voter = membership.voter_ids().any(|voter| voter == id);
-    if is_voter {
+    let votes = is_voter(membership, id);
+    if votes {
         let rest: Vec<_> = membership.voter_ids().filter(|&voter| voter != id).collect();
         let answering = count_answering(node, membership, &rest).await;
         if answering <= rest.len() / 2 {
@@ -221,13 +219,14 @@ async fn remove(node: &Node, membership: &Membership, id: u64) -> Result<u64, Er
     }
     if node.control().consensus.is_me(id) {
         node.control().failover.transfer_leadership(None).await?;
+        // `change` takes this failure to the next leader.
         return Err(Error::unavailable(
             "the leader has handed over, so that the next can remove it",
         ));
     }
     note_ids(node, membership).await?;
     let leaving = [id].into();
-    let change = if is_voter {
+    let change = if votes {
         ChangeMembers::RemoveVoters(leaving)
     } else {
         ChangeMembers::RemoveNodes(leaving)
@@ -240,10 +239,11 @@ async fn remove(node: &Node, membership: &Membership, id: u64) -> Result<u64, Er
 /// While this node leads, gives a vote to each learner that has caught up.
 pub async fn promote_learners(node: Node) -> Result<()> {
     loop {
+        // To have caught up is to be at most one interval behind.
         let target = node.status().applied_index;
         sleep(LEARNER_POLL_INTERVAL).await;
         let Ok(member) = node.control().consensus.member() else { continue };
-        let Ok(_turn) = node.control().changing.try_lock() else { continue };
+        let Ok(_only_change) = node.control().changing_members.try_lock() else { continue };
         let membership = member.membership();
         let matched =
             member.raft.data_metrics().borrow_watched().replication.clone().unwrap_or_default();
@@ -276,17 +276,14 @@ async fn count_answering(node: &Node, membership: &Membership, ids: &[u64]) -> u
 /// Keeps the present members' ids from ever being given out again.
 async fn note_ids(node: &Node, membership: &Membership) -> Result<(), Error> {
     let highest = membership.nodes().map(|(&id, _)| id).max().unwrap_or(0);
-    node.control()
-        .submitter
-        .transact(CheckedTxn::of(op::global(Kind::NoteNodeId(highest)))?, Node::deadline())
-        .await
-        .map(drop)
+    run_global(node, Kind::NoteNodeId(highest)).await.map(drop)
 }
 
 async fn commit(node: &Node, change: ChangeMembers<u64, BasicNode>) -> Result<(), Error> {
-    match timeout(WAIT, node.control().consensus.member()?.raft.change_membership(change, false))
-        .await
-    {
+    let raft = &node.control().consensus.member()?.raft;
+    // A voter that is removed leaves the cluster, and does not become a learner.
+    let retain = false;
+    match timeout(WAIT, raft.change_membership(change, retain)).await {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(RaftError::APIError(
             error @ (ClientWriteError::ForwardToLeader(_)
@@ -296,12 +293,13 @@ async fn commit(node: &Node, change: ChangeMembers<u64, BasicNode>) -> Result<()
     }
 }
 
+/// It fails if there is no such member.
 fn address_of(membership: &Membership, id: u64) -> Result<&str, Error> {
     let member =
         membership.get_node(&id).ok_or_else(|| Error::refused(format!("there is no node {id}")));
     Ok(&member?.addr)
 }
 
-fn at(id: u64, address: &str) -> BTreeMap<u64, BasicNode> {
+fn one_node(id: u64, address: &str) -> BTreeMap<u64, BasicNode> {
     [(id, BasicNode::new(address))].into()
 }

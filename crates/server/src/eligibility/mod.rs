@@ -46,7 +46,8 @@ use crate::{
 };
 
 const INQUIRY_INTERVAL: Duration = Duration::from_millis(500);
-/// An answer is awaited for an election timeout, within these. A silent member delays a start by as much.
+/// An answer is awaited for an election timeout, kept between these two. A silent member delays a
+/// start by as much.
 const ANSWER_WAIT_MIN: Duration = Duration::from_secs(1);
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(3);
 
@@ -57,9 +58,9 @@ pub struct Eligibility {
     answer_wait: Duration,
     responder: Responder,
     /// The newest membership that anyone has told of. A removed node finds later leaders by it.
-    heard: Mutex<MemberList>,
+    newest_heard: Mutex<MemberList>,
     /// Set when another member brings word of a successor.
-    told: SetOnce<StopReason>,
+    superseded: SetOnce<StopReason>,
 }
 
 impl Eligibility {
@@ -69,8 +70,8 @@ impl Eligibility {
             peers,
             answer_wait: config.election_timeout.clamp(ANSWER_WAIT_MIN, ANSWER_WAIT_MAX),
             responder: Responder::new(config),
-            heard: Mutex::default(),
-            told: SetOnce::new(),
+            newest_heard: Mutex::default(),
+            superseded: SetOnce::new(),
         }
     }
 
@@ -93,7 +94,7 @@ impl Eligibility {
             }
         };
         tokio::select! {
-            stop_reason = self.told.wait() => Ok(stop_reason.clone()),
+            stop_reason = self.superseded.wait() => Ok(stop_reason.clone()),
             stop_reason = asking => stop_reason,
         }
     }
@@ -120,12 +121,15 @@ impl Eligibility {
         // Not from Raft's metrics, which can be behind what this node has acknowledged. If Raft has
         // failed, that is reported where its cause is known.
         let last_entry = me.raft.with_raft_state(|state| state.log_ids.last().copied()).await;
-        Ok(last_entry.ok().and_then(|last_entry| self.own(me, last_entry).stop_reason(&answers)))
+        Ok(last_entry
+            .ok()
+            .and_then(|last_entry| self.local_facts(me, last_entry).stop_reason(&answers)))
     }
 
+    /// Answers another node's inquiry.
     pub async fn answer(&self, me: &Member, inquiry: Inquiry) -> Result<Testimony> {
         if inquiry.cluster_id == me.cluster_id {
-            self.peers.note_retirement(inquiry.id, None);
+            self.peers.forget_retirement(inquiry.id);
         }
         let lineage = self.dir.lineage().map(|lineage| pb::Lineage {
             generation: lineage.generation,
@@ -136,21 +140,21 @@ impl Eligibility {
 
     /// Takes another node's word that it is stopping.
     pub fn on_retirement(&self, me: &Member, Retirement { id, reason, successor }: Retirement) {
-        let own = self.own(me, None);
-        if own.member_list.addresses.contains_key(&id) {
+        let facts = self.local_facts(me, None);
+        if facts.member_list.addresses.contains_key(&id) {
             warn!("node {id} has stopped for good: {reason}");
-            self.peers.note_retirement(id, Some(reason));
+            self.peers.note_retirement(id, reason);
         }
         // The sender's membership may be old, and the address one that this cluster has given up.
-        if let Some(successor) = successor.filter(|it| own.is_superseded_by(it)) {
-            self.told.set(StopReason::Superseded(successor)).ok();
+        if let Some(successor) = successor.filter(|it| facts.is_superseded_by(it)) {
+            self.superseded.set(StopReason::Superseded(successor)).ok();
         }
     }
 
     /// Stops Raft, keeps this node from starting again, and tells the others. Returns what to tell the
     /// operator.
     pub async fn retire(&self, me: &Member, stop_reason: StopReason) -> anyhow::Error {
-        let reason = stop_reason.reason(me.id);
+        let reason = stop_reason.explain(me.id);
         me.raft.shutdown().await.ok();
         let (dir, recorded) = (self.dir.clone(), reason.clone());
         if let Ok(Err(error)) = self.dir.threads().blocking(move || dir.retire(&recorded)).await {
@@ -186,8 +190,8 @@ impl Eligibility {
     /// node of a restored cluster has from the start.
     async fn learn_from(&self, testimony: &Testimony) -> Result<()> {
         {
-            let mut heard = self.heard.lock();
-            *heard = std::mem::take(&mut *heard).newer(MemberList::told(testimony));
+            let mut heard = self.newest_heard.lock();
+            *heard = std::mem::take(&mut *heard).newer(MemberList::in_testimony(testimony));
         }
         if let Some(pb::Lineage { generation, former_addresses }) = testimony.lineage.clone()
             && self.dir.lineage().is_none()
@@ -204,14 +208,14 @@ impl Eligibility {
 
     fn member_list(&self, me: &Member) -> MemberList {
         let logged = MemberList::of(&me.raft.server_metrics().borrow_watched().membership_config);
-        logged.newer(self.heard.lock().clone())
+        logged.newer(self.newest_heard.lock().clone())
     }
 
     fn others(&self, me: &Member) -> Vec<membership::Member> {
         self.member_list(me).members().filter(|other| other.id != me.id).collect()
     }
 
-    fn own(&self, me: &Member, last_entry: Option<LogId>) -> LocalFacts {
+    fn local_facts(&self, me: &Member, last_entry: Option<LogId>) -> LocalFacts {
         let generation = self.dir.lineage().map_or(0, |lineage| lineage.generation);
         LocalFacts {
             cluster_id: me.cluster_id,

@@ -13,8 +13,10 @@ use crate::peer::LOST_ENTRIES;
 /// Why a node must stop for good.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StopReason {
+    /// A cluster that was restored from this one's data has taken its place.
     Superseded(Successor),
     Removed,
+    /// Its log lacks an entry that it had synced: its directory is an old copy.
     Reverted,
 }
 
@@ -28,6 +30,7 @@ pub struct MemberList {
 /// What a node knows of itself once the answers are in.
 pub struct LocalFacts {
     pub cluster_id: u64,
+    /// It is higher for a later restore, and 0 if no restore made this cluster.
     pub generation: u64,
     pub last_entry: Option<LogId>,
     /// The newest that it has heard of, which may be ahead of its log.
@@ -40,7 +43,7 @@ impl MemberList {
         Self { as_of: *membership.log_id(), addresses }
     }
 
-    pub fn told(testimony: &Testimony) -> Self {
+    pub fn in_testimony(testimony: &Testimony) -> Self {
         let members = testimony.members.iter().map(|it| (it.id, it.peer_address.clone()));
         Self { as_of: testimony.membership_id.map(decode_log_id), addresses: members.collect() }
     }
@@ -60,13 +63,13 @@ impl LocalFacts {
         let ours =
             || answers.iter().map(|(_, it)| it).filter(|it| it.cluster_id == self.cluster_id);
         // A node that does not know the address as its own got the call through a stale name.
-        let at_home = answers.iter().filter(|(_, testimony)| testimony.knows_address);
-        let mut others = at_home.map(|(called, testimony)| Successor {
+        let rightly_reached = answers.iter().filter(|(_, testimony)| testimony.knows_address);
+        let mut candidates = rightly_reached.map(|(called, testimony)| Successor {
             cluster_id: testimony.cluster_id,
             lineage: testimony.lineage.clone(),
             replaced: Some(called.clone()),
         });
-        if let Some(successor) = others.find(|other| self.is_superseded_by(other)) {
+        if let Some(successor) = candidates.find(|other| self.is_superseded_by(other)) {
             Some(StopReason::Superseded(successor))
         } else if ours().any(|testimony| testimony.removed) {
             Some(StopReason::Removed)
@@ -93,7 +96,7 @@ impl LocalFacts {
 
 impl StopReason {
     /// The cause and the remedy, for the operator of node `id`.
-    pub fn reason(&self, id: u64) -> String {
+    pub fn explain(&self, id: u64) -> String {
         const REUSE: &str = "empty its data directory, start it, and run `nxkv cluster add`";
         match self {
             Self::Superseded(Successor { cluster_id, replaced, .. }) => format!(
@@ -121,7 +124,7 @@ mod tests {
         Some(raft::LogId { term, node: 1, index })
     }
 
-    fn own() -> LocalFacts {
+    fn facts() -> LocalFacts {
         let addresses = [(1, "a:1".into()), (2, "b:1".into()), (3, "c:1".into())].into();
         let member_list = MemberList { as_of: None, addresses };
         LocalFacts {
@@ -138,7 +141,7 @@ mod tests {
     }
 
     fn stop_reason(address: &str, testimony: Testimony) -> Option<StopReason> {
-        own().stop_reason(&[(Member { id: 1, peer_address: address.into() }, testimony)])
+        facts().stop_reason(&[(Member { id: 1, peer_address: address.into() }, testimony)])
     }
 
     #[test]

@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::{task::yield_now, time::Instant};
 use tonic::Request;
 
-use super::{GrpcService, RpcResult, caller, lock::held, methods};
+use super::{GrpcService, RpcResult, caller, lock::held_lock, methods};
 use crate::{
     cluster::clients,
     limits::{LOCK_PAGE_BYTES, LOCK_PAGE_LOCKS, LOCK_PAGE_TIME},
@@ -23,7 +23,7 @@ fn details(
     let waiting = waiting
         .map(|it| lock_details::Waiter { owner: it.owner, waited_ms: age_ms(it.since_unix_ms) });
     LockDetails {
-        lock: Some(held(mem::take(&mut item.key), item)),
+        lock: Some(held_lock(mem::take(&mut item.key), item)),
         since_unix_ms,
         held_ms: age_ms(since_unix_ms),
         waiting: waiting.collect(),

@@ -22,7 +22,7 @@ use crate::{
     node::{LockClaim, LockResult, only_reply},
 };
 
-pub fn held(key: Bytes, item: Item) -> HeldLock {
+pub fn held_lock(key: Bytes, item: Item) -> HeldLock {
     HeldLock {
         key,
         r#type: methods::value_type(item.r#type()),
@@ -81,7 +81,7 @@ impl Lock for GrpcService {
             LockResult::Busy { holder } => AcquireResponse {
                 acquired: false,
                 token: 0,
-                holder: holder.map(|it| held(key, it)),
+                holder: holder.map(|it| held_lock(key, it)),
             },
         })
     }
@@ -118,7 +118,8 @@ impl Lock for GrpcService {
             let scan = txn::permit_one(methods::scan(db, prefix, after, limit, false), &by)?;
             let reply = only_reply(self.node.transact(scan, deadline).await?)?;
             let page = *reply.page.unwrap_or_default();
-            let locks = page.items.into_iter().map(|item| held(item.key.clone(), item)).collect();
+            let locks =
+                page.items.into_iter().map(|item| held_lock(item.key.clone(), item)).collect();
             Ok(ListResponse { locks, next_after: page.next_after })
         })
         .await

@@ -1,4 +1,5 @@
-//! A failure in gRPC's terms.
+//! A failure in gRPC's terms: a `Status` that ends a call, or a `Failure` inside a message, as in a
+//! pipeline's answers and between nodes.
 
 use std::collections::HashMap;
 
@@ -24,8 +25,7 @@ impl From<Error> for Status {
             Reason::Forbidden => Code::PermissionDenied,
             Reason::Unspecified => Code::Unknown,
         };
-        let outcome = if error.effect() == Effect::NotApplied { "not_applied" } else { "unknown" };
-        let metadata = HashMap::from([("outcome".to_owned(), outcome.to_owned())]);
+        let metadata = HashMap::from([("outcome".to_owned(), error.effect().name().to_owned())]);
         let details = ErrorDetails::with_error_info(error.reason.as_str_name(), "nxkv", metadata);
         Self::with_error_details(code, error.message, details)
     }

@@ -43,7 +43,8 @@ impl Users for GrpcService {
     }
 }
 
-/// A name that has not been checked yet. One that is too long may be a token, typed in its place.
+/// A name that has not been checked yet, for the audit log. One that is too long may be a token, typed
+/// in its place.
 fn shown(name: &str) -> String {
     match name.len() <= nxkv_machine::limits::USER_NAME_BYTES_MAX {
         true => format!("{name:?}"),

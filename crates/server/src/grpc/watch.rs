@@ -45,7 +45,8 @@ use crate::{
 pub const PATH: &str = "/nxkv.v1.Watch/Watch";
 
 /// The events that a response gathers when the budget has no room. One small event may come on top.
-const SCANT_BYTES: usize = CALL_BYTES_FREE / 2;
+const SMALL_RESPONSE_BYTES: usize = CALL_BYTES_FREE / 2;
+/// What a response may take outside the budget: enough for those events.
 const FREE_BYTES: usize = 2 * CALL_BYTES_FREE;
 
 /// The responses of a watch that has started.
@@ -62,13 +63,14 @@ struct Update {
     revision: u64,
 }
 
-fn present(item: Item) -> Event {
+/// A key of the initial state, as if it had just been put.
+fn initial_event(item: Item) -> Event {
     let r#type = value_type(item.r#type());
     let Item { key, value, revision, token, .. } = item;
     Event { kind: Kind::Put.into(), key, value, revision, token, r#type }
 }
 
-fn change(event: nxkv_machine::Event) -> Event {
+fn public_event(event: nxkv_machine::Event) -> Event {
     let kind = match event.change {
         Change::Put => Kind::Put,
         Change::Delete => Kind::Delete,
@@ -152,7 +154,7 @@ async fn start(
         Ok(Some((updates.next().await?, updates)))
     });
     let first = stream::iter(initial.chain([progress(delivered).pieces]));
-    Ok(first.map(Ok).chain(paced(updates, delivered)))
+    Ok(first.map(Ok).chain(one_at_a_time(updates, delivered)))
 }
 
 /// `permit` is for all of `items`. A response takes only its share, as it may outlast the watch.
@@ -160,7 +162,7 @@ fn initial_responses(
     items: Vec<Item>,
     mut permit: MemoryPermit,
 ) -> impl Iterator<Item = Vec<Bytes>> {
-    in_chunks(items.into_iter().map(present)).map(move |events| {
+    in_chunks(items.into_iter().map(initial_event)).map(move |events| {
         let frames = Frames::whole(&WatchResponse { events, revision: 0, initial: true });
         let share = permit.split(frames.bytes);
         frames.holding(share)
@@ -169,7 +171,7 @@ fn initial_responses(
 
 /// Sends one response at a time, and word of `delivered` while the next is slow to come: turns and
 /// memory can take seconds, and a client takes a silent watch for a broken one.
-fn paced(
+fn one_at_a_time(
     updates: impl Stream<Item = Result<Update, Error>>,
     delivered: u64,
 ) -> impl Stream<Item = Result<Vec<Bytes>, Error>> {
@@ -213,8 +215,8 @@ impl Updates {
         let mut permit = self.node.budget().permit(FREE_BYTES);
         let has_room = permit.hold_spare(WATCH_RESPONSE_BYTES + FREE_BYTES);
         let (events, revision) =
-            self.watch.read(if has_room { WATCH_RESPONSE_BYTES } else { SCANT_BYTES })?;
-        let events: Vec<_> = events.into_iter().map(change).collect();
+            self.watch.read(if has_room { WATCH_RESPONSE_BYTES } else { SMALL_RESPONSE_BYTES })?;
+        let events: Vec<_> = events.into_iter().map(public_event).collect();
         let Some(frames) = self.shared.frames(&events, revision) else {
             self.watch.rewind(events[0].revision);
             return Ok(None);
@@ -246,7 +248,7 @@ mod tests {
                 revision,
             })
         });
-        let mut responses = pin!(paced(slow, 7));
+        let mut responses = pin!(one_at_a_time(slow, 7));
         for revision in [7, 7, 8, 8, 8] {
             assert_eq!(responses.next().await.unwrap().unwrap(), progress(revision).pieces);
         }

@@ -39,6 +39,7 @@ pub struct SharedEvents {
 }
 
 struct SharedEvent {
+    /// The event, encoded as one field of a response.
     field: Vec<u8>,
     revision: u64,
     listed_in: SharedEvents,
@@ -52,7 +53,7 @@ pub struct Frames {
     /// The first has the whole prefix. The last is the watcher's own, and is not empty.
     pub pieces: Vec<Bytes>,
     pub bytes: usize,
-    /// Those that it shares with nobody.
+    /// The part of `bytes` that it shares with no other watcher.
     pub own_bytes: usize,
 }
 

@@ -1,8 +1,11 @@
 //! The HTTP port: probes, which are open to all, and the metrics and status page, which need the metrics right.
+//!
+//! For the status page, `report` gathers the facts, and `page` lays them out with `plot` and `text`.
 
 mod page;
 mod plot;
 mod report;
+mod text;
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -29,9 +32,11 @@ use crate::{access::bearer_token, limits::HANDSHAKE, listener::Accepted, node::N
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; base-uri 'none'; \
                               form-action 'none'; frame-ancestors 'none'";
 
+/// What the port answers from.
 #[derive(Clone)]
 pub struct Pages {
     pub node: Node,
+    /// For the metric of the certificate's expiry.
     pub tls: Option<watch::Receiver<Tls>>,
 }
 

@@ -7,8 +7,9 @@ use maud::{DOCTYPE, Markup, html};
 use nxkv_proto::v1::{ClientsResponse, NodeStatus, node_status::Role, status_response::Member};
 
 use super::{
-    plot::{Series, number, plot},
-    report::{Report, Verdict, printable},
+    plot::{Series, plot},
+    report::{Report, Verdict},
+    text::{number, printable, time},
 };
 use crate::{
     activity::Sample,
@@ -47,20 +48,22 @@ pub fn render(report: &Report) -> Markup {
     }
 }
 
+/// The CSS class, the headline, and what to add to it.
 fn verdict(verdict: &Verdict) -> (&'static str, &'static str, String) {
     const STALE: &str = "The data and locks below may be out of date.";
     match verdict {
         Verdict::Healthy => ("good", "Healthy", "Every member is serving.".into()),
-        Verdict::Degraded(serving, all) => {
-            let advice =
-                format!("This node has a quorum, but only {serving} of {all} members are serving.");
+        Verdict::Degraded { serving, members } => {
+            let advice = format!(
+                "This node has a quorum, but only {serving} of {members} members are serving."
+            );
             ("warn", "Degraded", advice)
         }
         Verdict::NotFounded => {
             let advice = "This node is empty, and waits for nxkv cluster init or nxkv cluster add.";
             ("warn", "Not in a cluster", advice.into())
         }
-        Verdict::NoQuorum(answering, voters) => {
+        Verdict::NoQuorum { answering, voters } => {
             let advice = format!(
                 "This node reaches {answering} of {voters} voters, itself included, and needs {}. \
                  It serves no reads or writes. {STALE}",
@@ -79,7 +82,7 @@ fn members(Report { members, own, verdict, .. }: &Report) -> Markup {
     let answers = members.iter().filter_map(|member| member.status.as_ref());
     let newest = answers.map(|status| status.applied_index).max().unwrap_or(0);
     // A node's own word for being ready lasts a moment longer than its quorum.
-    let is_serving = matches!(verdict, Verdict::Healthy | Verdict::Degraded(..));
+    let is_serving = matches!(verdict, Verdict::Healthy | Verdict::Degraded { .. });
     let row = |Member { id, peer_address, status, error, .. }: &Member| {
         let is_own = *id != 0 && *id == own.id;
         html! {
@@ -212,14 +215,7 @@ fn clients(ClientsResponse { clients, missing }: &ClientsResponse) -> Markup {
     }
 }
 
+/// A table's first row: the columns of text, and then those of numbers.
 fn head(texts: &[&str], numbers: &[&str]) -> Markup {
     html! { tr { @for it in texts { th { (it) } } @for it in numbers { th.number { (it) } } } }
-}
-
-fn time(time: Option<Duration>) -> String {
-    match time {
-        None => "–".to_owned(),
-        Some(time) if time.as_secs() < 10 => format!("{:.1}s", time.as_secs_f64()),
-        Some(time) => humantime::format_duration(Duration::from_secs(time.as_secs())).to_string(),
-    }
 }

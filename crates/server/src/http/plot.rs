@@ -5,6 +5,7 @@ use std::fmt::Write;
 use maud::{Markup, html};
 use tokio::time::Instant;
 
+use super::text::number;
 use crate::{
     activity::Sample,
     limits::{ACTIVITY_STEP_S, PLOT_STEPS},
@@ -86,26 +87,12 @@ fn round_up(value: f64) -> f64 {
         .unwrap_or(10.0 * power)
 }
 
-/// With a decimal only while it is small, and with commas between thousands.
-pub fn number(value: f64) -> String {
-    if value < 10.0 {
-        return format!("{}", (value * 10.0).round() / 10.0);
-    }
-    let mut text = format!("{value:.0}");
-    for place in (1..text.len()).rev().skip(2).step_by(3) {
-        text.insert(place, ',');
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn numbers_and_axes_are_round() {
-        let shown = [0.0, 0.25, 9.96, 999.0, 1_000.0, 1_234_567.0].map(number);
-        assert_eq!(shown, ["0", "0.3", "10", "999", "1,000", "1,234,567"]);
+    fn an_axis_ends_at_a_round_number() {
         assert_eq!([0.0, 1.0, 1.1, 61.0, 100.0].map(round_up), [1.0, 1.0, 2.0, 100.0, 100.0]);
     }
 }

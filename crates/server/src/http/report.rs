@@ -1,10 +1,11 @@
-//! What the status page says, gathered for one viewer. It needs no quorum, and holds no value.
+//! What the status page says, gathered for one viewer. It needs no quorum, and shows no key's value.
 
 use std::time::Duration;
 
 use nxkv_machine::{ListedLock, Principal, contended_locks, summary};
 use nxkv_proto::v1::{ClientsResponse, NodeStatus, node_status::Role, status_response::Member};
 
+use super::text::printable;
 use crate::{
     activity::Sample,
     cluster::{clients, inspect},
@@ -28,11 +29,16 @@ pub struct Report {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Healthy,
-    /// It serves, but only so many of so many members do.
-    Degraded(usize, usize),
+    /// It serves, but not every member does.
+    Degraded {
+        serving: usize,
+        members: usize,
+    },
     NotFounded,
-    /// Only so many of so many voters answer it.
-    NoQuorum(usize, usize),
+    NoQuorum {
+        answering: usize,
+        voters: usize,
+    },
     /// Enough voters answer, but it has failed to confirm a leader, for this reason.
     NotServing(String),
 }
@@ -73,9 +79,9 @@ fn verdict(own: &NodeStatus, members: &[Member], probe: Result<(), String>) -> V
     let (answering, voters) = (count(|it| it.voter && it.status.is_some()), count(|it| it.voter));
     match probe {
         Ok(()) if serving == members.len() => Verdict::Healthy,
-        Ok(()) => Verdict::Degraded(serving, members.len()),
+        Ok(()) => Verdict::Degraded { serving, members: members.len() },
         Err(_) if own.role() == Role::Waiting => Verdict::NotFounded,
-        Err(_) if answering <= voters / 2 => Verdict::NoQuorum(answering, voters),
+        Err(_) if answering <= voters / 2 => Verdict::NoQuorum { answering, voters },
         Err(why) => Verdict::NotServing(why),
     }
 }
@@ -96,16 +102,4 @@ fn contended(lock: &ListedLock, viewer: &Principal, unix_time: Duration) -> Cont
         waiters: lock.item.waiters,
         longest_wait: age(lock.waiting.first().and_then(|first| first.since_unix_ms)),
     }
-}
-
-/// Spells out what cannot be seen, would reorder the text around it, or is not UTF-8.
-pub fn printable(bytes: &[u8]) -> String {
-    let mut shown = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            if matches!(c, '"' | '\'') { shown.push(c) } else { shown.extend(c.escape_debug()) }
-        }
-        shown += &chunk.invalid().escape_ascii().to_string();
-    }
-    shown
 }

@@ -20,23 +20,24 @@ pub struct ClusterClock(Mutex<Stamps>);
 #[derive(Default)]
 struct Stamps {
     last: Option<Stamp>,
-    /// The leader of the last entry applied, and the last stamp before it.
+    /// The leader of the last entry applied, and the last stamp before that leader's first entry.
     base: Option<(LeaderId, Stamp)>,
 }
 
 #[derive(Clone, Copy)]
 struct Stamp {
     ms: u64,
-    /// By the steady clock.
+    /// When this node applied it, by the steady clock.
     applied: Duration,
 }
 
 impl ClusterClock {
-    /// For a state that did not come entry by entry.
+    /// For a state that was loaded or came as a snapshot, and whose last stamp is `ms`.
     pub fn restart(&self, ms: u64, now: Duration) {
         *self.0.lock() = Stamps { last: Some(Stamp { ms, applied: now }), base: None };
     }
 
+    /// An entry has been applied. Those that Raft makes for itself have no stamp.
     pub fn applied(&self, leader_id: LeaderId, stamp_ms: Option<u64>, now: Duration) {
         let mut stamps = self.0.lock();
         if stamps.base.is_none_or(|(based, _)| based != leader_id) {

@@ -1,8 +1,9 @@
 //! When to snapshot, and how much log to keep.
 //!
-//! A snapshot is taken once the log has grown by a quarter of the state's size. So a restart replays the
-//! log for about as long as it loads the snapshot, and the work for each write does not grow with the state.
-//! Half as much is kept behind the snapshot, and more, up to a bound, for a follower that needs it.
+//! A snapshot is taken each time the log has grown by a *period*: a quarter of the state's size, or
+//! `--snapshot-log-bytes` if that is more. So a restart replays the log for about as long as it loads the
+//! snapshot, and the work for each write does not grow with the state. The last half period is always
+//! kept, and more, up to a *bound*, for a follower that needs it.
 //!
 //! ```text
 //! purged | kept if a follower needs it | always kept
@@ -51,7 +52,7 @@ impl Compaction {
         self.log.disk_bytes()
     }
 
-    /// A *period* is the log between two snapshots, and is at least `period_bytes_min`.
+    /// Runs for ever. The two sizes are the least period, and the least bound.
     pub(super) async fn run(
         self: Arc<Self>,
         period_bytes_min: u64,
@@ -87,6 +88,7 @@ impl Compaction {
             loop {
                 sleep(COMPACTION_POLL_INTERVAL).await;
                 let (period_bytes, covered) = (period_bytes(), self.snapshot_index());
+                // The last entry that may go if so many bytes are to stay. No purge passes the snapshot.
                 let keeping = |bytes| self.log.index_keeping(bytes).unwrap_or(0).min(covered);
                 let bound_bytes =
                     period_bytes.saturating_mul(CATCH_UP_FACTOR).max(catch_up_bytes_min);

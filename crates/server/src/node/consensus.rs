@@ -123,6 +123,7 @@ impl Consensus {
         self.leader.subscribe()
     }
 
+    /// It fails until this node has its identity.
     pub fn member(&self) -> Result<&Member, Error> {
         self.member.get().ok_or_else(|| {
             Error::unavailable("this node is in no cluster yet; run `nxkv cluster init` or `add`")
@@ -142,25 +143,22 @@ impl Consensus {
         self.leader.borrow().as_ref().is_some_and(|leader| self.is_me(leader.id))
     }
 
-    /// Waits until the leader is one that `wanted` accepts.
+    /// Waits until the leader is one that `wanted` accepts. `None` after two election timeouts.
     pub async fn await_leader(&self, wanted: impl Fn(u64) -> bool) -> Option<u64> {
         let mut leaders = self.leader.subscribe();
         let leader = leaders.wait_for(|leader| leader.as_ref().is_some_and(|it| wanted(it.id)));
         timeout(self.election_timeout() * 2, leader).await.ok()?.ok()?.as_ref().map(|it| it.id)
     }
 
-    /// It has never voted or stored an entry.
+    /// Whether it has never voted or stored an entry.
     pub fn is_empty(&self) -> bool {
         self.log.is_empty()
     }
 
     /// A connection to another member.
     pub fn call(&self, id: u64, address: &str, lane: Lane) -> Result<Peer, Error> {
-        self.peers.call(
-            address,
-            lane,
-            Some(Addressee { cluster_id: self.member()?.cluster_id, id }),
-        )
+        let to = Addressee { cluster_id: self.member()?.cluster_id, id };
+        self.peers.call(address, lane, Some(to))
     }
 
     /// Takes the identity offered, unless this node has one. Returns the one that it has then.

@@ -1,5 +1,5 @@
 //! Digests of the whole state at a checkpoint, for comparing replicas. They are taken by reading every
-//! record, so they cover what sled really holds.
+//! record, so they cover what is really stored.
 
 use std::{
     collections::VecDeque,
@@ -16,25 +16,27 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{error::Error, limits::CHECKPOINT_WAIT};
 
-/// Older ones are abandoned, which also keeps a replay of the log from reading the state many times.
-const KEPT: usize = 2;
+/// How many are kept. Older ones are abandoned, which also keeps a replay of the log from reading the
+/// state many times.
+const DIGESTS_MAX: usize = 2;
 
 type Digest = watch::Receiver<Option<DigestResponse>>;
 
-/// The digests of the latest checkpoints, by name.
+/// The digests of the latest checkpoints. A checkpoint is named by the random number in its entry.
 #[derive(Default)]
 pub struct Digests {
     kept: watch::Sender<VecDeque<(u64, Digest)>>,
-    /// Each digest under way holds a clone.
+    /// Each digest under way holds a clone, by which [`Self::progress`] knows that there is one.
     records_read: Arc<AtomicU64>,
 }
 
 impl Digests {
+    /// Starts to read `records`, the state as of the entry at `index`, on another thread.
     pub fn start(&self, threads: &Threads, name: u64, index: u64, records: Frozen) {
         let (finished, digest) = watch::channel(None);
         self.kept.send_modify(|kept| {
             kept.push_front((name, digest));
-            kept.truncate(KEPT);
+            kept.truncate(DIGESTS_MAX);
         });
         let records_read = self.records_read.clone();
         let hashing = threads.blocking(move || {
@@ -74,6 +76,6 @@ impl Digests {
             )
         })?;
         let taken = digest.wait_for(Option::is_some).await.ok().and_then(|digest| *digest);
-        taken.ok_or_else(|| Error::unavailable("its state was replaced while it was being read"))
+        taken.ok_or_else(|| Error::unavailable("it failed to read its state; see its log"))
     }
 }

@@ -52,8 +52,8 @@ impl Failover {
         }
     }
 
-    /// Whether this node follows the leader with this vote, and finds its port closed. Silence is no
-    /// evidence: a busy leader is silent too.
+    /// The suspicion is `shared` if this node follows the leader with this vote, and finds its port
+    /// closed. Silence is no evidence: a busy leader is silent too.
     pub async fn suspect(&self, vote: Vote) -> Suspicion {
         let leader = self
             .consensus
@@ -62,11 +62,8 @@ impl Failover {
         let (Some(leader), Ok(member)) = (leader, self.consensus.member()) else {
             return Suspicion::default();
         };
-        let probe = timeout(
-            self.consensus.election_timeout() / 6,
-            self.consensus.peers().hello(&leader.address),
-        )
-        .await;
+        let hello = self.consensus.peers().hello(&leader.address);
+        let probe = timeout(self.consensus.election_timeout() / 6, hello).await;
         let last = member.raft.data_metrics().borrow_watched().last_log;
         Suspicion {
             shared: matches!(probe, Ok(Err(_))),
@@ -74,6 +71,7 @@ impl Failover {
         }
     }
 
+    /// `None` if the leader was not replaced, for whatever reason. Raft's own timeout remains.
     async fn replace_if_dead(&self, member: &Member, leader: KnownLeader) -> Option<()> {
         let own = self.suspect(leader.vote).await;
         if !own.shared {
@@ -88,14 +86,8 @@ impl Failover {
             }
             let mut peer = peer(id)?;
             let asked = peer.suspect(codec::encode_vote(&leader.vote));
-            Some((
-                id,
-                timeout(self.consensus.election_timeout() / 3, asked)
-                    .await
-                    .ok()?
-                    .ok()?
-                    .into_inner(),
-            ))
+            let answer = timeout(self.consensus.election_timeout() / 3, asked).await.ok()?.ok()?;
+            Some((id, answer.into_inner()))
         };
         let answers = join_all(membership.voter_ids().filter(|&id| id != leader.id).map(ask)).await;
         let agreed: Vec<_> = answers.into_iter().flatten().filter(|(_, it)| it.shared).collect();
@@ -111,10 +103,9 @@ impl Failover {
         if to == member.id {
             member.raft.handle_transfer_leader(wire::decode_transfer(request)).await.ok()?.ok()?;
         } else {
-            timeout(self.consensus.election_timeout(), peer(to)?.transfer_leader(request))
-                .await
-                .ok()?
-                .ok()?;
+            let mut peer = peer(to)?;
+            let asked = peer.transfer_leader(request);
+            timeout(self.consensus.election_timeout(), asked).await.ok()?.ok()?;
         }
         self.consensus.await_leader(|id| id != leader.id).await.map(drop)
     }

@@ -26,7 +26,7 @@ pub struct Listing {
 
 /// Makes listings, and bounds how many are being made.
 pub struct Listings {
-    executor: Arc<Submitter>,
+    submitter: Arc<Submitter>,
     replica: Replica,
     threads: Threads,
     /// A permit for each listing that is being made.
@@ -34,8 +34,8 @@ pub struct Listings {
 }
 
 impl Listings {
-    pub fn new(executor: Arc<Submitter>, replica: Replica, threads: Threads) -> Self {
-        Self { executor, replica, threads, under_way: Semaphore::new(LISTINGS_MAX) }
+    pub fn new(submitter: Arc<Submitter>, replica: Replica, threads: Threads) -> Self {
+        Self { submitter, replica, threads, under_way: Semaphore::new(LISTINGS_MAX) }
     }
 
     /// Reads `keys`, or with `as_prefixes` every key that starts with one, without stopping writes.
@@ -86,9 +86,9 @@ impl Listings {
         consume: fn(u64, FoundItems) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
-        let _turn = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
+        let _permit = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
         // Only a time in the log may decide that a key has expired.
-        self.executor.transact(CheckedTxn::tick(), deadline).await?;
+        self.submitter.transact(CheckedTxn::tick(), deadline).await?;
         let (revision, ranges) = {
             let view = self.replica.view();
             let freeze = |key: &Bytes| {

@@ -27,6 +27,7 @@ impl Logins {
         Self { access, reads, waiting: Semaphore::new(LOGINS_WAITING_MAX) }
     }
 
+    /// Returns once `access` would know this token, if it was right at the time of the call.
     pub async fn catch_up_for(&self, token: &[u8], deadline: Instant) -> Result<(), Error> {
         if !self.access.may_learn(token) {
             return Ok(());

@@ -24,13 +24,14 @@ pub struct LongWork {
     rests_until: Mutex<Option<Instant>>,
 }
 
-/// Leave to run one step. The rest begins when it is dropped.
+/// The right to run one step. The rest begins when it is dropped.
 pub struct LongStep<'a> {
     rests_until: MutexGuard<'a, Option<Instant>>,
     began: Instant,
 }
 
 impl LongWork {
+    /// Waits for the steps ahead, and for the rest after them. It fails at `give_up`.
     pub async fn begin(&self, give_up: Instant) -> Result<LongStep<'_>, Error> {
         let rested = async {
             let rests_until = self.rests_until.lock().await;

@@ -23,11 +23,18 @@ use super::{
     write::{self, Route, Writer},
 };
 use crate::{
-    access::PortAccess, activity::Callers, budget::MemoryBudget, config::Config, env::Env,
-    metrics::Metrics, peer::Peers, stalls::Stalls, turns::Turns,
+    access::PortAccess,
+    activity::{self, Callers},
+    budget::MemoryBudget,
+    config::Config,
+    env::Env,
+    metrics::Metrics,
+    peer::Peers,
+    stalls::Stalls,
+    turns::Turns,
 };
 
-/// What `cluster`, `peer_port` and `server` work with.
+/// The parts that run the cluster itself, as against those that serve clients' requests.
 pub struct Control {
     pub config: Arc<Config>,
     pub consensus: Arc<Consensus>,
@@ -37,8 +44,8 @@ pub struct Control {
     pub digests: Arc<Digests>,
     /// Runs the node's own transactions, which no caller's rights are held against.
     pub submitter: Arc<Submitter>,
-    /// Held while the leader changes the membership.
-    pub changing: Mutex<()>,
+    /// Held while the leader changes the membership, or needs it to stay as it is.
+    pub changing_members: Mutex<()>,
 }
 
 /// What a `Node` passes its calls to. No part sees this whole.
@@ -60,12 +67,14 @@ pub struct Parts {
     pub metrics: Arc<Metrics>,
     pub callers: Arc<Callers>,
     pub env: Env,
+    /// This process's random name.
     pub origin: u64,
     pub stopping: CancellationToken,
 }
 
 impl Parts {
-    /// Each task runs until it is stopped. Whoever owns `tasks` stops the node if one ends.
+    /// Opens the store, and builds each part after those that it uses. Each task runs until it is
+    /// stopped. Whoever owns `tasks` stops the node if one ends.
     pub async fn start(
         config: Config,
         env: Env,
@@ -75,9 +84,9 @@ impl Parts {
     ) -> Result<Self> {
         let access = PortAccess::new(config.tokens.clone());
         let announcer = Arc::new(Announcer::new(env.clone(), access.clone()));
-        let (opening, observer) = (dir.clone(), announcer.clone());
+        let (opening, listener) = (dir.clone(), announcer.clone());
         let Store { log, machine, state, snapshots } =
-            env.threads().blocking(move || Store::open(&opening, observer)).await??;
+            env.threads().blocking(move || Store::open(&opening, listener)).await??;
         let replica = announcer.start_from(state.clone());
         let (origin, metrics) = (announcer.origin, announcer.metrics.clone());
         let (history, digests) = (announcer.history.clone(), announcer.digests.clone());
@@ -128,7 +137,7 @@ impl Parts {
         let route = Route::new(consensus.clone(), leadership.clone(), failover.clone());
         tasks.spawn(write::run(origin, jobs, announcer.inbox.clone(), route, metrics.clone()));
 
-        let executor = Submitter::new(
+        let submitter = Submitter::new(
             reads.clone(),
             writer.clone(),
             replica.clone(),
@@ -136,9 +145,9 @@ impl Parts {
             metrics.clone(),
             origin,
         );
-        let executor = Arc::new(executor);
+        let submitter = Arc::new(submitter);
         let listings =
-            Arc::new(Listings::new(executor.clone(), replica.clone(), env.threads().clone()));
+            Arc::new(Listings::new(submitter.clone(), replica.clone(), env.threads().clone()));
         let watches = Arc::new(Watches::new(
             history.clone(),
             reads.clone(),
@@ -150,7 +159,7 @@ impl Parts {
 
         let locks = Arc::new(Locks::new(
             announcer.waiters.clone(),
-            executor.clone(),
+            submitter.clone(),
             reads.clone(),
             stalls.clone(),
             env.clone(),
@@ -162,7 +171,7 @@ impl Parts {
         let pops = Pops {
             budget: budget.clone(),
             lines: announcer.lines.clone(),
-            executor: executor.clone(),
+            submitter: submitter.clone(),
             reads: reads.clone(),
             replica: replica.clone(),
             stalls: stalls.clone(),
@@ -179,8 +188,7 @@ impl Parts {
         tasks.spawn(pubsub.clone().disconnect_when_cut_off());
 
         let callers = Arc::new(Callers::new());
-        let sampled = (metrics.clone(), callers.clone());
-        tasks.spawn(async move { crate::activity::sample(&sampled.0.traffic, &sampled.1).await });
+        tasks.spawn(activity::sample(metrics.traffic.clone(), callers.clone()));
 
         let reporter = Reporter {
             config: config.clone(),
@@ -199,7 +207,6 @@ impl Parts {
             stalls: stalls.clone(),
             stopping: stopping.clone(),
         };
-        let (changing, submitter) = (Mutex::default(), executor.clone());
         let control = Control {
             config,
             consensus,
@@ -207,13 +214,13 @@ impl Parts {
             failover,
             compaction,
             digests,
-            submitter,
-            changing,
+            submitter: submitter.clone(),
+            changing_members: Mutex::default(),
         };
         Ok(Self {
             control,
             logins: Logins::new(access, reads.clone()),
-            executor,
+            executor: submitter,
             reads,
             listings,
             watches,

@@ -32,6 +32,7 @@ pub struct Starvation {
     patience: Duration,
     /// Since when this node has led, and been late.
     since: Option<Instant>,
+    /// When it last gave up the lead for that reason.
     handed_over: Option<Instant>,
 }
 
@@ -45,7 +46,7 @@ impl Starvation {
         self.handed_over.is_some_and(|at| now - at < STARVED_HAND_OVER_INTERVAL)
     }
 
-    /// Whether to look for a successor.
+    /// Takes the lateness of one [`LATENESS_PERIOD`], and tells whether to look for a successor.
     fn on_period(&mut self, is_leader: bool, late_percent: u32, now: Instant) -> bool {
         let is_starved = is_leader && late_percent >= STARVED_PERCENT;
         self.since = is_starved.then(|| self.since.unwrap_or(now - LATENESS_PERIOD));

@@ -14,6 +14,7 @@ use tonic::Status;
 pub const LOST_ENTRIES: &str = "it has lost log entries that it had acknowledged, as happens when a \
                                 data directory is replaced by an old copy";
 
+/// The highest index that each follower has acknowledged, by its id.
 #[derive(Default)]
 pub struct Acks(Mutex<HashMap<u64, Ack>>);
 
@@ -21,6 +22,7 @@ struct Ack {
     /// The leader's. Under another, the follower's uncommitted entries may rightly have been replaced.
     vote: Vote,
     index: u64,
+    /// When the follower last denied having an entry up to `index`.
     found_lost: Option<Instant>,
 }
 

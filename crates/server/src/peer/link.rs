@@ -25,26 +25,28 @@ use tonic::{
 /// A link is kept at least this long, which bounds the handshakes with a node that refuses everything.
 const LIFE_MIN: Duration = Duration::from_millis(250);
 
+/// A channel to one address. Clones share it.
 #[derive(Clone)]
 pub struct Link {
     channel: Channel,
     made: Instant,
-    doubted: Arc<AtomicBool>,
+    given_up: Arc<AtomicBool>,
     /// Told when the other end says that it is not the node that was meant.
     wrong_node: Arc<Notify>,
 }
 
 impl Link {
     pub fn new(channel: Channel, wrong_node: Arc<Notify>) -> Self {
-        Self { channel, made: Instant::now(), doubted: Arc::default(), wrong_node }
+        Self { channel, made: Instant::now(), given_up: Arc::default(), wrong_node }
     }
 
-    pub fn doubt(&self) {
-        self.doubted.store(true, Relaxed);
+    /// Has it replaced, once it is [`LIFE_MIN`] old. Until then it carries calls as before.
+    pub fn give_up(&self) {
+        self.given_up.store(true, Relaxed);
     }
 
     pub fn needs_replacing(&self) -> bool {
-        self.doubted.load(Relaxed) && self.made.elapsed() >= LIFE_MIN
+        self.given_up.load(Relaxed) && self.made.elapsed() >= LIFE_MIN
     }
 }
 
@@ -58,14 +60,14 @@ impl Service<http::Request<Body>> for Link {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let (doubted, wrong_node) = (self.doubted.clone(), self.wrong_node.clone());
+        let (given_up, wrong_node) = (self.given_up.clone(), self.wrong_node.clone());
         let inspect = move |response: &Self::Response| {
             // A call that is served has its status in the trailers, not here.
             let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
             if code == Code::Ok && response.status().is_success() {
                 return;
             }
-            let is_news = !doubted.swap(true, Relaxed);
+            let is_news = !given_up.swap(true, Relaxed);
             if is_news && code == Code::FailedPrecondition {
                 wrong_node.notify_one();
             }

@@ -2,7 +2,7 @@
 //!
 //! A follower has a [`Hold`] on the entries that it still needs: those after its last answer, or
 //! after the snapshot that it is receiving or installing. A purge stops short of every hold, except
-//! those that would keep more log than its bound. These are lost.
+//! those that would keep more log than `compaction` allows, its *bound*. Those followers lose their holds.
 //!
 //! Say the bound keeps the entries after 500, and two followers have stored up to 400 and 700. The
 //! log is purged through 700. Raft would put that off for as long as it streams to the first, which is
@@ -21,16 +21,19 @@ use tonic::Status;
 use tracing::warn;
 
 /// A hold outlasts its call by this long, so that the follower's next call can take it over.
-const HANDOVER: Duration = Duration::from_secs(3);
+const HOLD_GRACE: Duration = Duration::from_secs(3);
 
+/// The followers' holds on the log.
 #[derive(Default)]
 pub struct Retention {
+    /// By the follower's id.
     needs: Mutex<HashMap<u64, Need>>,
     /// The last entry that has been given up.
     purged: watch::Sender<u64>,
 }
 
 struct Need {
+    /// It needs the entries after this one.
     after: u64,
     /// Alive for as long as the call that stated this need.
     call: Weak<()>,
@@ -51,7 +54,8 @@ impl Retention {
         Hold { retention: self.clone(), follower, call: Arc::default() }
     }
 
-    /// How far the log may be purged, given that the bound does not allow keeping entry `bound`.
+    /// The last entry that the holds allow to be purged. A follower that still needs entry `bound` does not
+    /// count.
     pub fn limit(&self, bound: u64) -> u64 {
         let (now, floor) = (Instant::now(), bound.max(*self.purged.borrow()));
         let mut needs = self.needs.lock();
@@ -59,7 +63,7 @@ impl Retention {
             if need.call.strong_count() > 0 {
                 need.seen = now;
             }
-            now < need.seen + HANDOVER
+            now < need.seen + HOLD_GRACE
         });
         let within_bound = needs.values().map(|need| need.after).filter(|&after| after >= floor);
         within_bound.min().unwrap_or(u64::MAX)
@@ -135,7 +139,7 @@ mod tests {
 
         drop(install);
         assert_eq!(retention.limit(0), 400);
-        sleep(HANDOVER).await;
+        sleep(HOLD_GRACE).await;
         assert_eq!(retention.limit(0), u64::MAX);
     }
 

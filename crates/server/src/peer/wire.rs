@@ -36,7 +36,7 @@ pub fn decode_append(request: pb::AppendRequest) -> io::Result<AppendEntriesRequ
     })
 }
 
-/// `unix` is this wall clock, which the leader weighs against the others.
+/// `unix` is the follower's wall clock, which the leader weighs against the others.
 pub fn encode_appended(result: AppendResult<Types>, unix: Duration) -> pb::AppendResponse {
     use append_response::{Conflict, Hint, Matched, Result};
     let result = match result {

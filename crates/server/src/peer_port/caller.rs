@@ -7,15 +7,14 @@ use nxkv_machine::level::LEVEL_1;
 use openraft::async_runtime::WatchReceiver;
 use tonic::{Request, Status};
 
-use crate::{node::Node, peer::CALLER_HEADER};
+use crate::{
+    node::Node,
+    peer::{CALLER_HEADER, number_in},
+};
 
 /// The id that a call gave. 0.1.0 gives none.
 #[derive(Clone, Copy)]
 pub struct CallerId(Option<u64>);
-
-pub fn number_in<T>(request: &Request<T>, header: &str) -> Option<u64> {
-    request.metadata().get(header)?.to_str().ok()?.parse().ok()
-}
 
 impl CallerId {
     pub fn of<T>(request: &Request<T>) -> Self {

@@ -2,8 +2,12 @@
 //!
 //! Each call is checked, and passed to the part that it is for: Raft's own messages to Raft, forwarded
 //! writes and reads to the leader's side, membership changes to `cluster`, and inquiries to `eligibility`.
+//!
+//! There are three checks. Every call passes the `gate`. All but those that find out who is at an
+//! address must be meant for this node. Those that only a leader serves must come from a member.
 
 mod caller;
+mod gate;
 
 use std::{
     convert::Infallible,
@@ -27,19 +31,17 @@ use openraft::Snapshot;
 use tonic::{Request, Response, Status, Streaming, service::interceptor::InterceptedService};
 use tracing::{info, warn};
 
-use self::caller::{CallerId, number_in};
+use self::caller::CallerId;
+pub use self::gate::check_admits_peers;
 use crate::{
     cluster::membership,
-    directory::Directory,
+    discovery::Discovery,
     eligibility::Eligibility,
     limits::PEER_MESSAGE_BYTES_MAX,
     listener::Accepted,
     node::{Member, Node},
-    peer::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER, wire},
+    peer::{CLUSTER_HEADER, TARGET_HEADER, UPTIME_HEADER, number_in, wire},
 };
-
-pub const CANNOT_KNOW_PEERS: &str = "the cluster has users, and a node with neither tokens nor TLS \
-    cannot tell its peers from them: start it with --token-file and --admin-token-file, or else --insecure";
 
 type PeerResult<T> = Result<Response<T>, Status>;
 type PeerStream<T> = BoxStream<'static, Result<T, Status>>;
@@ -47,37 +49,23 @@ type PeerStream<T> = BoxStream<'static, Result<T, Status>>;
 pub async fn serve(
     node: Node,
     eligibility: Arc<Eligibility>,
-    directory: Option<Arc<Directory>>,
+    discovery: Option<Arc<Discovery>>,
     connections: impl Stream<Item = Accepted>,
 ) -> Result<()> {
-    // With TLS, a caller has shown a peer's certificate before it gets here.
-    let (access, config) = (node.access().clone(), &node.control().config);
-    let needs_token = config.tls.is_none() && (access.has_tokens() || !config.insecure);
-    let admit = move |request: Request<()>| {
-        // Without tokens everybody is an admin until the cluster has users, and then nobody is.
-        let is_admin =
-            || access.bearer(request.metadata().as_ref()).is_some_and(|it| it.rights.admin);
-        match !needs_token || is_admin() {
-            true => Ok(request),
-            false if access.has_tokens() => {
-                Err(Status::unauthenticated("the peer port needs the admin token"))
-            }
-            false => Err(Status::unauthenticated(CANNOT_KNOW_PEERS)),
-        }
-    };
+    let gate = gate::interceptor(&node);
     let timeout = node.control().consensus.peers().answer_timeout();
     let service = PeerServer::new(PeerService {
         node,
         eligibility,
-        directory,
-        has_explained: AtomicBool::new(false),
+        discovery,
+        has_warned: AtomicBool::new(false),
     })
     .max_decoding_message_size(PEER_MESSAGE_BYTES_MAX);
     crate::http2::server()
         .http2_keepalive_interval(Some(timeout))
         .http2_keepalive_timeout(Some(timeout * 2))
         .serve_with_incoming(
-            InterceptedService::new(service, admit),
+            InterceptedService::new(service, gate),
             connections.map(Ok::<_, Infallible>),
         )
         .await?;
@@ -87,8 +75,9 @@ pub async fn serve(
 struct PeerService {
     node: Node,
     eligibility: Arc<Eligibility>,
-    directory: Option<Arc<Directory>>,
-    has_explained: AtomicBool,
+    discovery: Option<Arc<Discovery>>,
+    /// This node is empty, and has logged once that a cluster takes it for a member.
+    has_warned: AtomicBool,
 }
 
 fn failed(error: impl Display) -> Status {
@@ -113,7 +102,7 @@ impl PeerService {
                  forgotten its votes. To replace node {id}, run `nxkv cluster remove {id}` and then \
                  `nxkv cluster add` with this node's peer address"
             );
-            if !self.has_explained.swap(true, Relaxed) {
+            if !self.has_warned.swap(true, Relaxed) {
                 warn!("{advice}");
             }
             return Err(Status::failed_precondition(advice));
@@ -185,14 +174,14 @@ impl peer_server::Peer for PeerService {
 
     async fn vote(&self, request: Request<VoteRequest>) -> PeerResult<VoteResponse> {
         let raft = &self.addressed(&request)?.raft;
-        let ballot = raft.vote(wire::decode_candidacy(request.into_inner())).await;
-        Ok(Response::new(wire::encode_ballot(ballot.map_err(failed)?)))
+        let response = raft.vote(wire::decode_candidacy(request.into_inner())).await;
+        Ok(Response::new(wire::encode_ballot(response.map_err(failed)?)))
     }
 
     async fn pre_vote(&self, request: Request<VoteRequest>) -> PeerResult<VoteResponse> {
         let raft = &self.addressed(&request)?.raft;
-        let ballot = raft.pre_vote(wire::decode_candidacy(request.into_inner())).await;
-        Ok(Response::new(wire::encode_ballot(ballot.map_err(failed)?)))
+        let response = raft.pre_vote(wire::decode_candidacy(request.into_inner())).await;
+        Ok(Response::new(wire::encode_ballot(response.map_err(failed)?)))
     }
 
     async fn snapshot(&self, request: Request<Streaming<SnapshotChunk>>) -> PeerResult<raft::Vote> {
@@ -225,9 +214,8 @@ impl peer_server::Peer for PeerService {
 
     async fn suspect(&self, request: Request<raft::Vote>) -> PeerResult<Suspicion> {
         self.addressed(&request)?;
-        Ok(Response::new(
-            self.node.control().failover.suspect(codec::decode_vote(request.into_inner())).await,
-        ))
+        let vote = codec::decode_vote(request.into_inner());
+        Ok(Response::new(self.node.control().failover.suspect(vote).await))
     }
 
     async fn forward(
@@ -245,12 +233,9 @@ impl peer_server::Peer for PeerService {
                 Err(_) => Proposal { until_uptime_ms: Some(0), ..proposal },
             }
         });
-        let mut response = Response::new(
-            self.node.control().leadership.clone().propose_all(proposals).map(Ok).boxed(),
-        );
-        response
-            .metadata_mut()
-            .insert(UPTIME_HEADER, self.node.control().leadership.uptime_ms().into());
+        let leadership = &self.node.control().leadership;
+        let mut response = Response::new(leadership.clone().propose_all(proposals).map(Ok).boxed());
+        response.metadata_mut().insert(UPTIME_HEADER, leadership.uptime_ms().into());
         Ok(response)
     }
 
@@ -285,8 +270,8 @@ impl peer_server::Peer for PeerService {
 
     async fn beacons(&self, request: Request<Empty>) -> PeerResult<Self::BeaconsStream> {
         self.addressed(&request)?;
-        let unlisted = || Status::unimplemented("this node has no Sentinel port");
-        Ok(Response::new(self.directory.clone().ok_or_else(unlisted)?.beacons().map(Ok).boxed()))
+        let no_port = || Status::unimplemented("this node has no Sentinel port");
+        Ok(Response::new(self.discovery.clone().ok_or_else(no_port)?.beacons().map(Ok).boxed()))
     }
 
     async fn clients(&self, request: Request<Empty>) -> PeerResult<ClientsResponse> {

@@ -1,10 +1,10 @@
-//! The Redis port's connections and slow commands, for CLIENT LIST, CLIENT KILL and SLOWLOG.
+//! The Redis port's connections, for CLIENT LIST and CLIENT KILL, and the timing of their commands.
 //!
 //! A connection counts its commands by itself, and publishes its state once a batch, under a lock that
 //! only a listing ever contends for.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     mem,
     net::SocketAddr,
     sync::{
@@ -14,15 +14,14 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use nxkv_redis::{
-    ClientInfo, RedisSession, ReplySlot, SessionState, SlowCommand,
-    limits::{SLOW_COMMAND, SLOWLOG_ENTRIES_MAX, SLOWLOG_KEY_BYTES_MAX},
+    ClientInfo, RedisSession, ReplySlot, SessionState, SlowCommand, limits::SLOW_COMMAND,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::slow_log::SlowLog;
 use crate::{
     activity::{Protocol, Tally},
     listener::Accepted,
@@ -34,31 +33,29 @@ pub struct Clients {
     node: Node,
     open: Mutex<BTreeMap<u64, Arc<Entry>>>,
     last_id: AtomicU64,
+    /// The connections that wait for a lock.
     lock_waits: AtomicUsize,
-    slow: Mutex<SlowLog>,
+    pub slow_log: SlowLog,
 }
 
-#[derive(Default)]
-struct SlowLog {
-    next_id: u64,
-    /// Newest first.
-    commands: VecDeque<SlowCommand>,
-}
-
+/// What the list knows of one connection.
 struct Entry {
     id: u64,
     address: SocketAddr,
     local_address: SocketAddr,
     opened: Instant,
-    /// The first lets it answer what it has read, and the second does not.
+    /// Has it answer what it has read, and then close.
     closing: CancellationToken,
+    /// Closes it at once.
     killed: CancellationToken,
     published: Mutex<Published>,
 }
 
+/// A connection's state as of its last batch.
 struct Published {
     session: SessionState,
     active: Instant,
+    /// The last command, and how many there have been.
     command: &'static str,
     commands: u64,
     is_blocked: bool,
@@ -73,8 +70,8 @@ pub enum Blocked {
 
 impl Clients {
     pub fn new(node: Node) -> Self {
-        let (open, last_id, lock_waits, slow) = Default::default();
-        Self { node, open, last_id, lock_waits, slow }
+        let (open, last_id, lock_waits, slow_log) = Default::default();
+        Self { node, open, last_id, lock_waits, slow_log }
     }
 
     /// Lists a connection until the result is dropped.
@@ -101,6 +98,7 @@ impl Clients {
         self.open.lock().len()
     }
 
+    /// How many connections there have ever been.
     pub fn received(&self) -> u64 {
         self.last_id.load(Relaxed)
     }
@@ -109,6 +107,7 @@ impl Clients {
         self.lock_waits.load(Relaxed)
     }
 
+    /// All connections, or the one with this id.
     pub fn list(&self, id: Option<u64>) -> Vec<ClientInfo> {
         let ids = id.map_or(0..=u64::MAX, |id| id..=id);
         let entries: Vec<_> = self.open.lock().range(ids).map(|(_, it)| it.clone()).collect();
@@ -130,6 +129,7 @@ impl Clients {
         entries.into_iter().map(describe).collect()
     }
 
+    /// Tells whether there was such a connection.
     pub fn disconnect(&self, id: u64, after_replies: bool) -> bool {
         let mut open = self.open.lock();
         match after_replies {
@@ -138,14 +138,6 @@ impl Clients {
             false => open.remove(&id).map(|entry| entry.killed.cancel()),
         }
         .is_some()
-    }
-
-    pub fn slow_commands(&self) -> Vec<SlowCommand> {
-        self.slow.lock().commands.iter().cloned().collect()
-    }
-
-    pub fn forget_slow(&self, which: &dyn Fn(&SlowCommand) -> bool) {
-        self.slow.lock().commands.retain(|it| !which(it));
     }
 }
 
@@ -159,6 +151,7 @@ pub struct OpenClient {
     began: Instant,
     took: Duration,
     command: &'static str,
+    /// The commands answered since the last [`Self::publish`].
     unpublished: u64,
     blocked: Option<Blocked>,
 }
@@ -172,7 +165,7 @@ impl OpenClient {
         (self.began, self.took) = (Instant::now(), Duration::ZERO);
     }
 
-    /// It lasts until the next reply.
+    /// Lists the connection as blocked, until its next reply.
     pub fn block(&mut self, blocked: Blocked, command: &'static str, session: &RedisSession) {
         (self.blocked, self.command) = (Some(blocked), command);
         if blocked == Blocked::ForLock {
@@ -200,6 +193,7 @@ impl OpenClient {
         }
     }
 
+    /// Brings the list up to date, and adds the commands answered to the caller's tally.
     pub fn publish(&mut self, session: &RedisSession) {
         let mut published = self.entry.published.lock();
         if session.describe(&mut published.session) {
@@ -231,17 +225,18 @@ impl OpenClient {
     fn log_slow(&mut self, slot: &ReplySlot, took: Duration, session: &RedisSession) {
         self.publish(session);
         let SessionState { principal, name, .. } = self.entry.published.lock().session.clone();
-        // A copy, so that the log does not keep the whole request.
-        let start =
-            |key: &Bytes| Bytes::copy_from_slice(&key[..key.len().min(SLOWLOG_KEY_BYTES_MAX)]);
-        let (key, unix_time) = (slot.key.as_ref().map(start), self.clients.node.env().unix());
-        let (command, address) = (slot.command, self.entry.address);
-        let mut log = self.clients.slow.lock();
-        let id = log.next_id;
-        log.next_id += 1;
-        log.commands.truncate(SLOWLOG_ENTRIES_MAX - 1);
-        let slow = SlowCommand { id, unix_time, took, command, key, address, name, principal };
-        log.commands.push_front(slow);
+        let unix_time = self.clients.node.env().unix();
+        let (command, key, address) = (slot.command, slot.key.clone(), self.entry.address);
+        self.clients.slow_log.push(|id| SlowCommand {
+            id,
+            unix_time,
+            took,
+            command,
+            key,
+            address,
+            name,
+            principal,
+        });
     }
 }
 

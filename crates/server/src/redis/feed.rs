@@ -29,7 +29,8 @@ impl MessageFeed {
         self.subscriber.is_some()
     }
 
-    /// Carries out a change. The messages of the subscriptions that it ends are written first.
+    /// Carries out a change. The messages of the subscriptions that it ends are written first. The outer
+    /// error closes the connection, and the inner one is the command's reply.
     pub async fn change<S: AsyncRead + AsyncWrite + Unpin>(
         &mut self,
         change: SubscriptionChange,

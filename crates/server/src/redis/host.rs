@@ -14,7 +14,7 @@ use crate::{activity::Protocol, node::Node};
 pub struct NodeHost {
     pub node: Node,
     started: Instant,
-    /// Whom a caller with no right token counts as, on a port that is open to all.
+    /// Whom a caller with no valid token counts as, on a port that is open to all.
     guest: Option<Arc<Principal>>,
     pub clients: Arc<Clients>,
 }
@@ -88,11 +88,11 @@ impl Host for NodeHost {
     }
 
     fn slow_commands(&self) -> Vec<SlowCommand> {
-        self.clients.slow_commands()
+        self.clients.slow_log.commands()
     }
 
     fn forget_slow(&self, which: &dyn Fn(&SlowCommand) -> bool) {
-        self.clients.forget_slow(which);
+        self.clients.slow_log.forget(which);
     }
 
     fn channels(&self) -> Vec<Bytes> {

@@ -23,6 +23,7 @@ impl Login {
         login
     }
 
+    /// Call after each command that may have changed who the session is.
     pub fn follow(&mut self, session: &RedisSession, access: &PortAccess) {
         self.caller.principal = session.principal().clone();
         let ended = session.is_authenticated().then(|| access.ended(session.principal()));

@@ -4,12 +4,12 @@
 //!
 //! - `connection` takes a client's requests a batch at a time, and gets each answered in order;
 //! - `socket` reads and writes, within its share of the memory;
+//! - `replies` tells how much of that memory a write's reply may need;
 //! - `feed` writes the messages that a connection has subscribed to;
-//! - `replies` tells how much of that a write's reply may need;
 //! - `scheduler` sees scripts through the Lua threads and the log;
 //! - `keys` lists and counts a caller's keys;
 //! - `login` knows who the client is, and when its token ends;
-//! - `clients` keeps the list of connections, and of their slow commands;
+//! - `clients` keeps the list of connections, and `slow_log` that of their slow commands;
 //! - `host` tells commands about the node.
 
 mod clients;
@@ -21,6 +21,7 @@ mod login;
 mod replies;
 mod scheduler;
 pub mod sentinel;
+mod slow_log;
 mod socket;
 
 use std::{io, sync::Arc};
@@ -37,7 +38,6 @@ use self::{
     socket::Socket,
 };
 use crate::{
-    budget::MemoryBudget,
     error::{Effect, Error, Reason},
     limits::REDIS_BYTES_FREE,
     listener,
@@ -47,10 +47,9 @@ use crate::{
 /// Serves until the node is stopping and every connection has ended.
 pub async fn serve(
     node: Node,
-    budget: MemoryBudget,
     connections: impl Stream<Item = listener::Accepted>,
 ) -> anyhow::Result<()> {
-    let server = RedisServer::new(node.clone(), budget);
+    let server = RedisServer::new(node.clone());
     let serving =
         serve_each(&node, connections, node.stopping(), Contact::CutOff, |stream, closing| {
             server.clone().serve(stream, closing)
@@ -63,7 +62,7 @@ pub async fn serve(
     served.context("a Lua thread has died")?
 }
 
-/// Runs `serve` on each connection, until `stopping` is cancelled and all have ended. Each gets a token,
+/// Runs `serve` on each connection, until `stopping` is cancelled and all have ended. Each gets a signal,
 /// which is cancelled then, and also when the node's contact falls to `lost`: its client must go elsewhere.
 async fn serve_each<F: Future<Output = ()> + Send + 'static>(
     node: &Node,
@@ -101,18 +100,17 @@ async fn serve_each<F: Future<Output = ()> + Send + 'static>(
 #[derive(Clone)]
 struct RedisServer {
     host: Arc<NodeHost>,
-    budget: MemoryBudget,
     quick: Arc<ScriptScheduler>,
     slow: Arc<ScriptScheduler>,
 }
 
 impl RedisServer {
     /// Starts the Lua threads, which end when the last clone is dropped.
-    fn new(node: Node, budget: MemoryBudget) -> Self {
+    fn new(node: Node) -> Self {
         let host = Arc::new(NodeHost::new(node));
         let [quick, slow] =
             [ScriptLane::Quick, ScriptLane::Slow].map(|lane| ScriptScheduler::start(&host, lane));
-        Self { host, budget, quick, slow }
+        Self { host, quick, slow }
     }
 
     /// Serves one connection. Once `closing` is cancelled it answers what it has read, and ends.
@@ -123,7 +121,7 @@ impl RedisServer {
         let session = RedisSession::new(host.clone(), client.id());
         let login = Login::new(stream.from, &session, host.node.access());
         let ended = login.ended();
-        let socket = Socket::new(stream, self.budget.permit(REDIS_BYTES_FREE));
+        let socket = Socket::new(stream, host.node.budget().permit(REDIS_BYTES_FREE));
         let connection = RedisConnection::new(self, socket, session, login, client, closing);
         let served = tokio::select! {
             // First, so that nothing is sent once the token has ended.

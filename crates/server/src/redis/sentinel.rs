@@ -3,7 +3,7 @@
 //! A node that cannot know the master closes the connection without a reply. Every client then asks
 //! another sentinel, whereas nil stops Redisson and Lettuce, and an error escapes from redis-py.
 
-use std::{io, sync::Arc};
+use std::{io, ops::ControlFlow, sync::Arc};
 
 use futures::{Stream, future::OptionFuture};
 use nxkv_redis::{Parser, Request, SentinelDispatch, SentinelSession, Value};
@@ -17,23 +17,24 @@ use super::{
 };
 use crate::{
     budget,
-    directory::{Directory, MasterWatch},
+    discovery::{Discovery, MasterWatch},
     limits::{REDIS_BYTES_FREE, REDIS_IO_BYTES},
     listener::Accepted,
     node::{Contact, Node},
 };
 
-/// It comes before the Redis port sends its clients away, so that they do not then wait on this one.
+/// From this loss of contact on, the port closes its connections. That is sooner than the Redis port
+/// does, so that the clients which it sends away do not then wait here.
 const LOST: Contact = Contact::Overdue;
 
 /// Serves until the node is stopping, the Redis port has `drained`, and clients know where to go next.
 pub async fn serve(
     node: Node,
-    is_open: bool,
-    directory: Arc<Directory>,
+    discovery: Arc<Discovery>,
     connections: impl Stream<Item = Accepted>,
     drained: CancellationToken,
 ) -> anyhow::Result<()> {
+    let is_open = node.control().config.sentinel.as_ref().is_some_and(|it| it.open);
     let host = Arc::new(if is_open {
         NodeHost::open_to_all(node.clone())
     } else {
@@ -43,7 +44,7 @@ pub async fn serve(
     let stopping = CancellationToken::new();
     let resigning = async {
         node.stopping().cancelled().await;
-        directory.resign_after(drained.cancelled()).await;
+        discovery.resign_after(drained.cancelled()).await;
         stopping.cancel();
         Ok(())
     };
@@ -60,8 +61,8 @@ pub async fn serve(
             parser: Parser::default(),
             session,
             login,
-            master: directory.watch_master(),
-            directory: directory.clone(),
+            master: discovery.watch_master(),
+            discovery: discovery.clone(),
         };
         async move {
             if is_refused {
@@ -86,19 +87,19 @@ struct SentinelConnection {
     session: SentinelSession,
     /// `None` if the port is open to all.
     login: Option<Login>,
-    directory: Arc<Directory>,
+    discovery: Arc<Discovery>,
     master: MasterWatch,
 }
 
 impl SentinelConnection {
     async fn serve(mut self, closing: CancellationToken) -> io::Result<()> {
-        while self.answer_input(&closing).await? {
+        while self.answer_input(&closing).await?.is_continue() {
             self.socket.flush().await?;
             let reply = tokio::select! {
                 // A stopping master's last act is to tell who follows it.
                 biased;
                 (old, new) = self.master.switched() => {
-                    self.session.switch_messages(self.directory.name(), &old, &new)
+                    self.session.switch_messages(self.discovery.name(), &old, &new)
                 }
                 () = closing.cancelled() => break,
                 filled = self.socket.fill() => match filled? {
@@ -112,13 +113,13 @@ impl SentinelConnection {
         self.socket.close().await
     }
 
-    /// Answers the whole requests that have come. False if the connection must close.
-    async fn answer_input(&mut self, closing: &CancellationToken) -> io::Result<bool> {
+    /// Answers the whole requests that have come. `Break` if the connection must close.
+    async fn answer_input(&mut self, closing: &CancellationToken) -> io::Result<ControlFlow<()>> {
         while !self.session.is_closed() {
             // Nothing here needs a larger request than anybody may send before AUTH.
             let request = match self.parser.next(&mut self.socket.input, false) {
                 Ok(Some(request)) => request,
-                Ok(None) => return Ok(true),
+                Ok(None) => return Ok(ControlFlow::Continue(())),
                 Err(error) => {
                     self.reply(&Value::err(format!("Protocol error: {error}")));
                     break;
@@ -137,7 +138,7 @@ impl SentinelConnection {
             let reply = match dispatch {
                 SentinelDispatch::Reply(reply) => reply,
                 SentinelDispatch::Query(query) => {
-                    match closing.run_until_cancelled(self.directory.topology()).await.flatten() {
+                    match closing.run_until_cancelled(self.discovery.topology()).await.flatten() {
                         Some(topology) => query.answer(&topology),
                         None => break,
                     }
@@ -148,7 +149,7 @@ impl SentinelConnection {
                 self.socket.flush().await?;
             }
         }
-        Ok(false)
+        Ok(ControlFlow::Break(()))
     }
 
     fn reply(&mut self, reply: &Value) {

@@ -24,7 +24,6 @@ use tokio::{
     sync::{Notify, oneshot},
     time::{Instant, sleep, timeout, timeout_at},
 };
-
 use tokio_util::sync::CancellationToken;
 
 use self::table::{CallTable, WakeAction, Withdrawal, cancel};
@@ -62,6 +61,7 @@ pub enum LockResult {
 /// The table of calls, shared between the calls themselves and the task that applies the log.
 #[derive(Default)]
 pub struct Waiters {
+    /// A caller is sent its fencing token, or `None` to have it ask again.
     table: Mutex<CallTable<oneshot::Sender<Option<u64>>>>,
     withdrawal_due: Notify,
 }
@@ -92,6 +92,7 @@ struct LockCall<'a> {
     ticket: u64,
     /// `None` once there is nothing to withdraw.
     cancel: Option<Op>,
+    /// For how many renewals it keeps its place once it has ended.
     grace_renewals: u32,
 }
 
@@ -110,7 +111,7 @@ impl Drop for LockCall<'_> {
 /// Takes locks for this node's callers.
 pub struct Locks {
     waiters: Arc<Waiters>,
-    executor: Arc<Submitter>,
+    submitter: Arc<Submitter>,
     reads: Arc<ReadRounds>,
     stalls: Stalls,
     env: Env,
@@ -120,13 +121,13 @@ pub struct Locks {
 impl Locks {
     pub fn new(
         waiters: Arc<Waiters>,
-        executor: Arc<Submitter>,
+        submitter: Arc<Submitter>,
         reads: Arc<ReadRounds>,
         stalls: Stalls,
         env: Env,
         stopping: CancellationToken,
     ) -> Self {
-        Self { waiters, executor, reads, stalls, env, stopping }
+        Self { waiters, submitter, reads, stalls, env, stopping }
     }
 
     /// Takes a lock, waiting in its queue for up to `wait`. `deadline` bounds the wait for a quorum at the
@@ -144,8 +145,8 @@ impl Locks {
         let (LockClaim { db, key, owner, ttl_ms }, ticket) = (claim, self.env.random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
         // Asking is the caller's act. Withdrawing is this node's, and must work once the token has ended.
-        let asking = |wait| -> Result<CheckedTxn, Error> {
-            let acquire = Acquire { owner: owner.clone(), ttl_ms, ticket, wait };
+        let asking = |may_queue| -> Result<CheckedTxn, Error> {
+            let acquire = Acquire { owner: owner.clone(), ttl_ms, ticket, wait: may_queue };
             let txn = CheckedTxn::of(op::new(db, key.clone(), Kind::Acquire(acquire)))?;
             Ok(by.permit(txn)?.into_checked())
         };
@@ -166,7 +167,7 @@ impl Locks {
             let (caller, woken) = oneshot::channel();
             waiters.table.lock().on_ask(ticket, caller);
             let reply =
-                match self.executor.transact(ask.clone(), deadline).await.and_then(only_reply) {
+                match self.submitter.transact(ask.clone(), deadline).await.and_then(only_reply) {
                     Ok(reply) => reply,
                     Err(error) if error.effect() == Effect::NotApplied && holder.is_none() => {
                         return call.end(Err(error));
@@ -184,7 +185,7 @@ impl Locks {
             let waited = tokio::select! {
                 biased;
                 () = &mut gone => break,
-                waited = timeout_at(give_up, self.while_serving(woken)) => waited,
+                waited = timeout_at(give_up, self.await_wake(woken)) => waited,
             };
             match waited {
                 Ok(Ok(Some(token))) => return call.end(Ok(LockResult::Granted { token })),
@@ -211,11 +212,13 @@ impl Locks {
 
     /// Commits a last step of a call that has been in the queue, and so may hold the lock if this fails.
     async fn conclude(&self, step: CheckedTxn) -> Result<Reply, Error> {
-        let outcome = self.executor.transact(step, Instant::now() + WAIT).await;
+        let outcome = self.submitter.transact(step, Instant::now() + WAIT).await;
         outcome.and_then(only_reply).map_err(Error::unknown)
     }
 
-    async fn while_serving(
+    /// The fencing token, or `None` if the call must ask again. It fails if this node stops or is out of
+    /// touch, as it would then hear of no grant.
+    async fn await_wake(
         &self,
         mut woken: oneshot::Receiver<Option<u64>>,
     ) -> Result<Option<u64>, Error> {
@@ -239,13 +242,14 @@ impl Locks {
             let renewing = Instant::now() >= renew_at;
             // A node that is out of touch would hear of no grant, so its waiters are as good as gone.
             let may_renew = renewing && self.reads.was_in_touch_within(WAITER_CONTACT_TIMEOUT);
-            if may_renew && waiters.table.lock().len() > tickets.len() {
+            let has_other_calls = || waiters.table.lock().len() > tickets.len();
+            if may_renew && has_other_calls() {
                 ops.push(op::global(Kind::KeepWaiting(Unit {})));
             }
             // One transaction each, so that a busy key holds up no other.
             let txns = ops.into_iter().map(CheckedTxn::of).collect::<Result<_, _>>()?;
             let deadline = Instant::now() + WAITER_RENEWAL;
-            let mut execution = self.executor.execute(txns, Order::Any, deadline).unpaced();
+            let mut execution = self.submitter.execute(txns, Order::Any, deadline).unpaced();
             let mut failed = false;
             while let Some((_, result)) = execution.next().await {
                 failed |= result.is_err();

@@ -14,7 +14,7 @@ pub type LineName = (u32, Bytes, ValueType);
 
 /// Whether a call may try to pop.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum MayPop {
     Now,
     /// It is first for one key, but its pop would take from another, for which an older call is first.
     /// That one is about to be served, which need not wake this one, so it must look again.
@@ -78,27 +78,27 @@ impl<W> Lines<W> {
         self.lines.values().flat_map(BTreeSet::first).map(|id| &self.calls[id].1).for_each(wake);
     }
 
-    /// `filled` has the places, among the call's keys, of those that hold elements, in order.
-    pub fn turn(&self, id: u64, filled: &[usize]) -> Turn {
-        let is_first = |place: &usize| self.line(id, *place).first() == Some(&id);
+    /// `filled` has the indices, among the call's keys, of those that hold elements, in order.
+    pub fn may_pop(&self, id: u64, filled: &[usize]) -> MayPop {
+        let is_first = |key_index: &usize| self.line(id, *key_index).first() == Some(&id);
         match filled.iter().position(is_first) {
-            Some(0) => Turn::Now,
-            Some(_) => Turn::Soon,
-            None => Turn::Later,
+            Some(0) => MayPop::Now,
+            Some(_) => MayPop::Soon,
+            None => MayPop::Later,
         }
     }
 
-    /// How many wait for the key at this place among a call's keys.
-    pub fn length(&self, id: u64, place: usize) -> usize {
-        self.line(id, place).len()
+    /// How many wait for the key with this index among a call's keys.
+    pub fn length(&self, id: u64, key_index: usize) -> usize {
+        self.line(id, key_index).len()
     }
 
     pub fn calls(&self) -> usize {
         self.calls.len()
     }
 
-    fn line(&self, id: u64, place: usize) -> &BTreeSet<u64> {
-        &self.lines[&self.calls[&id].0[place]]
+    fn line(&self, id: u64, key_index: usize) -> &BTreeSet<u64> {
+        &self.lines[&self.calls[&id].0[key_index]]
     }
 }
 
@@ -128,11 +128,11 @@ mod tests {
         assert_eq!(woken(|wake| lines.on_put(0, &"a".into(), wake)), ["ann", "di"]);
         assert_eq!(woken(|wake| lines.on_gap(wake)), ["ann", "di"]);
         assert!(woken(|wake| lines.on_put(1, &"a".into(), wake)).is_empty());
-        assert_eq!([ann, bob].map(|id| lines.turn(id, &[0, 1])), [Turn::Now, Turn::Later]);
+        assert_eq!([ann, bob].map(|id| lines.may_pop(id, &[0, 1])), [MayPop::Now, MayPop::Later]);
 
         assert!(woken(|wake| lines.leave(bob, wake)).is_empty());
         assert_eq!(woken(|wake| lines.leave(ann, wake)), ["cy"]);
-        assert_eq!((lines.turn(cy, &[0]), lines.turn(cy, &[])), (Turn::Now, Turn::Later));
+        assert_eq!((lines.may_pop(cy, &[0]), lines.may_pop(cy, &[])), (MayPop::Now, MayPop::Later));
         [cy, di].into_iter().for_each(|id| lines.leave(id, |_| panic!("nobody is behind")));
         assert!(lines.calls.is_empty() && lines.lines.is_empty());
     }
@@ -141,10 +141,10 @@ mod tests {
     fn a_call_on_two_keys_does_not_take_what_an_older_one_waits_for() {
         let mut lines = Lines::default();
         let (ann, bob) = (join(&mut lines, "ann", "a", List), join(&mut lines, "bob", "ab", List));
-        assert_eq!(lines.turn(bob, &[0]), Turn::Later);
-        assert_eq!(lines.turn(bob, &[1]), Turn::Now);
-        assert_eq!(lines.turn(bob, &[0, 1]), Turn::Soon);
+        assert_eq!(lines.may_pop(bob, &[0]), MayPop::Later);
+        assert_eq!(lines.may_pop(bob, &[1]), MayPop::Now);
+        assert_eq!(lines.may_pop(bob, &[0, 1]), MayPop::Soon);
         assert_eq!(woken(|wake| lines.leave(ann, wake)), ["bob"]);
-        assert_eq!(lines.turn(bob, &[0, 1]), Turn::Now);
+        assert_eq!(lines.may_pop(bob, &[0, 1]), MayPop::Now);
     }
 }

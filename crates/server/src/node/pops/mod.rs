@@ -28,7 +28,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::lines::{Lines, Turn};
+use self::lines::{Lines, MayPop};
 use super::{accepted, execute::Submitter, read::ReadRounds, replica::Replica};
 use crate::{
     budget::{self, MemoryBudget, MemoryPermit},
@@ -42,6 +42,7 @@ pub struct BlockingPop {
     pub db: u32,
     /// Those that it takes from, in order of preference.
     pub keys: Vec<Bytes>,
+    /// The type that they must have.
     pub of: ValueType,
     /// One attempt: a single operation, which is `done` if it took anything.
     pub txn: PermittedTxn,
@@ -76,7 +77,7 @@ impl SharedLines {
 /// Runs blocking pops for this node's callers.
 pub struct Pops {
     pub lines: Arc<SharedLines>,
-    pub executor: Arc<Submitter>,
+    pub submitter: Arc<Submitter>,
     pub reads: Arc<ReadRounds>,
     pub replica: Replica,
     pub stalls: Stalls,
@@ -84,7 +85,7 @@ pub struct Pops {
     pub stopping: CancellationToken,
 }
 
-/// One call. Dropping it gives up its places.
+/// One call. Dropping it takes it out of its lines.
 struct PopCall<'a> {
     pops: &'a Pops,
     id: u64,
@@ -100,11 +101,13 @@ struct PopCall<'a> {
 enum KeysSeen {
     /// This node's state may be older than the call.
     Nothing,
+    /// This node's state is as new as the call, but they have not been found all empty.
     Elements,
     /// They were all empty at some moment of the call. Only then may it time out, as of that moment.
     Empty,
 }
 
+/// What a call does when its wait ends.
 enum Next {
     Attempt,
     TimeOut,
@@ -132,7 +135,7 @@ impl Pops {
                 biased;
                 error = &mut ended => return Err(error),
                 error = &mut cut_off => return Err(error),
-                next = call.await_turn() => next?,
+                next = call.await_next() => next?,
             };
             let Next::Attempt = next else { return Ok(None) };
             let Some(room) = self.budget.insure(pop.reply_bytes_max) else {
@@ -142,7 +145,7 @@ impl Pops {
 
             let (withdrawn, deadline) = (CancellationToken::new(), self.stalls.arrival() + WAIT);
             let mut attempt =
-                pin!(self.executor.follow(pop.txn.clone().into_checked(), deadline, &withdrawn));
+                pin!(self.submitter.follow(pop.txn.clone().into_checked(), deadline, &withdrawn));
             let result = loop {
                 tokio::select! {
                     biased;
@@ -189,11 +192,11 @@ impl<'a> PopCall<'a> {
         Ok(Self { pops, id, woken, sizes, give_up, seen: KeysSeen::Nothing })
     }
 
-    async fn await_turn(&mut self) -> Result<Next, Error> {
+    async fn await_next(&mut self) -> Result<Next, Error> {
         while self.seen == KeysSeen::Nothing {
             let deadline = self.pops.stalls.arrival() + WAIT;
-            match self.pops.executor.transact(self.sizes.clone(), deadline).await.and_then(accepted)
-            {
+            let read = self.pops.submitter.transact(self.sizes.clone(), deadline).await;
+            match read.and_then(accepted) {
                 Ok(sizes) if self.may_skip_line(&sizes.replies) => {
                     self.seen = KeysSeen::Elements;
                     return Ok(Next::Attempt);
@@ -210,14 +213,14 @@ impl<'a> PopCall<'a> {
             if self.is_time_up() && self.seen == KeysSeen::Empty {
                 return Ok(Next::TimeOut);
             }
-            let turn = self.pops.lines.0.lock().turn(self.id, &filled);
-            match turn {
-                Turn::Now => return Ok(Next::Attempt),
-                Turn::Later if !self.is_time_up() => tokio::select! {
+            let may_pop = self.pops.lines.0.lock().may_pop(self.id, &filled);
+            match may_pop {
+                MayPop::Now => return Ok(Next::Attempt),
+                MayPop::Later if !self.is_time_up() => tokio::select! {
                     () = self.woken.notified() => {}
                     () = self.time_up() => {}
                 },
-                Turn::Soon | Turn::Later => sleep(BACKOFF_MIN).await,
+                MayPop::Soon | MayPop::Later => sleep(BACKOFF_MIN).await,
             }
         }
     }
@@ -226,20 +229,20 @@ impl<'a> PopCall<'a> {
     /// than they will take: the consumers of a long queue then share commits, instead of taking turns.
     fn may_skip_line(&self, sizes: &[Reply]) -> bool {
         let decides = |(_, size): &(_, &Reply)| size.number > 0 || size.refusal() != Refusal::None;
-        sizes.iter().enumerate().find(decides).is_some_and(|(place, size)| {
-            let waiting = self.pops.lines.0.lock().length(self.id, place);
+        sizes.iter().enumerate().find(decides).is_some_and(|(key_index, size)| {
+            let waiting = self.pops.lines.0.lock().length(self.id, key_index);
             size.refusal() != Refusal::None || size.number as usize >= waiting + POP_SURPLUS_MIN
         })
     }
 
-    /// The places of the keys that hold elements in this node's state. As in Redis, a key that takes
+    /// The indices of the keys that hold elements in this node's state. As in Redis, a key that takes
     /// another type during the wait counts as empty.
     fn filled_keys(&self) -> Vec<usize> {
         let view = self.pops.replica.view();
         // The state's own time will do: a key that is overdue by now costs an attempt, and no more.
         match Reader::new(&view, Clock::default()).read(&self.sizes) {
             Some(Outcome { replies, .. }) if replies.len() == self.sizes.ops.len() => {
-                (0..replies.len()).filter(|place| replies[*place].number > 0).collect()
+                (0..replies.len()).filter(|key_index| replies[*key_index].number > 0).collect()
             }
             _ => (0..self.sizes.ops.len()).collect(),
         }

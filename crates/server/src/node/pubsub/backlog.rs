@@ -20,6 +20,7 @@ pub enum News {
 pub struct Backlog {
     queue: VecDeque<News>,
     bytes: usize,
+    /// How many have ever been pushed. They are numbered from 1.
     posted: u64,
 }
 

@@ -85,6 +85,7 @@ pub struct SubscriberTable {
     last_id: u64,
 }
 
+/// What a message counts against the bounds of the backlog and the queues.
 pub fn size_bytes(message: &Message) -> usize {
     MESSAGE_OVERHEAD_BYTES + message.channel.len() + message.payload.len()
 }

@@ -8,12 +8,11 @@ mod history;
 use std::{sync::Arc, time::Duration};
 
 use nxkv_machine::{Event, check_op, op};
+use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout},
 };
-
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use self::history::Filter;
@@ -33,9 +32,6 @@ pub enum Start {
     /// The first revision to deliver.
     From(u64),
 }
-
-/// Events, and the revision up to which all have now been delivered.
-pub type Update = (Vec<Event>, u64);
 
 /// One watch. Dropping it ends it.
 pub struct OpenWatch {
@@ -112,16 +108,10 @@ impl Watches {
                 return Err(Error::invalid(message));
             }
             Start::WithState => {
-                let state = self
-                    .listings
-                    .list(
-                        filter.db,
-                        std::slice::from_ref(&filter.key),
-                        filter.prefix,
-                        true,
-                        deadline,
-                    )
-                    .await?;
+                let (keys, with_values) = (std::slice::from_ref(&filter.key), true);
+                let listing =
+                    self.listings.list(filter.db, keys, filter.prefix, with_values, deadline);
+                let state = listing.await?;
                 (state.revision + 1, Some(state))
             }
         };
@@ -146,8 +136,8 @@ impl OpenWatch {
         Ok(())
     }
 
-    /// The next events, until they pass `bytes_max`.
-    pub fn read(&self, bytes_max: usize) -> Result<Update, Error> {
+    /// The next events, until they pass `bytes_max`, and the revision up to which it has now had them all.
+    pub fn read(&self, bytes_max: usize) -> Result<(Vec<Event>, u64), Error> {
         self.watches.history.update(|history| history.read(self.id, bytes_max))
     }
 

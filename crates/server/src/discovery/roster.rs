@@ -11,18 +11,21 @@ pub enum Standing {
     /// It has yet to answer or to fail to.
     Unknown,
     /// It has no Sentinel port, or runs a release without one.
-    Unlisted,
+    NoPort,
     /// It is dead, silent or out of reach.
     Gone,
+    /// Its beacons come, and the last said this.
     Heard(State),
 }
 
 pub const SERVING: Standing = Standing::Heard(State::Serving);
 pub const DRAINING: Standing = Standing::Heard(State::Draining);
 
+/// What is known of one member.
 #[derive(Clone, PartialEq)]
-pub struct Entry {
+pub struct MemberState {
     pub standing: Standing,
+    /// When its standing last changed.
     pub since: Instant,
     /// From its last beacon.
     pub redis: Option<ClientAddress>,
@@ -31,15 +34,15 @@ pub struct Entry {
 
 /// Every member, this node too, and the master.
 #[derive(Clone, Default, PartialEq)]
-pub struct Roll {
-    pub members: BTreeMap<u64, Entry>,
+pub struct Roster {
+    pub members: BTreeMap<u64, MemberState>,
     pub master: Option<Master>,
 }
 
-impl Roll {
-    pub fn mark(&mut self, id: u64, standing: Standing) -> &mut Entry {
+impl Roster {
+    pub fn mark(&mut self, id: u64, standing: Standing) -> &mut MemberState {
         let since = Instant::now();
-        let new = Entry { standing, since, redis: None, sentinel: None };
+        let new = MemberState { standing, since, redis: None, sentinel: None };
         let entry = self.members.entry(id).or_insert(new);
         if entry.standing != standing {
             (entry.standing, entry.since) = (standing, since);
@@ -66,7 +69,7 @@ impl Roll {
         let serving = self.members.iter().filter(|(_, it)| it.standing == SERVING);
         let first_serving = serving.map(|(&id, _)| id).next()?;
         let chooser = match self.members.get(&leader)?.standing {
-            Standing::Unlisted => first_serving,
+            Standing::NoPort => first_serving,
             _ => leader,
         };
         if chooser != me || !self.needs_master() {
@@ -86,7 +89,7 @@ impl Roll {
             SERVING => entry.redis != master.redis,
             // Clients that hear of a switch cut their requests short, and send them again.
             DRAINING | Standing::Unknown => false,
-            Standing::Heard(_) | Standing::Gone | Standing::Unlisted => true,
+            Standing::Heard(_) | Standing::Gone | Standing::NoPort => true,
         })
     }
 }
@@ -101,51 +104,51 @@ mod tests {
         Some(ClientAddress { host: "h".into(), port: port as u32 })
     }
 
-    fn roll(standings: [Standing; 3], master: Option<u64>) -> Roll {
+    fn roster(standings: [Standing; 3], master: Option<u64>) -> Roster {
         let master = master.map(|id| Master { epoch: 7, id, redis: address(id) });
-        let mut roll = Roll { master, ..Roll::default() };
-        (1..).zip(standings).for_each(|(id, it)| roll.mark(id, it).redis = address(id));
-        roll
+        let mut roster = Roster { master, ..Roster::default() };
+        (1..).zip(standings).for_each(|(id, it)| roster.mark(id, it).redis = address(id));
+        roster
     }
 
-    /// Who names whom, when all have the same roll.
-    fn choices(roll: &Roll, leader: u64) -> Vec<(u64, u64)> {
-        (1..=3).filter_map(|me| Some((me, roll.successor(me, leader)?.id))).collect()
+    /// Who names whom, when all have the same roster.
+    fn choices(roster: &Roster, leader: u64) -> Vec<(u64, u64)> {
+        (1..=3).filter_map(|me| Some((me, roster.successor(me, leader)?.id))).collect()
     }
 
     #[test]
     fn only_a_master_that_cannot_serve_is_replaced_and_only_by_the_leader() {
         for kept in [SERVING, DRAINING, Unknown] {
-            assert_eq!(choices(&roll([kept, SERVING, SERVING], Some(1)), 3), []);
+            assert_eq!(choices(&roster([kept, SERVING, SERVING], Some(1)), 3), []);
         }
-        for lost in [Gone, UNFIT, Unlisted] {
-            assert_eq!(choices(&roll([lost, SERVING, SERVING], Some(1)), 3), [(3, 3)]);
+        for lost in [Gone, UNFIT, NoPort] {
+            assert_eq!(choices(&roster([lost, SERVING, SERVING], Some(1)), 3), [(3, 3)]);
         }
-        assert_eq!(choices(&roll([SERVING; 3], Some(4)), 3), [(3, 3)], "a removed node");
-        assert_eq!(choices(&roll([Gone, SERVING, DRAINING], Some(1)), 3), [(3, 2)]);
-        assert_eq!(choices(&roll([Gone, Gone, UNFIT], Some(1)), 3), []);
+        assert_eq!(choices(&roster([SERVING; 3], Some(4)), 3), [(3, 3)], "a removed node");
+        assert_eq!(choices(&roster([Gone, SERVING, DRAINING], Some(1)), 3), [(3, 2)]);
+        assert_eq!(choices(&roster([Gone, Gone, UNFIT], Some(1)), 3), []);
     }
 
     #[test]
     fn the_first_node_that_serves_stands_in_for_a_leader_without_the_port() {
-        assert_eq!(choices(&roll([Unlisted, SERVING, SERVING], None), 1), [(2, 2)]);
-        assert_eq!(choices(&roll([Unlisted, Gone, SERVING], Some(2)), 1), [(3, 3)]);
-        assert_eq!(choices(&roll([Unlisted, SERVING, SERVING], Some(3)), 1), []);
+        assert_eq!(choices(&roster([NoPort, SERVING, SERVING], None), 1), [(2, 2)]);
+        assert_eq!(choices(&roster([NoPort, Gone, SERVING], Some(2)), 1), [(3, 3)]);
+        assert_eq!(choices(&roster([NoPort, SERVING, SERVING], Some(3)), 1), []);
     }
 
     #[test]
     fn a_leader_that_has_just_started_hears_everybody_before_it_names_anybody() {
-        assert_eq!(choices(&roll([SERVING, Gone, Unknown], None), 1), []);
-        assert_eq!(choices(&roll([SERVING, Gone, SERVING], None), 1), [(1, 1)]);
+        assert_eq!(choices(&roster([SERVING, Gone, Unknown], None), 1), []);
+        assert_eq!(choices(&roster([SERVING, Gone, SERVING], None), 1), [(1, 1)]);
     }
 
     #[test]
     fn a_master_at_a_new_address_is_named_anew_and_an_older_one_never_returns() {
-        let mut roll = roll([SERVING; 3], Some(2));
-        let older = roll.master.clone();
-        roll.mark(2, SERVING).redis = address(9);
-        roll.adopt(roll.successor(2, 2));
-        roll.adopt(older);
-        assert_eq!(roll.master, Some(Master { epoch: 8, id: 2, redis: address(9) }));
+        let mut roster = roster([SERVING; 3], Some(2));
+        let older = roster.master.clone();
+        roster.mark(2, SERVING).redis = address(9);
+        roster.adopt(roster.successor(2, 2));
+        roster.adopt(older);
+        assert_eq!(roster.master, Some(Master { epoch: 8, id: 2, redis: address(9) }));
     }
 }

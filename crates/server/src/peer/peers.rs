@@ -1,4 +1,7 @@
-//! Connections to other nodes.
+//! The connections to other nodes, and what has been learned of the members over them.
+//!
+//! [`Peers::call`] gives a client on the one [`Link`] that all callers share for that address and
+//! [`Lane`]. Raft's clients come and go with each term, so what must outlast them is kept here too.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,79 +14,50 @@ use nxkv_proto::peer::{Empty, Greeting, peer_client::PeerClient};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::{
-    Request, Status,
+    Status,
     metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
+    service::interceptor::InterceptedService,
     transport::{ClientTlsConfig, Endpoint},
 };
 use tracing::{info, warn};
 
 use super::{
     acks::{Acks, LOST_ENTRIES},
+    headers::{Addressee, Headers, bearer},
     link::Link,
     pacing::Demand,
     retention::Retention,
+    wall_clocks::WallClocks,
 };
 use crate::{
-    clock::WallClocks,
     config::{Config, check_address},
     env::Env,
     error::Error,
     limits::PEER_MESSAGE_BYTES_MAX,
 };
 
-pub const CLUSTER_HEADER: &str = "nxkv-cluster";
-pub const TARGET_HEADER: &str = "nxkv-target";
-pub const CALLER_HEADER: &str = "nxkv-caller";
-pub const UPTIME_HEADER: &str = "nxkv-uptime-ms";
-const CHANNELS_MAX: usize = 64;
+/// Past this many shared links, all are forgotten and made anew as they are needed.
+const LINKS_MAX: usize = 64;
 
 pub type Peer = PeerClient<InterceptedService<Link, Headers>>;
 
 /// Each lane is a connection of its own, so that bulk never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
+    /// For `discovery`.
     Beacons,
+    /// Heartbeats, votes, read rounds, and other small calls.
     Control,
+    /// The log, from the leader.
     Entries,
+    /// For `eligibility`.
     Inquiries,
+    /// Batches of writes, to the leader.
     Requests,
     Snapshots,
 }
 
-/// Whom a call is meant for. Any other node refuses it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Addressee {
-    pub cluster_id: u64,
-    pub id: u64,
-}
-
-/// Says in each call whom it is from and whom it is for.
-#[derive(Clone)]
-pub struct Headers {
-    to: Option<Addressee>,
-    caller: Option<u64>,
-    authorization: Option<AsciiMetadataValue>,
-}
-
-impl Interceptor for Headers {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let headers = request.metadata_mut();
-        if let Some(to) = self.to {
-            headers.insert(CLUSTER_HEADER, to.cluster_id.into());
-            headers.insert(TARGET_HEADER, to.id.into());
-        }
-        if let Some(caller) = self.caller {
-            headers.insert(CALLER_HEADER, caller.into());
-        }
-        if let Some(authorization) = &self.authorization {
-            headers.insert("authorization", authorization.clone());
-        }
-        Ok(request)
-    }
-}
-
-/// The connections to other nodes, and what has been learned over them.
+/// A handle on this node's connections to the others. Clones share them.
 #[derive(Clone)]
 pub struct Peers(Arc<PeersState>);
 
@@ -97,11 +71,13 @@ struct PeersState {
     answer_timeout: Duration,
     /// This node's id, once it has one.
     caller: OnceLock<u64>,
-    channels: Mutex<HashMap<(String, Lane), Link>>,
+    links: Mutex<HashMap<(String, Lane), Link>>,
+    /// Shared by all links: see [`Peers::wrong_node_answered`].
     wrong_node: Arc<Notify>,
     acks: Acks,
     /// Why members have stopped for good, in their own words.
     retirements: Mutex<HashMap<u64, String>>,
+    /// The members whose last heartbeat failed.
     unreachable: Mutex<HashSet<u64>>,
     retention: Arc<Retention>,
     demand: Arc<Demand>,
@@ -124,13 +100,6 @@ fn broke_once_connected(status: &Status) -> bool {
     first.is_some() && !causes.any(|cause| cause.is::<tonic::ConnectError>())
 }
 
-fn bearer(token: &str) -> AsciiMetadataValue {
-    let header = format!("Bearer {token}").parse();
-    let mut header: AsciiMetadataValue = header.expect("a token is printable ASCII");
-    header.set_sensitive(true);
-    header
-}
-
 impl Peers {
     pub fn new(config: &Config, env: Env, tls: Option<ClientTlsConfig>) -> Self {
         let token = config.tokens.as_ref().filter(|_| tls.is_none());
@@ -142,7 +111,7 @@ impl Peers {
             source: Some(config.peer_listen.ip()).filter(|ip| !ip.is_unspecified()),
             answer_timeout: (config.election_timeout * 3).max(Duration::from_secs(1)),
             caller: OnceLock::new(),
-            channels: Mutex::default(),
+            links: Mutex::default(),
             wrong_node: Arc::default(),
             acks: Acks::default(),
             retirements: Mutex::default(),
@@ -158,7 +127,7 @@ impl Peers {
     pub fn set_tls(&self, new: ClientTlsConfig) {
         if let Some(tls) = &self.0.tls {
             *tls.lock() = new;
-            self.0.channels.lock().clear();
+            self.0.links.lock().clear();
         }
     }
 
@@ -185,16 +154,16 @@ impl Peers {
     /// A client on a shared connection, which is made when first used, and again whenever it breaks or
     /// a call on it is refused.
     pub fn call(&self, address: &str, lane: Lane, to: Option<Addressee>) -> Result<Peer, Error> {
-        let mut channels = self.0.channels.lock();
+        let mut links = self.0.links.lock();
         let key = (address.to_owned(), lane);
-        if channels.get(&key).is_none_or(Link::needs_replacing) {
+        if links.get(&key).is_none_or(Link::needs_replacing) {
             // Those in use live on; this forgets the addresses that members have left.
-            if channels.len() >= CHANNELS_MAX {
-                channels.clear();
+            if links.len() >= LINKS_MAX {
+                links.clear();
             }
-            channels.insert(key.clone(), self.connect(address)?);
+            links.insert(key.clone(), self.connect(address)?);
         }
-        Ok(self.client(channels[&key].clone(), to))
+        Ok(self.client(links[&key].clone(), to))
     }
 
     /// A client of whoever is at an address now, on a connection of its own.
@@ -204,8 +173,8 @@ impl Peers {
 
     /// Has later calls to an address make new connections, as the wrong node has answered there.
     pub fn reconnect(&self, address: &str) {
-        let channels = self.0.channels.lock();
-        channels.iter().filter(|((to, _), _)| to == address).for_each(|(_, link)| link.doubt());
+        let links = self.0.links.lock();
+        links.iter().filter(|((to, _), _)| to == address).for_each(|(_, link)| link.give_up());
     }
 
     /// Completes when a call has been refused by a node that it was not meant for.
@@ -240,13 +209,14 @@ impl Peers {
         &self.0.retention
     }
 
-    /// Keeps the reason that a member gave for stopping, or with `None` forgets it.
-    pub fn note_retirement(&self, id: u64, reason: Option<String>) {
-        let mut retirements = self.0.retirements.lock();
-        match reason {
-            Some(reason) => retirements.insert(id, reason),
-            None => retirements.remove(&id),
-        };
+    /// Keeps the reason that a member gave for stopping.
+    pub fn note_retirement(&self, id: u64, reason: String) {
+        self.0.retirements.lock().insert(id, reason);
+    }
+
+    /// For a member that turns out to be running.
+    pub fn forget_retirement(&self, id: u64) {
+        self.0.retirements.lock().remove(&id);
     }
 
     /// Why a member is of no use to the cluster even if it answers, as far as this node knows.

@@ -1,5 +1,7 @@
 //! Accepting connections on one port: a cap on their number, and the TLS handshake.
 
+mod refusal;
+
 use std::{
     io,
     net::SocketAddr,
@@ -19,10 +21,11 @@ use tokio::{
 use tonic::transport::server::Connected;
 use tracing::warn;
 
+pub use self::refusal::PortProtocol;
+use self::refusal::{ConnectionRefusal, hang_up};
 use crate::{
     env::{Env, Incoming, Port, Socket},
     limits::HANDSHAKE,
-    refusal::{ConnectionRefusal, PortProtocol, hang_up},
     tls::PortTls,
 };
 
@@ -77,7 +80,7 @@ impl Listener {
         let mut quiet_until = Instant::now();
         admitted.buffer_unordered(pending_max).filter_map(move |admitted| {
             if let Err(error) = &admitted
-                && !is_hang_up(error)
+                && !caller_went_away(error)
                 && Instant::now() >= quiet_until
             {
                 quiet_until = Instant::now() + WARNING_INTERVAL;
@@ -89,12 +92,13 @@ impl Listener {
 }
 
 /// Whether the caller just went away, as a load balancer's check does. That is nothing to report.
-fn is_hang_up(error: &io::Error) -> bool {
+fn caller_went_away(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
 impl AcceptPolicy {
+    /// Runs the handshake, or turns the caller away. `permit` is `None` if the port is at its cap.
     async fn admit(
         &self,
         Incoming { socket, from, to }: Incoming,

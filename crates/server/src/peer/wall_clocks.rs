@@ -17,7 +17,7 @@ pub struct WallClocks(Mutex<BTreeMap<u64, ClockReading>>);
 #[derive(Clone, Copy)]
 struct ClockReading {
     unix: Duration,
-    /// By the steady clock.
+    /// When it came, by the steady clock.
     heard: Duration,
 }
 
@@ -29,6 +29,7 @@ impl ClockReading {
 }
 
 impl WallClocks {
+    /// Member `id` has said that the time is `unix`. Here and below, `now` is by the steady clock.
     pub fn note(&self, id: u64, unix: Duration, now: Duration) {
         let new = ClockReading { unix, heard: now };
         let mut readings = self.0.lock();
