@@ -42,6 +42,10 @@ async fn bad_input_is_refused_before_anything_is_sent() {
         ("backup /no/such/dir/file", "/no/such/dir/file"),
         ("bench --pipeline 16", "--via redis"),
         ("bench --callers 0", "--callers"),
+        ("bench hash-locks --via grpc", "hash-locks needs --via redis"),
+        ("bench queue --callers 3", "even number"),
+        ("bench queue --ttl 1s", "no --ttl"),
+        ("bench publish --pipeline 2", "no --pipeline"),
     ] {
         let mut command = nxkv();
         command.env("NXKV_ENDPOINTS", &address).args(line.split(' '));

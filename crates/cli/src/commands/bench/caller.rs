@@ -1,10 +1,16 @@
-//! What the loads need of a protocol.
+//! The loads of plain keys and locks, and what they need of a protocol.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::keys::{Batch, KeyNames};
+use super::{
+    Load,
+    keys::{Batch, KeyNames},
+    worker::{Plan, Worker, expect},
+};
+
+pub const READ_KEYS: u64 = 10_000;
 
 /// Each method is one round trip, and says whether every reply was the expected one.
 pub trait Caller: 'static {
@@ -28,3 +34,36 @@ pub trait Caller: 'static {
 
 /// How long a contender waits in line before the run counts as stuck.
 pub const LOCK_WAIT: Duration = Duration::from_secs(60);
+
+impl<C: Caller> Worker for C {
+    async fn operate(&mut self, plan: &Plan, batch: Batch) -> Result<()> {
+        let (keys, lock_ttl) = (plan.keys, plan.ttl_or_default());
+        match plan.load {
+            Load::Claims => {
+                expect(self.claim(keys, batch, plan.ttl).await?, "a fresh key was taken")
+            }
+            Load::Cycles | Load::ScriptCycles => {
+                let claimed = self.claim(keys, batch.clone(), Some(lock_ttl)).await?;
+                expect(claimed, "a fresh key was taken")?;
+                expect(self.release(keys, batch).await?, "a lock was gone before its release")
+            }
+            Load::Reads => {
+                let size = batch.end - batch.start;
+                let first = batch.start % (READ_KEYS - size + 1);
+                expect(self.read(keys, first..first + size).await?, "a key had another value")
+            }
+            Load::Contended => {
+                let (key, owner) = (keys.key(0), keys.value(batch.start));
+                expect(self.lock(&key, &owner, lock_ttl).await?, "no turn came in a minute")?;
+                expect(self.unlock(&key, &owner).await?, "the lock was gone before its release")
+            }
+            Load::RateLimits | Load::HashLocks | Load::Queue | Load::Publish => {
+                unreachable!("these loads have workers of their own")
+            }
+        }
+    }
+
+    async fn clean_up(&mut self, keys: KeyNames, batch: Batch) -> Result<()> {
+        self.delete(keys, batch).await
+    }
+}

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 pub const PREFIX: &str = "nxkv-bench:";
 
+pub type Key = [u8; 32];
+pub type Value = [u8; 64];
+
 /// The numbers of the keys that one round trip is about.
 pub type Batch = Range<u64>;
 
@@ -19,7 +22,7 @@ impl KeyNames {
 
     /// The prefix, and digits that look random and never repeat. So a run's keys fall all over those
     /// of earlier runs, as the keys of real work would.
-    pub fn key(self, number: u64) -> [u8; 32] {
+    pub fn key(self, number: u64) -> Key {
         let (mut key, unique) = ([0; 32], scramble(self.seed.wrapping_add(number)));
         key[..11].copy_from_slice(PREFIX.as_bytes());
         key[11..27].copy_from_slice(&hex(unique));
@@ -27,7 +30,7 @@ impl KeyNames {
         key
     }
 
-    pub fn value(self, number: u64) -> [u8; 64] {
+    pub fn value(self, number: u64) -> Value {
         let mut value = [0; 64];
         let mut state = !self.seed.wrapping_add(number);
         for part in value.chunks_exact_mut(16) {

@@ -14,9 +14,10 @@ use tokio::task::spawn_local;
 
 use super::{
     Args, Load,
-    caller::Caller,
-    keys::{Batch, KeyNames, PREFIX},
+    caller::READ_KEYS,
+    keys::{KeyNames, PREFIX},
     report::BenchReport,
+    worker::{Plan, Worker},
 };
 use crate::{
     exit::{Exit, Failure},
@@ -24,8 +25,6 @@ use crate::{
 };
 
 const DURATION: Duration = Duration::from_secs(10);
-const LOCK_TTL: Duration = Duration::from_secs(30);
-const READ_KEYS: u64 = 10_000;
 const DELETE_BATCH: u64 = 500;
 const DELETERS: usize = 4;
 const LATENCY_US_MAX: u64 = 3_600_000_000;
@@ -33,8 +32,6 @@ const LATENCY_US_MAX: u64 = 3_600_000_000;
 /// One stage of a run. Its callers take the numbers from 0 to `count` in turn.
 struct SharedLoad {
     work: Work,
-    keys: KeyNames,
-    ttl: Option<Duration>,
     batch: u64,
     count: u64,
     duration: Duration,
@@ -47,17 +44,16 @@ struct SharedLoad {
 
 #[derive(Clone, Copy)]
 enum Work {
-    Load(Load),
-    Delete,
+    Load(Plan),
+    Delete(KeyNames),
 }
 
-pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<BenchReport> {
+pub async fn run<C: Worker>(args: &Args, mut callers: Vec<C>) -> Result<BenchReport> {
     let keys = KeyNames::random();
+    let work = |load| Work::Load(Plan { load, keys, ttl: args.ttl });
     let stage = |work, batch, count, duration| {
         anyhow::Ok(Rc::new(SharedLoad {
             work,
-            keys,
-            ttl: args.ttl,
             batch,
             count,
             duration,
@@ -73,17 +69,20 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<BenchRep
     let measured = async {
         if args.load == Load::Reads {
             written = READ_KEYS;
-            let fill = stage(Work::Load(Load::Claims), args.pipeline, READ_KEYS, Duration::MAX)?;
+            let fill = stage(work(Load::Claims), args.pipeline, READ_KEYS, Duration::MAX)?;
             fill.drive("preparing", &mut callers).await?;
             ensure!(!fill.stopped.get(), Failure(Exit::NOT_APPLIED, "interrupted".to_owned()));
         }
         let duration = args.duration.unwrap_or(args.count.map_or(DURATION, |_| Duration::MAX));
         let count = args.count.unwrap_or(u64::MAX);
-        let main = stage(Work::Load(args.load), args.pipeline, count, duration)?;
+        let main = stage(work(args.load), args.pipeline, count, duration)?;
         let driven = main.drive("measuring", &mut callers).await;
         let elapsed = main.started.elapsed();
-        if args.load == Load::Claims && args.ttl.is_none() {
-            written = main.issued.get();
+        match args.load {
+            Load::Claims | Load::RateLimits if args.ttl.is_none() => written = main.issued.get(),
+            // Only a failure leaves elements in the list.
+            Load::Queue if driven.is_err() => written = 1,
+            _ => {}
         }
         driven.map(|()| BenchReport { elapsed, latencies_us: main.latencies_us.borrow().clone() })
     };
@@ -91,7 +90,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<BenchRep
 
     if written > 0 && !args.keep {
         callers.truncate(DELETERS);
-        let delete = stage(Work::Delete, DELETE_BATCH, written, Duration::MAX)?;
+        let delete = stage(Work::Delete(keys), DELETE_BATCH, written, Duration::MAX)?;
         let cause = delete.drive("cleaning up", &mut callers).await.err();
         if delete.stopped.get() {
             let cause = cause.map_or("interrupted".to_owned(), |error| format!("{error:#}"));
@@ -103,7 +102,7 @@ pub async fn run<C: Caller>(args: &Args, mut callers: Vec<C>) -> Result<BenchRep
 
 impl SharedLoad {
     /// Runs until the stage is over, a caller fails, or a signal asks to stop.
-    async fn drive<C: Caller>(self: &Rc<Self>, name: &str, callers: &mut Vec<C>) -> Result<()> {
+    async fn drive<C: Worker>(self: &Rc<Self>, name: &str, callers: &mut Vec<C>) -> Result<()> {
         let mut interruption = pin!(signals::interruption()?);
         let bar = print::progress(&format!("{name} [{{bar:30}}] {{percent}}% {{msg}}"), 1000)?;
         let mut tasks =
@@ -125,7 +124,7 @@ impl SharedLoad {
         self.failure.take().map_or(Ok(()), Err)
     }
 
-    async fn call<C: Caller>(self: Rc<Self>, mut caller: C) -> C {
+    async fn call<C: Worker>(self: Rc<Self>, mut caller: C) -> C {
         let mut sent = Instant::now();
         while !self.stopped.get()
             && self.issued.get() < self.count
@@ -135,7 +134,11 @@ impl SharedLoad {
             let batch = first..self.count.min(first + self.batch);
             self.issued.set(batch.end);
             let size = batch.end - first;
-            if let Err(error) = self.step(&mut caller, batch).await {
+            let done = match &self.work {
+                Work::Load(plan) => caller.operate(plan, batch).await,
+                Work::Delete(keys) => caller.clean_up(*keys, batch).await,
+            };
+            if let Err(error) = done {
                 self.failure.set(self.failure.take().or(Some(error)));
                 self.stopped.set(true);
                 break;
@@ -146,34 +149,5 @@ impl SharedLoad {
             sent = answered;
         }
         caller
-    }
-
-    async fn step(&self, caller: &mut impl Caller, batch: Batch) -> Result<()> {
-        let (keys, lock_ttl) = (self.keys, self.ttl.unwrap_or(LOCK_TTL));
-        let expect = |good: bool, wrong: &str| {
-            ensure!(good, Failure(Exit::NO, format!("wrong reply: {wrong}")));
-            Ok(())
-        };
-        match self.work {
-            Work::Load(Load::Claims) => {
-                expect(caller.claim(keys, batch, self.ttl).await?, "a fresh key was taken")
-            }
-            Work::Load(Load::Cycles | Load::ScriptCycles) => {
-                let claimed = caller.claim(keys, batch.clone(), Some(lock_ttl)).await?;
-                expect(claimed, "a fresh key was taken")?;
-                expect(caller.release(keys, batch).await?, "a lock was gone before its release")
-            }
-            Work::Load(Load::Reads) => {
-                let size = batch.end - batch.start;
-                let first = batch.start % (READ_KEYS - size + 1);
-                expect(caller.read(keys, first..first + size).await?, "a key had another value")
-            }
-            Work::Load(Load::Contended) => {
-                let (key, owner) = (keys.key(0), keys.value(batch.start));
-                expect(caller.lock(&key, &owner, lock_ttl).await?, "no turn came in a minute")?;
-                expect(caller.unlock(&key, &owner).await?, "the lock was gone before its release")
-            }
-            Work::Delete => caller.delete(keys, batch).await,
-        }
     }
 }

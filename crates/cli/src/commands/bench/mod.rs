@@ -11,6 +11,7 @@ mod keys;
 mod load;
 mod redis;
 mod report;
+mod worker;
 
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ use crate::{connect::Options, exit::Exit, input, redis_port};
 pub struct Args {
     #[arg(default_value = "claims", ignore_case = true)]
     load: Load,
-    /// How to talk to the store [default: client, or redis with --redis]
+    /// How to talk to the store [default: client, or redis with --redis or a load that needs it]
     #[arg(long, env = "NXKV_BENCH_VIA", ignore_case = true)]
     via: Option<Via>,
     /// The Redis-protocol server to use, which may be Redis itself [default: the leader]
@@ -51,11 +52,11 @@ pub struct Args {
     #[arg(long, env = "NXKV_BENCH_DURATION", value_name = "DURATION")]
     #[arg(value_parser = input::duration)]
     duration: Option<Duration>,
-    /// Stop after this many claims, cycles or reads
+    /// Stop after this many operations
     #[arg(long, env = "NXKV_BENCH_COUNT", value_name = "N")]
     #[arg(value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// The TTL of claims, which are then left to expire, and of locks [default: none; 30s for locks]
+    /// The TTL of locks, and of claims and counters, which are then left to expire [default: 30s; none for claims]
     #[arg(long, env = "NXKV_BENCH_TTL", value_name = "DURATION", value_parser = input::duration)]
     ttl: Option<Duration>,
     /// Leave the keys in the store
@@ -77,6 +78,20 @@ enum Load {
     Reads,
     /// All callers take and release one lock: waiting in line, or by polling over the Redis protocol
     Contended,
+    /// A rate limiter's script on fresh keys; Redis protocol only
+    RateLimits,
+    /// A hash taken and released as a lock by two scripts, as Redisson does; Redis protocol only
+    HashLocks,
+    /// Half of the callers LPUSH to one list, and half BRPOP; Redis protocol only
+    Queue,
+    /// PUBLISH to ten subscribers; Redis protocol only
+    Publish,
+}
+
+impl Load {
+    fn needs_redis(self) -> bool {
+        !matches!(self, Self::Claims | Self::Cycles | Self::Reads | Self::Contended)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -94,18 +109,29 @@ impl Args {
         if self.etcd.is_some() {
             return Via::Grpc;
         }
-        let redis = self.redis.is_some() || self.load == Load::ScriptCycles;
+        let redis = self.redis.is_some() || self.load.needs_redis();
         self.via.unwrap_or(if redis { Via::Redis } else { Via::Client })
     }
 
     fn check(&self) -> Result<()> {
-        let redis = self.via() == Via::Redis;
+        let (redis, load) = (self.via() == Via::Redis, report::name(&self.load));
         ensure!(redis || self.redis.is_none(), "--redis needs --via redis");
         ensure!(redis || self.pipeline == 1, "--pipeline needs --via redis");
-        ensure!(redis || self.load != Load::ScriptCycles, "script-cycles needs --via redis");
+        ensure!(redis || !self.load.needs_redis(), "{load} needs --via redis");
         ensure!(self.via() == Via::Grpc || self.connections == 1, "--connections needs --via grpc");
         ensure!(self.load != Load::Contended || self.pipeline == 1, "one lock cannot be pipelined");
         ensure!(self.load != Load::Reads || self.ttl.is_none(), "the keys of reads take no --ttl");
+        if matches!(self.load, Load::Queue | Load::Publish) {
+            ensure!(
+                self.pipeline == 1,
+                "{load} waits for each delivery, so it takes no --pipeline"
+            );
+            ensure!(self.ttl.is_none(), "{load} leaves no keys, so it takes no --ttl");
+        }
+        ensure!(
+            self.load != Load::Queue || self.callers.is_multiple_of(2),
+            "queue needs an even number of --callers: half produce and half consume"
+        );
         ensure!(self.duration != Some(Duration::ZERO), "--duration must be more than 0");
         let ttls = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 60 * 60);
         ensure!(self.ttl.is_none_or(|ttl| ttls.contains(&ttl)), "--ttl must be from 1ms to 365d");
@@ -141,9 +167,7 @@ pub async fn run(args: Args) -> Result<Exit> {
                     redis_port::address(&endpoint, &status)
                 }
             };
-            let by_script = args.load == Load::ScriptCycles;
-            let callers = redis::connect(&address, callers, by_script, options).await?;
-            tasks.run_until(load::run(&args, callers)).await?
+            tasks.run_until(redis::run(&args, &address)).await?
         }
     };
     report.print(&args)?;

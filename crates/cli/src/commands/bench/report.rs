@@ -14,7 +14,7 @@ const PERCENTILES: [(&str, f64); 5] =
 
 pub struct BenchReport {
     pub elapsed: Duration,
-    /// One for each claim, read or whole cycle. Those of a pipeline each count its whole time.
+    /// One for each operation. Those of a pipeline each count its whole time.
     pub latencies_us: Histogram<u64>,
 }
 
@@ -45,6 +45,6 @@ impl BenchReport {
     }
 }
 
-fn name(choice: &impl ValueEnum) -> String {
+pub fn name(choice: &impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
