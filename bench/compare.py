@@ -1,29 +1,55 @@
 """The same loads on nxkv and on a peer, in turn, each on a new cluster."""
 
-import os
 import signal
-import socket
 import threading
 import time
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from typing import Any, NamedTuple
 
-from stores import FAILURES, HOST, Etcd, Nxkv, Redis, Store
+from delays import Delays
+from stores import FAILURES, Etcd, Nxkv, Redis, Store
 
-LOADS: list[tuple[str, type[Store], str]] = [
-    ("claims, 256 unary gRPC callers", Etcd, "claims --via=grpc --callers=256"),
-    ("claims, 256 callers of one Rust client", Etcd, "claims --via=client --callers=256"),
-    ("reads, 256 unary gRPC callers", Etcd, "reads --via=grpc --callers=256"),
-    ("claims, one caller", Etcd, "claims --via=grpc --callers=1"),
-    ("lock cycles, 64 Redis connections", Redis, "cycles --via=redis"),
-    ("lock cycles, pipelines of 16", Redis, "cycles --via=redis --pipeline=16"),
-    ("lock cycles released by EVALSHA", Redis, "script-cycles --via=redis"),
-    ("claims, 64 Redis connections", Redis, "claims --via=redis"),
+
+class Load(NamedTuple):
+    title: str
+    peer: type[Store]
+    arguments: str
+
+
+GRPC_LOADS = [
+    Load("claims, 256 unary gRPC callers", Etcd, "claims --via=grpc --callers=256"),
+    Load("claims, 256 callers of one Rust client", Etcd, "claims --via=client --callers=256"),
+    Load("reads, 256 unary gRPC callers", Etcd, "reads --via=grpc --callers=256"),
+    Load("claims, one caller", Etcd, "claims --via=grpc --callers=1"),
 ]
+CYCLES = Load("lock cycles, 64 Redis connections", Redis, "cycles --via=redis")
+SCRIPT_CYCLES = Load("lock cycles released by EVALSHA", Redis, "script-cycles")
+CLAIMS = Load("claims, 64 Redis connections", Redis, "claims --via=redis")
+LOADS = [
+    *GRPC_LOADS,
+    CYCLES,
+    Load("lock cycles, pipelines of 16", Redis, "cycles --via=redis --pipeline=16"),
+    SCRIPT_CYCLES,
+    CLAIMS,
+    Load("a rate limiter's script on fresh keys", Redis, "rate-limits"),
+    Load("a hash lock taken and released by scripts", Redis, "hash-locks"),
+    Load("a queue of LPUSH and BRPOP", Redis, "queue"),
+    Load("PUBLISH to ten subscribers", Redis, "publish"),
+]
+FOLLOWER_LOADS = [*GRPC_LOADS, CYCLES, SCRIPT_CYCLES, CLAIMS]
 # A write that is lost in an election is tried again this soon, so that its timeout is not what is measured.
 ATTEMPT_S = 0.05
+
+
+@dataclass
+class Comparison:
+    caption: str
+    loads: list[Load]
+    delays: Delays | None = None
+    on_follower: bool = False
 
 
 @dataclass
@@ -45,13 +71,24 @@ class Row:
     theirs: Figures
 
 
-def compare_load(scratch: Path, load: tuple[str, type[Store], str], runs: int, seconds: int) -> Row:
+def run_load(store: Store, arguments: list[str], on_follower: bool) -> dict[str, Any]:
+    # Redis's replicas take no writes.
+    if not on_follower or isinstance(store, Redis):
+        return store.bench(*arguments)
+    follower = (store.leader() + 1) % len(store.nodes)
+    report = store.bench(*arguments, node=follower)
+    if store.leader() == follower:
+        raise RuntimeError(f"{store.name}'s follower became the leader during the run")
+    return report
+
+
+def compare_load(scratch: Path, comparison: Comparison, load: Load, runs: int, seconds: int) -> Row:
     title, peer, arguments = load
     samples: dict[type[Store], list[tuple[float, float, float]]] = {Nxkv: [], peer: []}
     for _ in range(runs):
         for kind, taken in samples.items():
-            with kind(scratch) as store:
-                report = store.bench(*arguments.split(), f"--duration={seconds}s")
+            with kind(scratch, delays=comparison.delays) as store:
+                report = run_load(store, [*arguments.split(), f"--duration={seconds}s"], comparison.on_follower)
             taken.append((report["per_second"], report["latency_ms"]["p50"], report["latency_ms"]["p99"]))
 
     def figures(kind: type[Store]) -> Figures:
@@ -89,33 +126,3 @@ def median_pause_ms(scratch: Path, kind: type[Nxkv | Etcd], how: signal.Signals,
         with kind(scratch) as store:
             pauses.append(pause_ms(store, how))
     return median(pauses)
-
-
-def floor_ms(scratch: Path, samples: int = 2000) -> tuple[float, float]:
-    """The median fdatasync of a small write to a zeroed file, and the median loopback round trip."""
-    syncs, trips = [], []
-    path = scratch / "floor"
-    with open(path, "wb", buffering=0) as file:
-        file.write(bytes(128 * samples))
-        os.fsync(file.fileno())
-        for sample in range(samples):
-            began = time.perf_counter()
-            os.pwrite(file.fileno(), b"x" * 128, 128 * sample)
-            os.fdatasync(file.fileno())
-            syncs.append(time.perf_counter() - began)
-    path.unlink()
-
-    with socket.create_server((HOST, 0)) as server, socket.create_connection(server.getsockname()) as near:
-        far = server.accept()[0]
-        if (echo := os.fork()) == 0:
-            for _ in range(samples):
-                far.sendall(far.recv(128))
-            os._exit(0)
-        for _ in range(samples):
-            began = time.perf_counter()
-            near.sendall(b"x" * 128)
-            near.recv(128)
-            trips.append(time.perf_counter() - began)
-        os.waitpid(echo, 0)
-        far.close()
-    return median(syncs) * 1000, median(trips) * 1000

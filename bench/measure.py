@@ -5,8 +5,10 @@ import os
 import signal
 from pathlib import Path
 
-from compare import LOADS, Figures, Row, compare_load, floor_ms, median_pause_ms
+from compare import FOLLOWER_LOADS, GRPC_LOADS, LOADS, Comparison, Figures, Row, compare_load, median_pause_ms
 from corners import DEPTHS, list_costs, sorted_set_costs
+from delays import Delays
+from floor import floor
 from lasting import fill, large_values, scale, soak
 from neighbours import HEAVY_LOADS, beside
 from settled import settled
@@ -14,27 +16,44 @@ from stores import NXKV, Etcd, Nxkv, output
 from tables import table_head, table_row
 
 
-def compare(scratch: Path, runs: int, seconds: int, only: str, plot: Path | None) -> None:
+def prepare(what: str, scratch: Path) -> Comparison:
+    if what == "distant":
+        delays = Delays(scratch)
+        delays.build()
+        caption = f"{delays.one_way_us / 1000:g} ms each way between nodes, and {delays.sync_us / 1000:g} ms syncs"
+        return Comparison(caption, GRPC_LOADS, delays)
+    if what == "follower":
+        return Comparison("clients on a follower, or on Redis's primary", FOLLOWER_LOADS, on_follower=True)
+    return Comparison("three nodes and the load on one machine", LOADS)
+
+
+def compare(scratch: Path, comparison: Comparison, runs: int, seconds: int, only: str, plot: Path | None) -> None:
+    loads = [load for load in comparison.loads if only in load.title]
+    if not loads:
+        raise SystemExit(f"no load of this comparison has {only!r} in its name")
     for command in ((NXKV, "--version"), ("etcd", "--version"), ("redis-server", "--version")):
         print(output(*command).splitlines()[0])
-    sync, trip = floor_ms(scratch)
-    print(f"{os.cpu_count()} cores; medians of {runs} runs of {seconds} s")
-    print(f"floor: {sync + 2 * trip:.2f} ms (fdatasync {sync:.3f} ms, round trip {trip:.3f} ms)")
+    print(f"{os.cpu_count()} cores; medians of {runs} runs of {seconds} s; {comparison.caption}")
+    print(f"floor: {floor(scratch, comparison.delays)}")
 
     def rate(it: Figures) -> str:
+        if it.highest < 1000:
+            return f"{it.per_second:.0f} ({it.lowest:.0f}-{it.highest:.0f})"
         return f"{it.per_second:,.0f} ({it.lowest / 1000:.1f}-{it.highest / 1000:.1f}k)"
 
     def latency(it: Figures) -> str:
         return f"{it.p50_ms:.2f} / {it.p99_ms:.1f}"
 
-    table_head("Load", "nxkv, a second", "Peer", "Peer, a second", "Ratio", "nxkv p50 / p99 ms", "Peer p50 / p99 ms")
+    latencies = ("nxkv p50 / p99 ms", "Peer p50 / p99 ms", "Ratio of p99s")
+    table_head("Load", "nxkv, a second", "Peer", "Peer, a second", "Ratio", *latencies)
     rows = []
-    for load in (load for load in LOADS if only in load[0]):
-        rows.append(row := compare_load(scratch, load, runs, seconds))
-        ratio = f"{row.ours.per_second / row.theirs.per_second:.2f}"
-        table_row(row.load, rate(row.ours), row.peer, rate(row.theirs), ratio, latency(row.ours), latency(row.theirs))
+    for load in loads:
+        rows.append(row := compare_load(scratch, comparison, load, runs, seconds))
+        ours, theirs = row.ours, row.theirs
+        rates = (rate(ours), row.peer, rate(theirs), f"{ours.per_second / theirs.per_second:.2f}")
+        table_row(row.load, *rates, latency(ours), latency(theirs), f"{ours.p99_ms / theirs.p99_ms:.2f}")
     if plot:
-        draw(rows, plot)
+        draw(rows, comparison.caption, plot)
 
 
 def failover(scratch: Path, runs: int) -> None:
@@ -60,32 +79,38 @@ def neighbours(scratch: Path, seconds: int, only: str) -> None:
             table_row(name, *beside(scratch, load, seconds))
 
 
-def draw(rows: list[Row], path: Path) -> None:
+def draw(rows: list[Row], caption: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    figure = Figure(figsize=(9, 1 + 0.45 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = [(at - 0.2, "nxkv", row.ours) for at, row in enumerate(rows)]
     bars += [(at + 0.2, row.peer, row.theirs) for at, row in enumerate(rows)]
     for name, colour in (("nxkv", "#1f6fb2"), ("etcd", "#9aa5ad"), ("Redis", "#d9825b")):
         places = [at for at, store, _ in bars if store == name]
         rates = [it.per_second / 1000 for _, store, it in bars if store == name]
-        axes.bar_label(axes.barh(places, rates, 0.38, color=colour, label=name), fmt="%.1f", padding=3)
+        if places:
+            axes.bar_label(
+                axes.barh(places, rates, 0.38, color=colour, label=name),
+                fmt=lambda it: f"{it:.{1 if it >= 1 else 2}f}",
+                padding=3,
+            )
     axes.set_yticks(range(len(rows)), [row.load for row in rows])
     axes.invert_yaxis()
-    axes.set_xlabel("thousands a second; three nodes and the load on one machine")
-    axes.margins(x=0.08)
+    axes.set_xlabel(f"thousands a second; {caption}")
+    axes.margins(x=0.08, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside upper right", ncols=3)
     figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    measures = ["compare", "rates", "failover", "scale", "soak", "collections", "neighbours"]
+    measures = ["compare", "rates", "distant", "follower", "failover", "scale", "soak", "collections", "neighbours"]
     measures += ["fill", "large", "settled"]
     parser.add_argument("what", nargs="?", default="compare", choices=measures,
-                        help="compare, the default, is rates and then failover")  # fmt: skip
+                        help="compare, the default, is rates and then failover; distant is the rates with slower links "
+                             "and disks, and follower with the clients on a follower")  # fmt: skip
     parser.add_argument("--scratch", type=Path, required=True, help="where data goes; its disk is what is measured")
     parser.add_argument("--runs", type=int, default=5, help="of each load on each store")
     parser.add_argument("--seconds", type=int, default=5, help="of each run")
@@ -99,8 +124,9 @@ def main() -> None:
     # So that the `with` blocks end their processes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    if options.what in ("compare", "rates"):
-        compare(options.scratch, options.runs, options.seconds, options.only, options.plot)
+    if options.what in ("compare", "rates", "distant", "follower"):
+        comparison = prepare(options.what, options.scratch)
+        compare(options.scratch, comparison, options.runs, options.seconds, options.only, options.plot)
     if options.what in ("compare", "failover"):
         failover(options.scratch, options.runs)
     if options.what == "fill":

@@ -7,12 +7,16 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
+
+from delays import Delays
 
 HOST = "127.0.0.1"
 NXKV = os.environ.get("NXKV_BIN", "nxkv")
@@ -67,17 +71,23 @@ class Store:
     """Nodes are numbered from 0."""
 
     name = ""
+    # Which of a node's ports the other nodes call, and which the relay in front of that one has.
+    peer_port, relay_port = 0, 4
 
-    def __init__(self, scratch: Path, nodes: int = 3) -> None:
+    def __init__(self, scratch: Path, nodes: int = 3, delays: Delays | None = None) -> None:
         self.dir = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
         self.nodes = range(nodes)
-        ports = iter(free_ports(4 * nodes))
-        self.ports = [[next(ports) for _ in range(4)] for _ in self.nodes]
+        ports = iter(free_ports(5 * nodes))
+        self.ports = [[next(ports) for _ in range(5)] for _ in self.nodes]
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
+        self.delays, self.relays = delays, ExitStack()
 
     def __enter__(self) -> Self:
         try:
             for node in self.nodes:
+                if self.delays:
+                    ports = self.ports[node]
+                    self.relays.enter_context(self.delays.relay((HOST, ports[self.relay_port]), ports[self.peer_port]))
                 self.start(node)
             self.settle()
         except BaseException:
@@ -88,11 +98,13 @@ class Store:
     def __exit__(self, *_: object) -> None:
         for node in list(self.processes):
             self.stop(node, signal.SIGKILL)
+        self.relays.close()
         shutil.rmtree(self.dir)
 
     def start(self, node: int) -> None:
+        command = self.delays.with_slow_syncs(self.command(node)) if self.delays else self.command(node)
         with open(self.dir / f"{node}.log", "ab") as log:
-            self.processes[node] = subprocess.Popen(self.command(node), env=ENVIRONMENT, stdout=log, stderr=log)
+            self.processes[node] = subprocess.Popen(command, env=ENVIRONMENT, stdout=log, stderr=log)
 
     def stop(self, node: int, how: signal.Signals) -> None:
         process = self.processes.pop(node)
@@ -102,8 +114,17 @@ class Store:
     def address(self, node: int, port: int = 0) -> str:
         return f"{HOST}:{self.ports[node][port]}"
 
-    def bench(self, *arguments: str) -> dict[str, Any]:
-        report: dict[str, Any] = json.loads(output(NXKV, "bench", "--json", "--keep", *self.target(arguments)))
+    def peer_address(self, node: int) -> str:
+        """Where the other nodes reach this one."""
+        return self.address(node, self.relay_port if self.delays else self.peer_port)
+
+    def bench(self, *arguments: str, node: int | None = None) -> dict[str, Any]:
+        command = [NXKV, "bench", "--json", "--keep", *self.target(arguments, node)]
+        ran = subprocess.run(command, env=ENVIRONMENT, check=False, capture_output=True, text=True)
+        # A node that was asked for is meant to be a follower.
+        sys.stderr.writelines(it for it in ran.stderr.splitlines(True) if node is None or "costs a hop" not in it)
+        ran.check_returncode()
+        report: dict[str, Any] = json.loads(ran.stdout)
         return report
 
     def memory_mib(self, node: int, field: str = "VmRSS") -> float:
@@ -122,22 +143,26 @@ class Store:
         """Returns once every node serves."""
         raise NotImplementedError
 
-    def target(self, arguments: tuple[str, ...]) -> list[str]:
-        """The arguments of `nxkv bench`, aimed at this store's leader."""
+    def target(self, arguments: tuple[str, ...], node: int | None) -> list[str]:
+        """The arguments of `nxkv bench`, aimed at this node, or else at the leader."""
+        raise NotImplementedError
+
+    def leader(self) -> int:
         raise NotImplementedError
 
 
 class Nxkv(Store):
     name = "nxkv"
+    peer_port = 2
 
-    def __init__(self, scratch: Path, nodes: int = 3, binary: str = NXKV) -> None:
-        super().__init__(scratch, nodes)
+    def __init__(self, scratch: Path, nodes: int = 3, delays: Delays | None = None, binary: str = NXKV) -> None:
+        super().__init__(scratch, nodes, delays)
         self.binary = binary
 
     def command(self, node: int) -> list[str]:
         flags = ["--listen", "--redis-listen", "--peer-listen", "--http-listen"]
         listen = [f"{flag}={self.address(node, port)}" for port, flag in enumerate(flags)]
-        join = ",".join(self.address(each, 2) for each in self.nodes)
+        join = ",".join(map(self.peer_address, self.nodes))
         return [self.binary, "serve", f"--data-dir={self.dir / str(node)}", f"--join={join}", *listen]
 
     def settle(self) -> None:
@@ -153,8 +178,8 @@ class Nxkv(Store):
     def await_ready(self, node: int) -> None:
         wait_until("nxkv to serve", lambda: fetch(self.ports[node][3], "/readyz"))
 
-    def target(self, arguments: tuple[str, ...]) -> list[str]:
-        return [*arguments, "--endpoints=" + ",".join(map(self.address, self.nodes))]
+    def target(self, arguments: tuple[str, ...], node: int | None) -> list[str]:
+        return [*arguments, "--endpoints=" + ",".join(map(self.address, self.nodes if node is None else [node]))]
 
     def metric(self, node: int, name: str) -> float:
         lines = fetch(self.ports[node][3], "/metrics", timeout_s=10).splitlines()
@@ -173,22 +198,23 @@ class Nxkv(Store):
 
 class Etcd(Store):
     name = "etcd"
+    peer_port = 1
 
     def command(self, node: int) -> list[str]:
         client, peer = (f"http://{self.address(node, port)}" for port in (0, 1))
-        members = ",".join(f"n{each}=http://{self.address(each, 1)}" for each in self.nodes)
+        members = ",".join(f"n{each}=http://{self.peer_address(each)}" for each in self.nodes)
         return [
             "etcd", f"--name=n{node}", f"--data-dir={self.dir / str(node)}", f"--initial-cluster={members}",
             f"--listen-client-urls={client}", f"--advertise-client-urls={client}",
-            f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
+            f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls=http://{self.peer_address(node)}",
         ]  # fmt: skip
 
     def settle(self) -> None:
         wait_until("etcd to serve", lambda: all(self.write(node, 2) for node in self.nodes), 60)
 
-    def target(self, arguments: tuple[str, ...]) -> list[str]:
+    def target(self, arguments: tuple[str, ...], node: int | None) -> list[str]:
         load = [argument for argument in arguments if not argument.startswith("--via")]
-        return [*load, f"--etcd={self.address(self.leader())}"]
+        return [*load, f"--etcd={self.address(self.leader() if node is None else node)}"]
 
     def leader(self) -> int:
         statuses = (json.loads(fetch(self.ports[node][0], "/v3/maintenance/status", {})) for node in self.nodes)
@@ -215,5 +241,5 @@ class Redis(Store):
     def settle(self) -> None:
         wait_until("Redis's replicas", lambda: redis_line(self.ports[0][0], "WAIT 2 100") == b":2", 60)
 
-    def target(self, arguments: tuple[str, ...]) -> list[str]:
-        return [*arguments, f"--redis={self.address(0)}"]
+    def target(self, arguments: tuple[str, ...], node: int | None) -> list[str]:
+        return [*arguments, f"--redis={self.address(node or 0)}"]
