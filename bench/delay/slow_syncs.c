@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #define WAITING_MAX 256
-#define REPORT(call) \
+#define REPORT(call)                                                                                         \
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF)
 
 // Returns the descriptor on which this process's syncs are reported.

@@ -54,11 +54,11 @@ __attribute__((constructor)) static void start(void) {
 }
 
 // The function that `name` would be without this library.
-#define NEXT(name) \
-    ({ \
-        static __typeof__(&name) _Atomic next; \
-        if (!next) next = dlsym(RTLD_NEXT, #name); \
-        next; \
+#define NEXT(name)                                                                                           \
+    ({                                                                                                       \
+        static __typeof__(&name) _Atomic next;                                                               \
+        if (!next) next = dlsym(RTLD_NEXT, #name);                                                           \
+        next;                                                                                                \
     })
 
 static int path_is_under(const char *path, const char *part) {
@@ -96,7 +96,8 @@ static int before_sync(int fd) {
         count_down(&control->snapshot_writes_left);
     if (control->syncs_stall && is_under(fd, "")) {
         control->hits++;
-        while (control->syncs_stall) usleep(2000);
+        while (control->syncs_stall)
+            usleep(2000);
     }
     return control->syncs_fail && is_under(fd, "") ? fail(EIO) : 0;
 }
@@ -148,7 +149,8 @@ ssize_t pread64(int fd, void *bytes, size_t length, off64_t offset) {
 // A state that fits in sled's cache is read without a system call, but each key is copied.
 void *memcpy(void *to, const void *from, size_t length) {
     if (length >= SLOW_KEY_BYTES && length < SLOW_KEY_BYTES + 16)
-        for (int64_t ms = 0; ms < control->key_delay_ms; ms += 10) usleep(10000);
+        for (int64_t ms = 0; ms < control->key_delay_ms; ms += 10)
+            usleep(10000);
     return memmove(to, from, length);
 }
 
