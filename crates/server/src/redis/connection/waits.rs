@@ -22,7 +22,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         let caught_up = match (unknown, &self.outage) {
             (None, _) => Ok(()),
             (Some(_), Some(outage)) => Err(outage.clone()),
-            (Some(token), None) => self.node.catch_up_for(token, self.node.arrival() + WAIT).await,
+            (Some(token), None) => self.node.catch_up_for(token, self.arrival() + WAIT).await,
         };
         match caught_up {
             Ok(()) => self.reply(slot, Value::OK, None),
@@ -34,6 +34,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     pub(super) async fn lock(&mut self, slot: ReplySlot, lock: LockRequest) -> io::Result<()> {
         let LockRequest { db, key, owner, ttl_ms, wait } = lock;
         self.flush().await?;
+        let deadline = self.arrival() + WAIT;
         if !wait.is_zero() {
             self.client.block(Blocked::ForLock, slot.command, &self.session);
         }
@@ -43,8 +44,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
             self.feed.deliver_until_gone(&mut self.socket).await;
             self.outage = Some(Error::unavailable("the client hung up during a wait for a lock"));
         };
-        let (by, deadline) = (self.session.principal(), self.node.arrival() + WAIT);
-        let attempt = self.node.acquire(by, claim, wait, deadline, gone).await;
+        let attempt =
+            self.node.acquire(self.session.principal(), claim, wait, deadline, gone).await;
         match attempt {
             Ok(LockResult::Granted { token }) => {
                 self.reply(slot, Value::Integer(token as i64), None)
