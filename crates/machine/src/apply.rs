@@ -79,7 +79,10 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
         executor.pending.meta.level = entry.level;
         sweep::count_expiring(&mut executor.keys());
         sweep::index_all_holders(&mut executor.keys());
+        let limit = executor.pending.meta.data_bytes_max;
+        executor.keys().set_data_limit(limit);
     }
+    executor.keys().lower_excess();
     if std::mem::replace(&mut executor.pending.meta.term, entry.term) != entry.term {
         executor.keys().queues().renew_all_leases();
     }

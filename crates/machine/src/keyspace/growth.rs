@@ -98,8 +98,7 @@ impl Keyspace<'_> {
     }
 
     fn has_headroom(&self) -> bool {
-        let over = databases::data_bytes(self.meta) - databases::data_bytes_max(self.meta);
-        over <= self.meta.excess_bytes + GRACE_HEADROOM_BYTES
+        self.bytes_over_limit() <= self.meta.excess_bytes + GRACE_HEADROOM_BYTES
     }
 
     fn ends_soon(&mut self, db: u32, key: &Bytes) -> bool {
@@ -111,9 +110,17 @@ impl Keyspace<'_> {
     pub fn set_data_limit(&mut self, bytes: u64) {
         self.meta.data_bytes_max = bytes;
         if self.has_level(LEVEL_2) {
-            let limit = databases::data_bytes_max(self.meta);
-            self.meta.excess_bytes = databases::data_bytes(self.meta).saturating_sub(limit);
+            self.meta.excess_bytes = self.bytes_over_limit();
         }
+    }
+
+    /// What has been freed of the excess is no headroom.
+    pub fn lower_excess(&mut self) {
+        self.meta.excess_bytes = self.meta.excess_bytes.min(self.bytes_over_limit());
+    }
+
+    fn bytes_over_limit(&self) -> u64 {
+        databases::data_bytes(self.meta).saturating_sub(databases::data_bytes_max(self.meta))
     }
 
     /// Lets a key take a new size, unless that is refused at once.

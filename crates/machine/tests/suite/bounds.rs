@@ -287,3 +287,38 @@ fn a_restore_keeps_keys_lifts_tokens_and_drops_sessions_and_waiters() {
 fn check(txn: &Txn) -> Result<(), Invalid> {
     CheckedTxn::new(txn.clone()).map(drop)
 }
+
+/// A store that is 20 MiB over its limit.
+fn overfull(level: u32) -> Replica {
+    let mut replica = Replica { level, ..Replica::new() };
+    for number in 0..20 {
+        replica.txn(set(bytes(&format!("large{number}")), zeros(VALUE_BYTES_MAX)));
+    }
+    replica.run("set lock ann");
+    replica.run("limit 1");
+    replica
+}
+
+/// Rewrites `lock`, and leaves a marker of about 1 KiB.
+fn leaves_marker(replica: &mut Replica, number: usize) -> bool {
+    let marker = format!("set marker{number} {} ttl=60000", "x".repeat(900));
+    let txn = op::txn(vec![parse("set lock ann"), parse(&marker)]);
+    replica.txn(txn).kind() == outcome::Kind::Done
+}
+
+#[test]
+fn a_store_that_is_overfull_when_its_level_rises_has_headroom() {
+    let mut replica = overfull(1);
+    replica.level = 2;
+    assert!(leaves_marker(&mut replica, 0));
+}
+
+#[test]
+fn what_is_freed_of_an_overfull_store_is_no_headroom() {
+    let mut replica = overfull(2);
+    for number in 0..20 {
+        replica.run(&format!("del large{number}"));
+    }
+    let markers = (0..20_000).take_while(|&number| leaves_marker(&mut replica, number)).count();
+    assert!((16_000..18_000).contains(&markers), "{markers} markers fit in 16 MiB");
+}
