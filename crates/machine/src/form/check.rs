@@ -86,7 +86,8 @@ pub fn explain(refusal: Refusal) -> &'static str {
 /// A transaction that may enter the log. Only this crate can make one.
 #[derive(Clone, Debug)]
 pub struct CheckedTxn {
-    txn: Txn,
+    /// Boxed, as it is moved many times on its way.
+    txn: Box<Txn>,
     level: u32,
     cost: usize,
     is_open_ended: bool,
@@ -144,7 +145,7 @@ impl CheckedTxn {
             each(op, &info);
         }
         let needs_log = !changes_nothing || txn.reserve_ms > 0;
-        Self { level, cost, is_open_ended, changes_nothing, needs_log, txn }
+        Self { level, cost, is_open_ended, changes_nothing, needs_log, txn: txn.into() }
     }
 
     /// The lowest feature level that has all of its operations.
@@ -185,7 +186,7 @@ impl CheckedTxn {
     }
 
     pub fn into_inner(self) -> Txn {
-        self.txn
+        *self.txn
     }
 }
 

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 /// A storage key. A short one lies inline, so that searching a tree of them follows no pointers.
-pub type Key = SmallVec<[u8; 48]>;
+pub type Key = SmallVec<[u8; INLINE_KEY_BYTES]>;
+pub const INLINE_KEY_BYTES: usize = 48;
 
 /// Records in key order, or its reverse.
 pub type Records<'a> = Box<dyn Iterator<Item = (Bytes, Bytes)> + 'a>;

@@ -17,14 +17,15 @@
 
 use std::{mem, sync::Arc};
 
-use axum::{body::Body, extract::Request, middleware::Next, response::Response};
 use bytes::Bytes;
 use futures::StreamExt;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::Frame;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
-use tonic::Status;
+use tonic::{Status, body::Body};
 
+use super::router::{Request, Response, Router};
 use crate::{
     budget::{MemoryBudget, MemoryPermit, ReplyReservation, over_budget},
     error::{Error, Reason},
@@ -66,7 +67,7 @@ impl Admission {
         if bytes == 0 {
             return Ok(None);
         }
-        self.budget.reserve(bytes, deadline).await.map(Some).ok_or_else(over_budget)
+        Box::pin(self.budget.reserve(bytes, deadline)).await.map(Some).ok_or_else(over_budget)
     }
 
     /// A permit for a reply that had no reservation. If the reply is large, its request must have
@@ -77,7 +78,7 @@ impl Admission {
     }
 
     /// Runs a call, unless there are too many.
-    pub async fn run(&self, request: Request, next: Next) -> Result<Response, Error> {
+    pub async fn run(&self, request: Request, router: &Router) -> Result<Response, Error> {
         let Ok(call) = self.calls.clone().try_acquire_owned().map(Arc::new) else {
             let message = "this node has 100,000 calls under way already";
             return Err(Error::not_applied(Reason::Overloaded, message));
@@ -88,7 +89,7 @@ impl Admission {
             "/nxkv.v1.Kv/Pipeline" => request,
             _ => request.map(|body| counted(body, permit.clone())),
         };
-        let mut response = next.run(request).await;
+        let Ok(mut response) = router.run(request).await;
         drop(permit);
 
         let unsent = response.extensions_mut().remove::<Unsent>();
@@ -109,11 +110,11 @@ pub fn held_until_sent(bytes: Bytes, held: impl Send + 'static) -> Bytes {
 /// unread would use up their connection's window, and keep the calls that have memory from ending.
 fn counted(body: Body, permit: Arc<Mutex<MemoryPermit>>) -> Body {
     let mut bytes = 0;
-    Body::from_stream(body.into_data_stream().map(move |chunk| {
-        let chunk = chunk.map_err(|error| Status::from_error(error.into()))?;
-        bytes += chunk.len();
-        if permit.lock().try_hold(bytes) { Ok(chunk) } else { Err(Status::from(over_budget())) }
-    }))
+    Body::new(StreamBody::new(BodyStream::new(body).map(move |frame| {
+        let frame: Frame<Bytes> = frame?;
+        bytes += frame.data_ref().map_or(0, Bytes::len);
+        if permit.lock().try_hold(bytes) { Ok(frame) } else { Err(Status::from(over_budget())) }
+    })))
 }
 
 impl Unsent {

@@ -7,15 +7,12 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use axum::{
-    body::{Body, HttpBody},
-    http::HeaderMap,
-};
+use axum::{body::HttpBody, http::HeaderMap};
 use bytes::Bytes;
 use hyper::body::Frame;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
-use tonic::Status;
+use tonic::{Status, body::Body};
 
 use super::watch_frames::PREFIX_BYTES;
 use crate::error::{Error, Reason};
@@ -33,7 +30,7 @@ pub struct UntilEnded {
     /// `None` once it has been cut.
     messages: Option<Body>,
     /// The rest of the message that has begun, and after a cut the trailers.
-    owed: VecDeque<Result<Frame<Bytes>, axum::Error>>,
+    owed: VecDeque<Result<Frame<Bytes>, Status>>,
     ended: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
@@ -47,8 +44,7 @@ impl UntilEnded {
         if self.messages.take().is_some() {
             let mut trailers = HeaderMap::new();
             let added = Status::from(token_ended()).add_header(&mut trailers);
-            self.owed
-                .push_back(added.map(|()| Frame::trailers(trailers)).map_err(axum::Error::new));
+            self.owed.push_back(added.map(|()| Frame::trailers(trailers)));
         }
     }
 }
@@ -65,12 +61,12 @@ fn missing_bytes(frame: &Frame<Bytes>) -> usize {
 
 impl HttpBody for UntilEnded {
     type Data = Bytes;
-    type Error = axum::Error;
+    type Error = Status;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let this = self.get_mut();
         if this.messages.is_some() && this.ended.as_mut().poll(cx).is_ready() {
             this.cut();
@@ -116,12 +112,12 @@ struct Droppable {
 
 impl HttpBody for Droppable {
     type Data = Bytes;
-    type Error = axum::Error;
+    type Error = Status;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         Pin::new(&mut *self.messages.lock()).poll_frame(cx)
     }
 
@@ -148,7 +144,8 @@ mod tests {
             let _held = &held;
             Ok::<_, Infallible>(piece)
         });
-        let mut body = dropped_when_ended(Body::from_stream(pieces), ended.clone());
+        let mut body =
+            dropped_when_ended(Body::new(axum::body::Body::from_stream(pieces)), ended.clone());
         body.frame().await.unwrap().unwrap();
         ended.cancel();
         freed.cancelled().await;

@@ -1,20 +1,15 @@
 //! What every gRPC call passes through: its access token and its cluster are checked before its body is read.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use axum::{
-    body::Body,
-    extract::{Request, State},
-    http::{HeaderMap, HeaderValue},
-    middleware::Next,
-    response::Response,
-};
+use axum::http::{HeaderMap, HeaderValue};
 use nxkv_machine::{Denied, Principal};
-use tonic::{Code, Status};
+use tonic::{Code, Status, body::Body};
 
 use super::{
     GrpcService,
     ending::{UntilEnded, dropped_when_ended, token_ended},
+    router::{Request, Response, Router},
 };
 use crate::{
     access::bearer_token,
@@ -56,7 +51,7 @@ async fn log_in(service: &GrpcService, headers: &HeaderMap) -> Result<Arc<Princi
     if let Some(principal) = node.access().principal(token) {
         return Ok(principal);
     }
-    node.catch_up_for(token, service.deadline_in(headers)).await?;
+    Box::pin(node.catch_up_for(token, service.deadline_in(headers))).await?;
     let unknown =
         || Error::not_applied(Reason::Unauthenticated, node.access().why_unknown(headers));
     node.access().principal(token).ok_or_else(unknown)
@@ -81,60 +76,66 @@ fn check_cluster(node: &Node, request: &Request) -> Result<(), Error> {
     }
 }
 
-pub async fn admit(State(service): State<GrpcService>, request: Request, next: Next) -> Response {
-    let response = match is_open_to_all(request.uri().path()) {
-        true => run(&service, request, next).await,
-        false => run_logged_in(&service, request, next).await,
-    };
-    response.unwrap_or_else(|error| Status::from(error).into_http())
+/// The services, and the checks before them.
+pub struct Gate {
+    service: GrpcService,
+    router: Router,
 }
 
-async fn run_logged_in(
-    service: &GrpcService,
-    request: Request,
-    next: Next,
-) -> Result<Response, Error> {
-    let (mut head, body) = request.into_parts();
-    let address = *head.extensions.get().expect("tonic passes on the connection's address");
-    let principal = log_in(service, &head.headers).await;
-    // A caller that is refused again and again is worth finding too.
-    service.tally(principal.as_ref().map_or("", |it| &it.name), address, &head.headers).add(1);
-    let principal = principal?;
-    check_method(&principal, head.uri.path())?;
-    let ended = service.node.access().ended(&principal);
-    head.extensions.insert(Caller { principal, address });
-
-    let is_stream = is_stream(head.uri.path());
-    let response = tokio::select! {
-        biased;
-        () = ended.cancelled() => return Err(token_ended()),
-        response = run(service, Request::from_parts(head, body), next) => response?,
-    };
-    Ok(response.map(|body| match is_stream {
-        true => dropped_when_ended(body, ended),
-        false => Body::new(UntilEnded::new(body, ended)),
-    }))
-}
-
-async fn run(
-    GrpcService { node, admission, .. }: &GrpcService,
-    request: Request,
-    next: Next,
-) -> Result<Response, Error> {
-    check_cluster(node, &request)?;
-    let mut response = admission.run(request, next).await?;
-    // Our own failures have details. One without them is tonic's, for a request that it could not read.
-    match Status::from_header_map(response.headers()).filter(|status| status.details().is_empty()) {
-        Some(status) if status.code() == Code::OutOfRange => {
-            return Err(Error::invalid("the request is over the limit of 4 MiB"));
-        }
-        Some(status) if status.code() == Code::Internal => {
-            return Err(Error::invalid(format!("the request is malformed: {}", status.message())));
-        }
-        _ => {}
+impl Gate {
+    pub fn new(service: GrpcService) -> anyhow::Result<Self> {
+        Ok(Self { router: Router::new(&service)?, service })
     }
-    if !node.is_leader() {
-        response.headers_mut().insert("nxkv-follower", HeaderValue::from_static("1"));
+
+    pub async fn admit(self: Arc<Self>, request: Request) -> Result<Response, Infallible> {
+        let response = match is_open_to_all(request.uri().path()) {
+            true => self.run(request).await,
+            false => self.run_logged_in(request).await,
+        };
+        Ok(response.unwrap_or_else(|error| Status::from(error).into_http()))
     }
-    Ok(response)
+
+    async fn run_logged_in(&self, mut request: Request) -> Result<Response, Error> {
+        let address =
+            *request.extensions().get().expect("tonic passes on the connection's address");
+        let (service, headers, path) = (&self.service, request.headers(), request.uri().path());
+        let principal = log_in(service, headers).await;
+        // A caller that is refused again and again is worth finding too.
+        service.tally(principal.as_ref().map_or("", |it| &it.name), address, headers).add(1);
+        let principal = principal?;
+        check_method(&principal, path)?;
+        let (ended, is_stream) = (service.node.access().ended(&principal), is_stream(path));
+        request.extensions_mut().insert(Caller { principal, address });
+
+        let response = tokio::select! {
+            biased;
+            () = ended.cancelled() => return Err(token_ended()),
+            response = self.run(request) => response?,
+        };
+        Ok(response.map(|body| match is_stream {
+            true => dropped_when_ended(body, ended),
+            false => Body::new(UntilEnded::new(body, ended)),
+        }))
+    }
+
+    async fn run(&self, request: Request) -> Result<Response, Error> {
+        let GrpcService { node, admission, .. } = &self.service;
+        check_cluster(node, &request)?;
+        let mut response = admission.run(request, &self.router).await?;
+        // Our own failures have details. One without them is tonic's, for a request that it could not read.
+        match Status::from_header_map(response.headers()).filter(|it| it.details().is_empty()) {
+            Some(status) if status.code() == Code::OutOfRange => {
+                return Err(Error::invalid("the request is over the limit of 4 MiB"));
+            }
+            Some(status) if status.code() == Code::Internal => {
+                let why = format!("the request is malformed: {}", status.message());
+                return Err(Error::invalid(why));
+            }
+            _ => {}
+        }
+        if !node.is_leader() {
+            response.headers_mut().insert("nxkv-follower", HeaderValue::from_static("1"));
+        }
+        Ok(response)
+    }
 }

@@ -4,7 +4,9 @@
 //!
 //! ```text
 //! gate        checks the access token and the cluster id, before the body is read
+//! ending      cuts the call short if that token ends meanwhile
 //! admission   counts the call, and charges its body to the memory budget as it arrives
+//! router      finds the service
 //! kv          `set_nx`, which is `unary::<SetNxRequest>`
 //! methods     the request becomes Op { key: "job", Set { "ann", when absent, return previous } }
 //! txn         the operation becomes a `PermittedTxn`: within the limits, and the caller's rights
@@ -29,6 +31,7 @@ mod limits;
 mod lock;
 mod methods;
 mod pipeline;
+mod router;
 mod status;
 mod txn;
 mod users;
@@ -39,17 +42,14 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use axum::http::{HeaderMap, header::USER_AGENT};
-use futures::{Stream, StreamExt, stream::BoxStream};
-use nxkv_proto::v1::{
-    DESCRIPTORS, cluster_server::ClusterServer, insight_server::InsightServer, kv_server::KvServer,
-    lock_server::LockServer, users_server::UsersServer,
-};
+use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use prost::Message;
 use tokio::time::Instant;
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, Response, Status};
 
 use self::{
     admission::{Admission, respond},
+    gate::Gate,
     limits::DEADLINE_MARGIN_MAX,
     watch_frames::SharedEvents,
 };
@@ -59,7 +59,7 @@ use crate::{
     budget::MemoryBudget,
     error::Error,
     http2,
-    limits::{CHUNK_BYTES, CLIENT_PING, REQUEST_BYTES_MAX, STREAMS_PER_CONNECTION_MAX, WAIT},
+    limits::{CHUNK_BYTES, CLIENT_PING, STREAMS_PER_CONNECTION_MAX, WAIT},
     listener::Accepted,
     node::Node,
 };
@@ -83,30 +83,14 @@ pub async fn serve(
 ) -> Result<()> {
     let (admission, shared_events) = (Admission::new(budget.clone()), SharedEvents::new(budget));
     let service = GrpcService { node: node.clone(), admission, shared_events };
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-    };
-    let routes =
-        Routes::new(KvServer::new(service.clone()).max_decoding_message_size(REQUEST_BYTES_MAX))
-            .add_service(LockServer::new(service.clone()))
-            .add_service(ClusterServer::new(service.clone()))
-            .add_service(InsightServer::new(service.clone()))
-            .add_service(UsersServer::new(service.clone()))
-            .add_service(tonic_health::pb::health_server::HealthServer::new(service.clone()))
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?);
-    let watch = axum::routing::post(watch::serve).with_state(service.clone());
-    let gate = axum::middleware::from_fn_with_state(service, gate::admit);
-
+    let gate = Arc::new(Gate::new(service)?);
+    let admit = tower::service_fn(move |request| gate.clone().admit(request));
     http2::server()
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
         .http2_keepalive_interval(Some(CLIENT_PING))
         .http2_keepalive_timeout(Some(CLIENT_PING))
-        .add_routes(routes.into_axum_router().route(watch::PATH, watch).layer(gate).into())
         .serve_with_incoming_shutdown(
+            admit,
             connections.map(Ok::<_, Infallible>),
             node.stopping().cancelled(),
         )
@@ -172,11 +156,15 @@ impl GrpcService {
     }
 
     /// Runs a call, and records its duration in the metrics.
-    async fn counted<T>(&self, command: &'static str, call: impl Future<Output = T>) -> T {
+    fn counted<T>(
+        &self,
+        command: &'static str,
+        call: impl Future<Output = T>,
+    ) -> impl Future<Output = T> {
         let started = Instant::now();
-        let result = call.await;
-        self.node.metrics().request(Protocol::Grpc, command, started.elapsed());
-        result
+        call.inspect(move |_| {
+            self.node.metrics().request(Protocol::Grpc, command, started.elapsed())
+        })
     }
 
     /// Runs a call whose reply is small whenever it has changed something.
