@@ -162,9 +162,7 @@ pub const MATCH_STEPS_MAX: usize = 16 * 1024;
 /// How long queueing messages may keep a thread busy at a stretch.
 pub const FAN_OUT_SLICE: Duration = Duration::from_millis(1);
 
-/// A blocking pop does not wait in line if its key holds this many more elements than there are calls.
-pub const POP_SURPLUS_MIN: usize = 16;
-/// What each of its keys takes in memory beyond its bytes.
+/// What each key of a blocking pop takes in memory beyond its bytes.
 pub const POP_KEY_OVERHEAD_BYTES: usize = 512;
 
 /// How often a node renews the lease under which its calls keep their places in the locks' queues.

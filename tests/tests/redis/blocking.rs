@@ -179,3 +179,25 @@ async fn a_node_that_is_cut_off_or_stops_tells_its_waiters_that_they_took_nothin
     leader.stop().await;
     assert_eq!(waiter.read(), "(TRYAGAIN not applied: this node is stopping)");
 }
+
+#[tokio::test]
+async fn waiters_that_one_push_serves_share_commits_and_try_once_each() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let mut waiters = Vec::new();
+    for place in 1..=40 {
+        waiters.push(block(&node, &["BLPOP", "q", "0"], place).await);
+    }
+    let done = async || {
+        (node.status().await.applied_index, node.metric("nxkv_transactions_applied_total").await)
+    };
+    let before = done().await;
+    let push = ["RPUSH", "q"].map(String::from).into_iter().chain((0..30).map(|n| n.to_string()));
+    assert_eq!(Wire::to(node.redis_address()).pipeline(&[push.collect()]), ["30"]);
+    for (place, waiter) in waiters[..30].iter_mut().enumerate() {
+        assert_eq!(waiter.read(), format!(r#"["q", "{place}"]"#));
+    }
+    let after = done().await;
+    assert!(after.0 - before.0 < 30, "{} entries", after.0 - before.0);
+    assert_eq!(after.1 - before.1, 31.0);
+}

@@ -4,8 +4,8 @@
 //!
 //! 1. She joins this node's line for `q`, and a linearizable read finds it empty.
 //! 2. A push is applied, which wakes her, as she is first. She sees the element in this node's state.
-//! 3. She commits an ordinary pop. If another node's came first, she goes on waiting, still first.
-//! 4. She leaves with the element, which wakes the next in line.
+//! 3. She sends an ordinary pop to the log. That wakes the next in line, in case there is more to take.
+//! 4. She leaves with the element. If another node's pop came first, she goes on waiting, still first.
 //!
 //! An attempt is followed to its end, however long that takes. To give up on one could lose its
 //! element, and so could a second attempt beside it. When the caller times out or hangs up, the attempt
@@ -13,7 +13,12 @@
 
 mod lines;
 
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::{pending, ready},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use nxkv_machine::{
@@ -33,7 +38,7 @@ use super::{accepted, execute::Submitter, read::ReadRounds, replica::Replica};
 use crate::{
     budget::{self, MemoryBudget, MemoryPermit},
     error::{Effect, Error, Reason},
-    limits::{BACKOFF_MIN, POP_SURPLUS_MIN, WAIT},
+    limits::{BACKOFF_MIN, WAIT},
     stalls::Stalls,
 };
 
@@ -146,6 +151,8 @@ impl Pops {
             let (withdrawn, deadline) = (CancellationToken::new(), self.stalls.arrival() + WAIT);
             let mut attempt =
                 pin!(self.submitter.follow(pop.txn.clone().into_checked(), deadline, &withdrawn));
+            // One that may take many elements keeps the next call waiting until it has run.
+            let mut lets_next_go = !pop.txn.is_open_ended();
             let result = loop {
                 tokio::select! {
                     biased;
@@ -160,14 +167,23 @@ impl Pops {
                         };
                     }
                     result = &mut attempt => break result,
+                    // After the attempt has been polled, so that it is queued before the next call's.
+                    () = ready(()), if lets_next_go => {
+                        lets_next_go = false;
+                        self.lines.0.lock().on_attempt(call.id, |next| next.notify_one());
+                    }
                     () = call.time_up(), if call.seen == KeysSeen::Empty && !withdrawn.is_cancelled() => {
                         withdrawn.cancel()
                     }
                 }
             };
-            match result {
-                Ok(outcome) if took_nothing(&outcome) => call.seen = KeysSeen::Empty,
-                Ok(outcome) => return Ok(Some((outcome, room))),
+            let missed = match result {
+                Ok(outcome) if !took_nothing(&outcome) => return Ok(Some((outcome, room))),
+                missed => missed,
+            };
+            self.lines.0.lock().on_miss(call.id, |next| next.notify_one());
+            match missed {
+                Ok(_) => call.seen = KeysSeen::Empty,
                 Err(error) => call.back_off(error).await?,
             }
         }
@@ -176,6 +192,12 @@ impl Pops {
 
 fn took_nothing(outcome: &Outcome) -> bool {
     matches!(&outcome.replies[..], [reply] if !reply.done && reply.refusal() == Refusal::None)
+}
+
+/// Whether a pop would be refused before it came to an element. It need not wait in line for that.
+fn meets_wrong_type(sizes: &[Reply]) -> bool {
+    let first = sizes.iter().find(|size| size.number > 0 || size.refusal() != Refusal::None);
+    first.is_some_and(|size| size.refusal() != Refusal::None)
 }
 
 impl<'a> PopCall<'a> {
@@ -197,54 +219,55 @@ impl<'a> PopCall<'a> {
             let deadline = self.pops.stalls.arrival() + WAIT;
             let read = self.pops.submitter.transact(self.sizes.clone(), deadline).await;
             match read.and_then(accepted) {
-                Ok(sizes) if self.may_skip_line(&sizes.replies) => {
+                Ok(sizes) if meets_wrong_type(&sizes.replies) => {
                     self.seen = KeysSeen::Elements;
                     return Ok(Next::Attempt);
+                }
+                Ok(sizes) if sizes.replies.iter().all(|size| size.number == 0) => {
+                    self.seen = KeysSeen::Empty
                 }
                 Ok(_) => self.seen = KeysSeen::Elements,
                 Err(error) => self.back_off(error).await?,
             }
         }
         loop {
-            let filled = self.filled_keys();
-            if filled.is_empty() {
+            // To look at the keys costs as much as a pop, and whoever comes to the front is woken.
+            while !self.is_time_up() && !self.pops.lines.0.lock().is_first(self.id) {
+                self.await_wake().await;
+            }
+            let sizes = self.local_sizes();
+            if sizes.iter().all(|&size| size == 0) {
                 self.seen = KeysSeen::Empty;
             }
             if self.is_time_up() && self.seen == KeysSeen::Empty {
                 return Ok(Next::TimeOut);
             }
-            let may_pop = self.pops.lines.0.lock().may_pop(self.id, &filled);
+            let may_pop = self.pops.lines.0.lock().may_pop(self.id, &sizes);
             match may_pop {
                 MayPop::Now => return Ok(Next::Attempt),
-                MayPop::Later if !self.is_time_up() => tokio::select! {
-                    () = self.woken.notified() => {}
-                    () = self.time_up() => {}
-                },
+                MayPop::Later if !self.is_time_up() => self.await_wake().await,
                 MayPop::Soon | MayPop::Later => sleep(BACKOFF_MIN).await,
             }
         }
     }
 
-    /// A newcomer need not wait for others to be refused for a key's type. Nor if the key holds far more
-    /// than they will take: the consumers of a long queue then share commits, instead of taking turns.
-    fn may_skip_line(&self, sizes: &[Reply]) -> bool {
-        let decides = |(_, size): &(_, &Reply)| size.number > 0 || size.refusal() != Refusal::None;
-        sizes.iter().enumerate().find(decides).is_some_and(|(key_index, size)| {
-            let waiting = self.pops.lines.0.lock().length(self.id, key_index);
-            size.refusal() != Refusal::None || size.number as usize >= waiting + POP_SURPLUS_MIN
-        })
+    async fn await_wake(&self) {
+        tokio::select! {
+            () = self.woken.notified() => {}
+            () = self.time_up() => {}
+        }
     }
 
-    /// The indices of the keys that hold elements in this node's state. As in Redis, a key that takes
-    /// another type during the wait counts as empty.
-    fn filled_keys(&self) -> Vec<usize> {
+    /// How many elements each key holds in this node's state. As in Redis, a key that takes another type
+    /// during the wait counts as empty.
+    fn local_sizes(&self) -> Vec<usize> {
         let view = self.pops.replica.view();
         // The state's own time will do: a key that is overdue by now costs an attempt, and no more.
         match Reader::new(&view, Clock::default()).read(&self.sizes) {
             Some(Outcome { replies, .. }) if replies.len() == self.sizes.ops.len() => {
-                (0..replies.len()).filter(|key_index| replies[*key_index].number > 0).collect()
+                replies.iter().map(|size| size.number as usize).collect()
             }
-            _ => (0..self.sizes.ops.len()).collect(),
+            _ => vec![1; self.sizes.ops.len()],
         }
     }
 
