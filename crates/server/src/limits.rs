@@ -42,20 +42,18 @@ pub const HEAVY_TIME_LEFT_MIN: Duration = Duration::from_secs(1);
 pub const QUEUED_BYTES_MAX: usize = 64 * MIB;
 /// The least that a write counts against that.
 pub const QUEUED_BYTES_EACH: usize = 256;
-/// While a batch is in flight the next one grows, since an entry costs far more than a transaction. It
-/// goes early, up to this many at once, if the other is slow or it is large enough.
+/// While so many batches are in flight, the next one grows.
 pub const BATCHES_IN_FLIGHT: usize = 8;
-/// The operations that a batch needs to go while one other is in flight. With two in flight it needs
-/// twice as many, and so on: 24, 48, 96, and from then on [`BATCH_OPS_AMPLE`].
-pub const BATCH_OPS_EARLY: usize = 24;
-/// A batch is closed at this many operations, so that it fits in a core's cache. The one that takes the
-/// last place in flight may grow to [`BATCH_OPS`], as nothing can follow it for a while.
+/// A batch is closed at this many operations, so that the nodes work on several at once. The one that takes
+/// the last place in flight may grow to [`BATCH_OPS`], as nothing can follow it for a while.
 pub const BATCH_OPS_AMPLE: usize = 192;
 /// Any batch is closed once it has this many bytes or operations.
 pub const BATCH_BYTES: usize = MIB;
 pub const BATCH_OPS: usize = 2_048;
-/// How long a batch that is too small waits for the one before it.
-pub const BATCH_DELAY_MAX: Duration = Duration::from_millis(10);
+/// An entry costs far more than a transaction. So with fewer transactions than this on their way, the proposer
+/// yields before it makes a batch: once for the sockets to be polled, and once for their writes to be queued.
+pub const LIGHT_LOAD_TXNS: usize = 96;
+pub const BATCH_YIELDS: usize = 2;
 /// After a rejection, a write with less time left than this fails at once. Sent again, it could be in
 /// flight at its deadline, and its caller would be told less.
 pub const LAST_CHANCE: Duration = Duration::from_millis(50);
@@ -257,7 +255,7 @@ pub const LOCK_PAGE_TIME: Duration = Duration::from_millis(200);
 
 const _: () = {
     assert!(REDIS_BATCH_COMMANDS <= nxkv_redis::limits::HEAVY_WEIGHT);
-    assert!(BATCH_OPS_EARLY <= BATCH_OPS_AMPLE && BATCH_OPS_AMPLE <= BATCH_OPS);
+    assert!(BATCH_OPS_AMPLE <= BATCH_OPS);
     // The leader has room for a voiding copy of every batch in flight.
     assert!(2 * BATCHES_IN_FLIGHT <= PROPOSALS_MAX);
     // After a rejection the proposer waits for a tick, and a write that it kept must outlast that.

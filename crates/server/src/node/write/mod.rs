@@ -16,13 +16,14 @@ mod route;
 mod tests;
 mod windows;
 
-use std::{mem, sync::Arc};
+use std::{iter, mem, sync::Arc};
 
 use anyhow::Result;
 use nxkv_machine::{Answer, CheckedTxn, command::Outcome};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+    task::yield_now,
     time::{Instant, MissedTickBehavior, interval, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
@@ -37,7 +38,8 @@ use super::{Consensus, read::ReadRounds};
 use crate::{
     error::{Error, Reason},
     limits::{
-        BATCH_OPS, LIGHT_WRITE_BYTES, MIB, PROPOSER_TICK, QUEUED_BYTES_EACH, QUEUED_BYTES_MAX,
+        BATCH_OPS, BATCH_YIELDS, LIGHT_WRITE_BYTES, MIB, PROPOSER_TICK, QUEUED_BYTES_EACH,
+        QUEUED_BYTES_MAX,
     },
     metrics::Metrics,
 };
@@ -202,10 +204,14 @@ pub async fn run(
             _ = ticks.tick(), if proposer.wants_ticks() => proposer.on_tick(Instant::now()),
             _ = jobs.recv_many(&mut arrived, BATCH_OPS) => {}
         }
-        while let Ok(job) = jobs.try_recv() {
-            arrived.push(job);
+        for yields in 0.. {
+            arrived.extend(iter::from_fn(|| jobs.try_recv().ok()));
+            arrived.drain(..).for_each(|job| proposer.on_job(job));
+            if yields == BATCH_YIELDS || !proposer.is_lightly_loaded() {
+                break;
+            }
+            yield_now().await;
         }
-        arrived.drain(..).for_each(|job| proposer.on_job(job));
 
         while let Some(slot) = route.slot()
             && let Some(outgoing) = proposer.next_outgoing(Instant::now())

@@ -35,8 +35,7 @@ use nxkv_machine::{
 use tokio::time::Instant;
 
 use crate::limits::{
-    BATCH_BYTES, BATCH_DELAY_MAX, BATCH_OPS, BATCH_OPS_AMPLE, BATCH_OPS_EARLY, BATCHES_IN_FLIGHT,
-    LAST_CHANCE,
+    BATCH_BYTES, BATCH_OPS, BATCH_OPS_AMPLE, BATCHES_IN_FLIGHT, LAST_CHANCE, LIGHT_LOAD_TXNS,
 };
 
 /// Whoever waits for a job.
@@ -85,7 +84,6 @@ struct Flight<C> {
     id: RequestId,
     jobs: Vec<WriteJob<C>>,
     batch: Bytes,
-    made: Instant,
     /// The earliest of its jobs'. `None` if it has none, or is being voided.
     deadline: Option<Instant>,
     /// The copies that were sent and not rejected.
@@ -205,6 +203,13 @@ impl<C: JobCaller> Proposer<C> {
         self.flights.values_mut().for_each(|flight| flight.unsent = true);
     }
 
+    /// Whether so few transactions are on their way that batches will be small.
+    pub fn is_lightly_loaded(&self) -> bool {
+        let jobs = self.flights.values().flat_map(|flight| &flight.jobs).chain(&self.waiting);
+        let txns = jobs.flat_map(|job| &job.txns).take(LIGHT_LOAD_TXNS);
+        txns.count() + self.results.len() < LIGHT_LOAD_TXNS
+    }
+
     pub fn wants_ticks(&self) -> bool {
         self.backing_off || !self.waiting.is_empty() || !self.flights.is_empty()
     }
@@ -236,7 +241,7 @@ impl<C: JobCaller> Proposer<C> {
         if self.backing_off {
             return None;
         }
-        if !self.flights.values().any(|flight| flight.unsent) && self.is_batch_due(now) {
+        if !self.flights.values().any(|flight| flight.unsent) && self.is_batch_due() {
             let flight = self.next_flight(now)?;
             self.flights.insert(flight.id.sequence, flight);
             assert!(self.flights.len() <= BATCHES_IN_FLIGHT);
@@ -265,22 +270,11 @@ impl<C: JobCaller> Proposer<C> {
         });
     }
 
-    /// A batch goes at once if none is in flight. Otherwise it grows, until it is worth an entry of its
-    /// own or has waited too long.
-    fn is_batch_due(&self, now: Instant) -> bool {
-        let Some((_, last)) = self.flights.last_key_value() else {
-            return self.session.is_none() || !self.waiting.is_empty();
-        };
-        if self.session.is_none() || self.flights.len() >= BATCHES_IN_FLIGHT {
-            return false;
+    fn is_batch_due(&self) -> bool {
+        match self.session {
+            None => self.flights.is_empty(),
+            Some(_) => !self.waiting.is_empty() && self.flights.len() < BATCHES_IN_FLIGHT,
         }
-        let worthwhile_ops = BATCH_OPS_AMPLE.min(BATCH_OPS_EARLY << (self.flights.len() - 1));
-        let mut ops = 0;
-        let is_worthwhile = self.waiting.iter().any(|job| {
-            ops += job.ops();
-            ops >= worthwhile_ops
-        });
-        is_worthwhile || now - last.made >= BATCH_DELAY_MAX
     }
 
     fn next_flight(&mut self, now: Instant) -> Option<Flight<C>> {
@@ -298,7 +292,7 @@ impl<C: JobCaller> Proposer<C> {
         let batch =
             encode_batch(self.origin, id, jobs.iter().flat_map(|job| &job.txns).chain(&open));
         let deadline = jobs.iter().map(|job| job.deadline).min();
-        Some(Flight { id, jobs, batch, made: now, deadline, copies: 0, unsent: true })
+        Some(Flight { id, jobs, batch, deadline, copies: 0, unsent: true })
     }
 
     /// Batches in flight together can reach the log in any order, and a cancel that overtook its
