@@ -14,7 +14,7 @@ use std::{
 
 use crate::{
     error::{Context, Result},
-    limits::{QUICK_CLOSE_BYTES_MAX, UNSYNCED_BYTES_MAX},
+    limits::{QUICK_CLOSE_BYTES_MAX, UNSYNCED_BYTES_MAX, WRITE_BYTES_MAX},
 };
 
 /// Ends the name of a file that is still being written.
@@ -201,11 +201,13 @@ pub(crate) struct Staged {
 
 impl Staged {
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.disk.write(&self.file, self.bytes, bytes)?;
-        self.bytes += bytes.len() as u64;
-        if self.bytes - self.synced_bytes >= UNSYNCED_BYTES_MAX {
-            self.disk.sync(&self.file)?;
-            self.synced_bytes = self.bytes;
+        for piece in bytes.chunks(WRITE_BYTES_MAX) {
+            self.disk.write(&self.file, self.bytes, piece)?;
+            self.bytes += piece.len() as u64;
+            if self.bytes - self.synced_bytes >= UNSYNCED_BYTES_MAX {
+                self.disk.sync(&self.file)?;
+                self.synced_bytes = self.bytes;
+            }
         }
         Ok(())
     }

@@ -72,8 +72,7 @@ const _: () = assert!(
     Limits::DEFAULT.segment_bytes_max + 2 * Limits::DEFAULT.queue_bytes < u32::MAX as usize
 );
 
-/// How long apply runs before it lets other tasks have its thread. On a follower, one of those sends
-/// the acknowledgement of newer entries, which cannot commit until it has run.
+/// How long apply runs before it lets other tasks have its thread, such as those that answer heartbeats.
 pub(crate) const APPLY_YIELD_AFTER: Duration = Duration::from_micros(200);
 
 /// After this long without writes, a mark follows the last frame. Damage to that frame can then no
@@ -83,7 +82,12 @@ pub(crate) const MARK_AFTER: Duration = Duration::from_millis(500);
 pub(crate) const FRAME_CAPACITY_BYTES: usize = 2 << 20;
 
 /// A long write syncs this often. One large flush would hold up the log's own syncs.
-pub(crate) const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
+pub(crate) const UNSYNCED_BYTES_MAX: u64 = 256 << 10;
+/// It is made of pieces of this size. Linux caches a larger one in larger pages, which are slow to find.
+pub(crate) const WRITE_BYTES_MAX: usize = 64 << 10;
+
+/// On Linux a thread of this niceness gets a tenth of a core that another wants.
+pub(crate) const LOW_PRIORITY_NICENESS: i32 = 10;
 
 /// A removed file up to this size is closed in no time.
 pub(crate) const QUICK_CLOSE_BYTES_MAX: u64 = 256 << 10;

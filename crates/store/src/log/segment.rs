@@ -23,7 +23,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::{
     disk::{self, Disk, File},
     error::{Error, Result},
-    limits::Limits,
+    limits::{Limits, WRITE_BYTES_MAX},
     presence::{Sample, check_named},
 };
 
@@ -33,7 +33,6 @@ pub(super) const FRAME_HEADER_BYTES: usize = 12;
 
 const MAGIC: &[u8; 8] = b"NXKV.LOG";
 const VERSION: u32 = 1;
-const ZEROS_BYTES: usize = 1 << 20;
 
 /// One file of the log.
 pub(super) struct Segment {
@@ -61,7 +60,7 @@ impl Segment {
         let path = path(dir, number);
         let mut staged = disk.stage(&path)?;
         staged.append(&header)?;
-        let zeros = vec![0; ZEROS_BYTES.min(size_bytes)];
+        let zeros = vec![0; WRITE_BYTES_MAX.min(size_bytes)];
         for offset in (HEADER_BYTES..size_bytes).step_by(zeros.len()) {
             staged.append(&zeros[..zeros.len().min(size_bytes - offset)])?;
         }
