@@ -111,8 +111,8 @@ impl Client {
 }
 
 impl HeldSequence {
-    /// The id to send to a node of this cluster. A restored cluster numbers its sessions on from the
-    /// backup, so there the same id could be another client's, and get that client's replies.
+    /// The id to send to a node of this cluster. A restored cluster keeps no session, so there the
+    /// id would mean nothing.
     fn id_in(&self, cluster_id: u64) -> Result<RequestId> {
         // A node that is in no cluster refuses the write by itself, and the session lives on.
         if ![self.session.cluster_id, NO_CLUSTER].contains(&cluster_id) {

@@ -7,7 +7,8 @@ use prost::{Message, encoding::message};
 use crate::{
     Answer, CheckedTxn, Key, Report, View, Writes,
     command::{
-        Batch, Clock, Entry, Op, Outcome, Outcomes, Refusal, RequestId, Txn, op, outcome::Kind,
+        Batch, Clock, Entry, Leader, Op, Outcome, Outcomes, Refusal, RequestId, Txn, op,
+        outcome::Kind,
     },
     executor::{Executor, Pending, refused},
     keyspace::sweep,
@@ -54,9 +55,10 @@ pub fn encode_batch<'a>(
 }
 
 /// Encodes an [`Entry`] round a batch that is encoded already; without one, a tick.
-pub fn encode_entry(level: u32, clock: Clock, term: u64, batch: Option<&Bytes>) -> Bytes {
+pub fn encode_entry(level: u32, clock: Clock, leader: Leader, batch: Option<&Bytes>) -> Bytes {
     const BATCH_TAG: u32 = 4;
-    let mut entry = Entry { level, clock: Some(clock), term, batch: None }.encode_to_vec();
+    let Leader { term, node } = leader;
+    let mut entry = Entry { level, clock: Some(clock), term, node, batch: None }.encode_to_vec();
     if let Some(batch) = batch {
         prost::encoding::bytes::encode(BATCH_TAG, batch, &mut entry);
     }
@@ -71,7 +73,9 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
     if !entry.batch.iter().flat_map(|batch| &batch.txns).all(is_known) {
         return Err(Unknown::Operation);
     }
-    let mut pending = Pending { capacities, ..Pending::new(view, entry.clock.unwrap_or_default()) };
+    let (leader, clock) = (Leader { term: entry.term, node: entry.node }, entry.clock);
+    let mut pending =
+        Pending { capacities, leader, ..Pending::new(view, clock.unwrap_or_default()) };
     let revision_before = pending.meta.revision;
     let executor = &mut pending.over(view);
 
@@ -185,6 +189,10 @@ fn run_all(executor: &mut Executor, txns: &[Txn]) -> Vec<Outcome> {
 }
 
 fn run(executor: &mut Executor, txn: &Txn) -> Outcome {
+    if txn.only_under.is_some_and(|leader| leader != executor.pending.leader) {
+        let (kind, revision) = (Kind::GuardFailed.into(), executor.pending.meta.revision);
+        return Outcome { kind, revision, ..Outcome::default() };
+    }
     let outcome = match txn.id {
         None => executor.transact(txn),
         // This is not kept as the id's outcome, so the request may come again with a newer token.

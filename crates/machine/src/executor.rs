@@ -10,8 +10,8 @@ use prost::Message;
 use crate::{
     Report, View,
     command::{
-        Clock, Guard, Item, Op, Outcome, Page, Refusal, Reply, Scan, Txn, UserChange, ValueType,
-        guard, op::Kind, outcome, user_change::Action,
+        Clock, Guard, Item, Leader, Op, Outcome, Page, Refusal, Reply, Scan, Txn, UserChange,
+        ValueType, guard, op::Kind, outcome, user_change::Action,
     },
     keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
@@ -36,6 +36,8 @@ pub struct Pending {
     pub budget: Budget,
     pub counts: Counts,
     pub capacities: Capacities,
+    /// Who has stamped this entry.
+    pub leader: Leader,
     /// The process whose batch this is.
     pub origin: u64,
     /// The user whose transaction is running, or 0.

@@ -78,8 +78,7 @@ pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// A client that has been silent this long is pinged, and is dropped after as long again.
 pub const CLIENT_PING: Duration = Duration::from_secs(5);
 
-/// What the Redis connections may hold together, and the gRPC reads, and the other gRPC calls: each
-/// beyond what it has for free.
+/// What all Redis connections and gRPC calls may hold together, beyond what each has for free.
 pub const CLIENT_BYTES_MAX: usize = 256 * MIB;
 pub const CALL_BYTES_FREE: usize = 8 * 1024;
 pub const REDIS_BYTES_FREE: usize = 128 * 1024;

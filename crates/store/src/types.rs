@@ -6,7 +6,7 @@ use bytes::Bytes;
 use openraft::type_config::alias;
 
 openraft::declare_raft_types!(
-    /// nxkv's choice of openraft's types. Replies go through [`StoreListener`](crate::Observer), not `R`.
+    /// nxkv's choice of openraft's types. Replies go through [`StoreListener`](crate::StoreListener), not `R`.
     pub Types: D = Command, R = ()
 );
 

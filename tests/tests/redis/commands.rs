@@ -104,3 +104,20 @@ async fn a_scan_goes_on_at_any_node() {
     }
     assert_eq!(seen, keys);
 }
+
+#[tokio::test]
+async fn keys_needs_the_log_only_to_leave_out_what_is_overdue() {
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let mut wire = Wire::to(node.redis_address());
+    assert_eq!(wire.send(&["SET", "kept", "v"]), "OK");
+    let before = node.status().await.applied_index;
+    assert_eq!(wire.send(&["KEYS", "*"]), r#"["kept"]"#);
+    assert_eq!(node.status().await.applied_index, before);
+
+    for _ in 0..20 {
+        assert_eq!(wire.send(&["SET", "brief", "v", "PX", "1"]), "OK");
+        wire.pass(std::time::Duration::from_millis(2));
+        assert_eq!(wire.send(&["KEYS", "*"]), r#"["kept"]"#);
+    }
+}

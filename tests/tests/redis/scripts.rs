@@ -5,9 +5,13 @@ use std::{
     thread,
 };
 
-use nxkv_tests::Cluster;
+use nxkv_tests::{Cluster, Node, eventually_some};
 
-use crate::{own::hostile_scripts, scenario::Subject, wire::Wire};
+use crate::{
+    own::hostile_scripts,
+    scenario::{Subject, encode},
+    wire::Wire,
+};
 
 const COUNT: &[&str] = &[
     "EVAL",
@@ -175,4 +179,35 @@ async fn a_setnx_that_loses_in_a_script_goes_through_the_log() {
     let before = node.status().await.applied_index;
     assert_eq!(wire.send(&claim), "0");
     assert_eq!(node.status().await.applied_index, before + 1);
+}
+
+/// Has the others elect a new leader at once, while the old one still thinks that they answer it.
+async fn depose_unnoticed(cluster: &Cluster, leader: &Node) -> Node {
+    let others = cluster.others(leader);
+    others.iter().for_each(|other| cluster.cut_calls(leader, other));
+    cluster.refuse(leader);
+    eventually_some("a new leader", async || cluster.leader_among(&others).await).await
+}
+
+#[tokio::test]
+async fn a_deposed_leader_answers_no_script_from_its_old_state() {
+    let cluster = Cluster::start_with(3, &["--election-timeout", "6s"]).await;
+    let old = cluster.leader().await;
+    let [mut reader, mut writer] = [(); 2].map(|()| Wire::to(old.redis_address()));
+    assert_eq!(writer.send(&["SET", "job", "ann"]), "OK");
+    let get = reader.send(&["SCRIPT", "LOAD", "return redis.call('get', KEYS[1])"]);
+    let sha = writer.send(&["SCRIPT", "LOAD", "return redis.call('incr', 'runs')"]);
+
+    let mut new = Wire::to(depose_unnoticed(&cluster, &old).await.redis_address());
+    assert_eq!(new.send(&["SCRIPT", "FLUSH"]), "OK");
+    // No guard covers the table of scripts, so only the change of leader can stop these.
+    writer.write(&encode(&["EVALSHA", sha.trim_matches('"'), "0"]));
+    reader.write(&encode(&["EVALSHA", get.trim_matches('"'), "1", "job"]));
+    Wire::to(old.redis_address()).send(&["PING"]);
+    cluster.heal();
+
+    let (read, written) = (reader.read(), writer.read());
+    // NOSCRIPT, unless the wait limit was over first.
+    assert!(read.starts_with('(') && written.starts_with('('), "{read}, {written}");
+    assert_eq!(new.send(&["EXISTS", "runs"]), "0");
 }

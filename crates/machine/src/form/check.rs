@@ -6,8 +6,8 @@ use prost::Message;
 
 use super::describe::{self, Access, OpInfo, describe, ensure};
 use crate::{
-    command::{Op, Refusal, Txn, guard},
-    level::LEVEL_1,
+    command::{Leader, Op, Refusal, Txn, guard},
+    level::{LEVEL_1, LEVEL_2},
     limits::*,
 };
 
@@ -176,6 +176,12 @@ impl CheckedTxn {
     /// Says whether it must not overtake the transaction before it in its batch.
     pub fn set_follows(&mut self, follows: bool) {
         self.txn.follows = follows;
+    }
+
+    /// Has it fail as if by a guard, unless it reaches the log through this leader.
+    pub fn only_under(mut self, leader: Leader) -> Self {
+        self.txn.only_under = Some(leader);
+        Self { level: self.level.max(LEVEL_2), needs_log: true, ..self }
     }
 
     pub(crate) fn add_sender(&mut self, id: u64, token: u64) {

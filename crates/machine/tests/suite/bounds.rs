@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use nxkv_machine::{
     CheckedTxn, Invalid, Long, Reader, Unknown, apply,
-    command::{Entry, Get, LoadScript, Outcome, Refusal, RequestId, Txn, guard, op::Kind, outcome},
+    command::{
+        Entry, Get, Leader, LoadScript, Outcome, Refusal, RequestId, Txn, guard, op::Kind, outcome,
+    },
     is_resident,
     level::LEVEL_MAX,
     limits::*,
@@ -158,6 +160,10 @@ fn writes_that_are_tried_together_share_one_budget_of_members_and_bytes() {
     assert_eq!(trial("scan key limit=9000", 256), (true, 2));
     assert_eq!(trial("get large", 7), (false, 7));
     assert_eq!(trial("get large", 256), (true, 8));
+
+    let scans = CheckedTxn::new(op::txn(vec![parse("scan key limit=9000"); 2])).unwrap();
+    let of_a_script = scans.only_under(Leader { term: 1, node: 1 });
+    assert!(Reader::new(&replica.state, replica.clock()).finds_long([&of_a_script].into_iter()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use nxkv_machine::{
     Memory, Report, apply,
-    command::{self, Batch, Clock, Entry, Op, Outcome, Reply, Txn, Unit, op::Kind},
+    command::{self, Batch, Clock, Entry, Leader, Op, Outcome, Reply, Txn, Unit, op::Kind},
     encode_entry,
     level::LEVEL_MAX,
     limits::Capacities,
@@ -40,9 +40,13 @@ impl Replica {
     /// Applies an entry by way of its stored form.
     pub fn apply(&mut self, batch: Option<Batch>) -> Report {
         let batch = batch.map(|batch| Bytes::from(batch.encode_to_vec()));
-        let entry =
-            Entry::decode(encode_entry(self.level, self.clock(), self.term, batch.as_ref()))
-                .unwrap();
+        let entry = Entry::decode(encode_entry(
+            self.level,
+            self.clock(),
+            Leader { term: self.term, node: 1 },
+            batch.as_ref(),
+        ))
+        .unwrap();
         let applied = apply(&self.state, &entry, Capacities::DEFAULT).unwrap();
         self.state.write(applied.writes);
         applied.report

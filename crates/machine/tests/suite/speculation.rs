@@ -2,7 +2,7 @@
 
 use nxkv_machine::{
     Conclusion, Glob, Speculation,
-    command::{Op, Reply, Txn, guard, outcome::Kind},
+    command::{Leader, Op, Reply, Txn, guard, outcome::Kind},
     held_back_ms, op,
 };
 use proptest::{collection::vec, prelude::*};
@@ -211,5 +211,20 @@ proptest! {
             let everything = op::txn(vec![parse("scan ''"), parse("scan '' db=1")]);
             prop_assert_eq!(replica.txn(everything.clone()), direct.txn(everything));
         }
+    }
+}
+
+#[test]
+fn effects_that_are_only_for_one_leader_run_under_no_other() {
+    let mut replica = Replica { term: 2, ..Replica::new() };
+    for (term, node, kind, count) in
+        [(1, 1, Kind::GuardFailed, 0), (2, 3, Kind::GuardFailed, 0), (2, 1, Kind::Done, 1)]
+    {
+        let (_, speculation) = speculate(&replica, &["incr runs 1"]);
+        let Conclusion::Commit(txn) = speculation.finish(&replica.state) else {
+            panic!("it wrote")
+        };
+        assert_eq!(replica.txn(txn.only_under(Leader { term, node }).into_inner()).kind(), kind);
+        assert_eq!(replica.run("count").number, count);
     }
 }

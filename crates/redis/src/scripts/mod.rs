@@ -10,6 +10,7 @@
 //! 2. The server's scheduler (`redis/scheduler.rs` there) queues the job with others whose first key is
 //!    `job`. Those that go on from here together are a *round*.
 //! 3. The scheduler waits at a read barrier, after which this node's state holds every acknowledged write.
+//!    On the leader that needs no word from a quorum yet, as the commit will bring it.
 //! 4. On a Lua thread, [`ScriptEngine::run`] opens a `ScriptContext`, whose speculation is a private
 //!    overlay on the state. The context finds the script by its SHA-1 and has `lua` run it.
 //! 5. Each `redis.call` goes through the command table, and its operations run on the speculation. The
@@ -19,8 +20,8 @@
 //!    another write got to `job` first, nothing is applied, and the job goes back to step 3. When it loses
 //!    again it reserves its keys, so that other writers wait and the run after that wins.
 //!
-//! A round that wrote nothing needs no commit: its guards are checked on this node. A script that hits a
-//! limit has no effect, because its speculation is thrown away.
+//! A first round that only read, and met no overdue key, needs no commit: its guards are checked on this
+//! node. A script that hits a limit has no effect, because its speculation is thrown away.
 
 mod context;
 mod engine;

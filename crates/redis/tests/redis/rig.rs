@@ -127,8 +127,13 @@ impl Rig {
 
     pub fn commit(&self, txn: Txn) -> Outcome {
         let batch = Batch { txns: vec![txn], ..Batch::default() };
-        let entry =
-            Entry { level: LEVEL_MAX, clock: Some(self.clock), term: 1, batch: Some(batch) };
+        let entry = Entry {
+            level: LEVEL_MAX,
+            clock: Some(self.clock),
+            term: 1,
+            node: 1,
+            batch: Some(batch),
+        };
         let mut memory = self.store.memory.lock().unwrap();
         let applied = apply(&*memory, &entry, Capacities::DEFAULT).unwrap();
         memory.write(applied.writes);

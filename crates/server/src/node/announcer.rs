@@ -11,7 +11,7 @@
 //! events       ->  watches    keys changed
 //!              ->  pops       a key may hold elements
 //! checkpoints  ->  digests    an operator compares the replicas
-//! summary      ->  Progress   reads that waited for this index may go on
+//! summary      ->  progress   reads that waited for this index may go on
 //! ```
 //!
 //! To announce something new, add a field to `Report`, which does not compile until it is handled here,
@@ -39,7 +39,7 @@ use super::{
 };
 use crate::{access::PortAccess, env::Env, metrics::Metrics};
 
-/// The store's observer, and all who listen through it.
+/// The store's listener, and all who listen through it.
 pub struct Announcer {
     /// This process's random name. Answers and wakes for other processes are ignored.
     pub origin: u64,

@@ -63,6 +63,8 @@ fn raft_config(election_timeout: Duration) -> Result<openraft::Config> {
         enable_pre_vote: Some(true),
         // A leader with no quorum falls silent, so that the followers that it still reaches can vote.
         quorum_loss_probe_interval: Some(timeout_ms * 2),
+        // Only for `LeaderDuties::unconfirmed_point`. No reply rests on a lease.
+        enable_local_lease_read: Some(true),
         backoff: Some("10ms 20ms ...200ms".into()),
         // `compaction` decides when to snapshot and purge, by bytes.
         snapshot_policy: SnapshotPolicy::Never,

@@ -50,7 +50,7 @@ pub enum Order {
 /// Transactions on their way. They run a round at a time, as their results are asked for, and each
 /// round's replies are bounded: a caller who takes them slowly holds little.
 pub struct Execution<'a> {
-    executor: &'a Submitter,
+    submitter: &'a Submitter,
     order: Order,
     /// No write is applied after this.
     pub deadline: Instant,
@@ -110,7 +110,7 @@ impl Submitter {
         let read_timeout = deadline.checked_duration_since(Instant::now()).unwrap_or(WAIT);
         let (todo, results) = (txns.into_iter().enumerate().collect(), VecDeque::new());
         Execution {
-            executor: self,
+            submitter: self,
             order,
             deadline,
             read_timeout,
@@ -162,7 +162,7 @@ impl Execution<'_> {
             && !self.todo.is_empty()
             && let Err(error) = self.round().await
         {
-            self.executor.metrics.unavailable(error.effect());
+            self.submitter.metrics.unavailable(error.effect());
             let not_sent = error.without_effect();
             self.results
                 .extend(self.todo.drain(..).map(|(place, _)| (place, Err(not_sent.clone()))));
@@ -183,7 +183,7 @@ impl Execution<'_> {
         }
         if self.front_level() > self.level() {
             // This node may only have yet to apply the rise.
-            self.executor.reads.barrier(deadline).await?;
+            self.submitter.reads.barrier(deadline).await?;
             if self.front_level() > self.level() {
                 self.refuse_front();
                 return Ok(());
@@ -204,7 +204,7 @@ impl Execution<'_> {
     }
 
     fn level(&self) -> u32 {
-        self.executor.replica.progress().summary.level
+        self.submitter.replica.progress().summary.level
     }
 
     fn front_level(&self) -> u32 {
@@ -221,11 +221,11 @@ impl Execution<'_> {
     async fn outwait_reservations(&self) {
         let next = if self.order == Order::AsGiven { 1 } else { self.todo.len() };
         let soonest_ms = || {
-            let view = self.executor.replica.view();
-            let held = |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.executor.origin, txn);
+            let view = self.submitter.replica.view();
+            let held = |(_, txn): &(_, CheckedTxn)| held_back_ms(&view, self.submitter.origin, txn);
             self.todo.iter().take(next).map(held).min().flatten()
         };
-        outwait(self.executor.replica.subscribe(), soonest_ms).await;
+        outwait(self.submitter.replica.subscribe(), soonest_ms).await;
     }
 
     /// Answers reads from the front, up to one that needs the log.
@@ -233,22 +233,22 @@ impl Execution<'_> {
     /// What a read costs shows only when it runs. So one that proves long or large is dropped, and runs
     /// again when its turn has come: a crowd that waits holds no replies.
     async fn read_some(&mut self, deadline: Instant) -> Result<(), Error> {
-        let (executor, level) = (self.executor, self.level());
-        let clock = executor.reads.barrier(deadline).await?;
+        let (submitter, level) = (self.submitter, self.level());
+        let clock = submitter.reads.barrier(deadline).await?;
         let mut reply_bytes = 0;
         loop {
             match self.read_slice(clock, level, &mut reply_bytes) {
                 Pause::Done => return Ok(()),
                 Pause::Slice => yield_now().await,
-                Pause::Turn(bytes) => executor.turns.take(bytes).await,
+                Pause::Turn(bytes) => submitter.turns.take(bytes).await,
                 // The results so far must not wait with it.
                 Pause::Large(_) | Pause::Long if !self.results.is_empty() => return Ok(()),
                 Pause::Large(bytes) => {
-                    executor.turns.take(bytes).await;
+                    submitter.turns.take(bytes).await;
                     break self.read_front(clock);
                 }
                 Pause::Long => {
-                    let _step = executor.long_work.begin(deadline).await?;
+                    let _step = submitter.long_work.begin(deadline).await?;
                     break self.read_front(clock);
                 }
             }
@@ -258,7 +258,7 @@ impl Execution<'_> {
 
     /// Answers cheap reads from the front, for as long as the state may be held.
     fn read_slice(&mut self, clock: Clock, level: u32, reply_bytes: &mut usize) -> Pause {
-        let (view, started, before) = (self.executor.replica.view(), Instant::now(), *reply_bytes);
+        let (view, started, before) = (self.submitter.replica.view(), Instant::now(), *reply_bytes);
         let mut reader = Reader::new(&view, clock);
         loop {
             if *reply_bytes - before >= READ_TURN_BYTES {
@@ -288,7 +288,7 @@ impl Execution<'_> {
 
     /// Answers the first read whatever it costs, unless it needs the log.
     fn read_front(&mut self, clock: Clock) {
-        let (view, (place, txn)) = (self.executor.replica.view(), &self.todo[0]);
+        let (view, (place, txn)) = (self.submitter.replica.view(), &self.todo[0]);
         if let Some(outcome) = Reader::new(&view, clock).read(txn) {
             self.results.push_back((*place, Ok(outcome)));
             self.todo.pop_front();
@@ -310,22 +310,22 @@ impl Execution<'_> {
             txns.push(txn);
         }
 
-        let (executor, withdrawn) = (self.executor, self.withdrawn.clone());
+        let (submitter, withdrawn) = (self.submitter, self.withdrawn.clone());
         if !self.was_deferred {
-            self.was_long = executor.are_long(&txns);
+            self.was_long = submitter.are_long(&txns);
         }
         let (step_by, is_paced) = (self.was_long.then(|| last_start(deadline)), self.is_paced);
         let written = async {
             // The window comes first, as all other long work waits for whoever has the step.
             let _place = match is_paced {
-                true => executor.writer.enter_window(&txns, bytes, deadline).await?,
+                true => submitter.writer.enter_window(&txns, bytes, deadline).await?,
                 false => None,
             };
             let _step = match step_by {
-                Some(give_up) => Some(executor.long_work.begin(give_up).await?),
+                Some(give_up) => Some(submitter.long_work.begin(give_up).await?),
                 None => None,
             };
-            executor.writer.write(txns, bytes, deadline, withdrawn).await
+            submitter.writer.write(txns, bytes, deadline, withdrawn).await
         };
         let answered = written.await.inspect_err(|error| {
             for &(place, changes_nothing) in &places {

@@ -12,7 +12,11 @@ use std::{future::ready, sync::Arc, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
-use nxkv_machine::{command::Clock, encode_entry, level::LEVEL_MAX};
+use nxkv_machine::{
+    command::{Clock, Leader},
+    encode_entry,
+    level::LEVEL_MAX,
+};
 use nxkv_proto::peer::{Proposal, ReadPoint, Rejection};
 use nxkv_store::{Command, Types};
 use openraft::{
@@ -134,7 +138,7 @@ impl LeaderDuties {
         // After the clock, whose reading shows that all the entries of earlier terms are applied.
         let summary = self.replica.progress().summary;
         let level = new_level.unwrap_or(if summary.is_new { LEVEL_MAX } else { summary.level });
-        let entry = Command(encode_entry(level, clock, term, batch));
+        let entry = Command(encode_entry(level, clock, Leader { term, node: node_id }, batch));
         let Ok(mut fate) = member.raft.client_write_many([entry], only_this_term).await else {
             return Proposed::Stopped;
         };
@@ -169,13 +173,27 @@ impl LeaderDuties {
             self.propose(None, None, None).await;
             return None;
         }
-        let confirmed = member.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
-        let read = confirmed.read_log_id();
+        Some(self.point(member, ReadPolicy::ReadIndex).await?.0)
+    }
+
+    /// As [`Self::read_point`] on a node that a quorum has answered lately, but it asks nobody. So the
+    /// point is right only if this leader, which it names, later proves to have led still.
+    pub async fn unconfirmed_point(&self) -> Option<(ReadPoint, Leader)> {
+        self.point(self.consensus.member().ok()?, ReadPolicy::LeaseRead).await
+    }
+
+    /// Whether `leader` is this node, and made the last entry that it has applied.
+    pub fn has_applied_last_from(&self, Leader { term, node }: Leader) -> bool {
+        self.clock.read(node, self.env.steady()).is_some_and(|(id, _)| id == (term, node))
+    }
+
+    async fn point(&self, member: &Member, policy: ReadPolicy) -> Option<(ReadPoint, Leader)> {
+        let linearizer = member.raft.get_local_read_linearizer(policy).await.ok()?;
         // The clock is this term's only once its first entry is applied, so the index is committed.
-        let (leader_id, clock) = self.clock(member)?;
-        let leader = confirmed.noop_log_id().leader_id;
-        let point = ReadPoint { index: read.index(), clock: Some(clock) };
-        (leader_id == (leader.term, leader.node_id)).then_some(point)
+        let ((term, node), clock) = self.clock(member)?;
+        let leader = linearizer.noop_log_id().leader_id;
+        let point = ReadPoint { index: linearizer.read_log_id().index(), clock: Some(clock) };
+        ((term, node) == (leader.term, leader.node_id)).then_some((point, Leader { term, node }))
     }
 
     /// Moves the replicated clock when no write does, so that keys expire and waiters are woken.

@@ -1,16 +1,16 @@
 //! Reading many keys as they were at one revision, for KEYS, a user's DBSIZE and a watch's initial state.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use bytes::Bytes;
-use nxkv_machine::{CheckedTxn, ListingRange, command::Item, summary};
+use nxkv_machine::{CheckedTxn, Glob, ListingRange, command::Item, summary};
 use nxkv_store::Threads;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
-use super::{execute::Submitter, replica::Replica};
+use super::{execute::Submitter, read::ReadRounds, replica::Replica};
 use crate::{
     error::{Error, Reason},
     limits::{LISTING_BYTES_MAX, LISTINGS_MAX, MIB},
@@ -20,75 +20,96 @@ use crate::{
 pub struct Listing {
     pub revision: u64,
     pub items: Vec<Item>,
-    /// The memory that the items take. Whoever keeps them for a client charges it to the budget.
+    /// At least the memory that the items take. Whoever keeps them for a client charges it to the budget.
     pub bytes: usize,
 }
 
-/// Makes listings, and bounds how many are being made.
+/// Which of a database's keys to read.
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    Key(&'a Bytes),
+    /// All that start with one of these, which must not overlap.
+    Prefixes(&'a [Bytes]),
+}
+
+/// Makes listings without stopping writes, and bounds how many are being made.
 pub struct Listings {
     submitter: Arc<Submitter>,
+    reads: Arc<ReadRounds>,
     replica: Replica,
     threads: Threads,
     /// A permit for each listing that is being made.
     under_way: Semaphore,
 }
 
+type FoundItems<'a> = &'a mut dyn Iterator<Item = Item>;
+
 impl Listings {
-    pub fn new(submitter: Arc<Submitter>, replica: Replica, threads: Threads) -> Self {
-        Self { submitter, replica, threads, under_way: Semaphore::new(LISTINGS_MAX) }
+    pub fn new(
+        submitter: Arc<Submitter>,
+        reads: Arc<ReadRounds>,
+        replica: Replica,
+        threads: Threads,
+    ) -> Self {
+        Self { submitter, reads, replica, threads, under_way: Semaphore::new(LISTINGS_MAX) }
     }
 
-    /// Reads `keys`, or with `as_prefixes` every key that starts with one, without stopping writes.
-    pub async fn list(
+    /// The keys with their values.
+    pub async fn items(
         &self,
         db: u32,
-        keys: &[Bytes],
-        as_prefixes: bool,
-        with_values: bool,
+        keys: Selection<'_>,
         deadline: Instant,
     ) -> Result<Listing, Error> {
-        let collect = |revision, found: FoundItems| {
-            let (mut items, mut bytes) = (Vec::new(), 0);
-            for item in found {
-                bytes += size_of::<Item>() + item.key.len() + item.value.len();
-                if bytes > LISTING_BYTES_MAX {
-                    return Err(Error::invalid(format!(
-                        "the keys are over the limit of {} MiB; scan them instead",
-                        LISTING_BYTES_MAX / MIB
-                    )));
-                }
-                items.push(item);
-            }
-            Ok(Listing { revision, items, bytes })
-        };
-        self.read(db, keys, as_prefixes, with_values, deadline, collect).await
+        let with_values = true;
+        let all = |revision, found: FoundItems| collect(revision, found, |_| true);
+        self.read(db, keys, with_values, deadline, all).await
     }
 
-    /// How many keys start with one of `prefixes`, which must not overlap.
+    /// The keys that match, without their values.
+    pub async fn names(
+        &self,
+        db: u32,
+        keys: Selection<'_>,
+        glob: Arc<Glob>,
+        deadline: Instant,
+    ) -> Result<Listing, Error> {
+        let (with_values, matching) = (false, move |revision, found: FoundItems| {
+            collect(revision, found, |item| glob.matches(&item.key))
+        });
+        self.read(db, keys, with_values, deadline, matching).await
+    }
+
     pub async fn count(
         &self,
         db: u32,
-        prefixes: &[Bytes],
+        keys: Selection<'_>,
         deadline: Instant,
     ) -> Result<u64, Error> {
-        let count = |_, found: FoundItems| Ok(found.count() as u64);
-        self.read(db, prefixes, true, false, deadline, count).await
+        let (with_values, count) = (false, |_, found: FoundItems| Ok(found.count() as u64));
+        self.read(db, keys, with_values, deadline, count).await
     }
 
     /// Gives `consume` a revision and the items as they were then, on a thread that may block.
     async fn read<T: Send + 'static>(
         &self,
         db: u32,
-        keys: &[Bytes],
-        as_prefixes: bool,
+        keys: Selection<'_>,
         with_values: bool,
         deadline: Instant,
-        consume: fn(u64, FoundItems) -> Result<T, Error>,
+        consume: impl FnOnce(u64, FoundItems) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
-        let _permit = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
+        let _turn = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
+        let clock = self.reads.barrier(deadline).await?;
         // Only a time in the log may decide that a key has expired.
-        self.submitter.transact(CheckedTxn::tick(), deadline).await?;
+        if self.replica.progress().summary.due_ms.is_some_and(|due_ms| due_ms <= clock.now_ms) {
+            self.submitter.transact(CheckedTxn::tick(), deadline).await?;
+        }
+        let (keys, as_prefixes) = match keys {
+            Selection::Key(key) => (slice::from_ref(key), false),
+            Selection::Prefixes(prefixes) => (prefixes, true),
+        };
         let (revision, ranges) = {
             let view = self.replica.view();
             let freeze = |key: &Bytes| {
@@ -107,4 +128,22 @@ impl Listings {
     }
 }
 
-type FoundItems<'a> = &'a mut dyn Iterator<Item = Item>;
+/// Items that are not wanted count against the limit too, which so bounds how long a listing takes.
+fn collect(
+    revision: u64,
+    found: FoundItems,
+    is_wanted: impl Fn(&Item) -> bool,
+) -> Result<Listing, Error> {
+    let (mut items, mut bytes) = (Vec::new(), 0);
+    for item in found {
+        bytes += size_of::<Item>() + item.key.len() + item.value.len();
+        if bytes > LISTING_BYTES_MAX {
+            return Err(Error::invalid(format!(
+                "the keys are over the limit of {} MiB; scan them instead",
+                LISTING_BYTES_MAX / MIB
+            )));
+        }
+        items.extend(Some(item).filter(&is_wanted));
+    }
+    Ok(Listing { revision, items, bytes })
+}

@@ -48,8 +48,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use bytes::Bytes;
 use nxkv_machine::{
-    LockSlice, PermittedTxn, Principal,
-    command::{Clock, Outcome},
+    Glob, LockSlice, PermittedTxn, Principal,
+    command::{Clock, Leader, Outcome},
     lock_slice,
 };
 use nxkv_proto::{
@@ -62,7 +62,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     compaction::Compaction, consensus::KnownLeader, digests::Digests, failover::Failover,
-    leadership::LeaderDuties, parts::Parts,
+    leadership::LeaderDuties, listings::Selection, parts::Parts,
 };
 pub use self::{
     consensus::{Consensus, Member},
@@ -114,7 +114,7 @@ impl Node {
         Ok(self.env().threads().blocking(move || compaction.snapshot_at_stop(state)).await?)
     }
 
-    /// The deadline of a request that this node makes for itself.
+    /// The deadline of a request that begins now.
     pub fn deadline() -> Instant {
         Instant::now() + WAIT
     }
@@ -133,7 +133,7 @@ impl Node {
         deadline: Instant,
     ) -> Execution<'_> {
         let txns = txns.into_iter().map(PermittedTxn::into_checked).collect();
-        self.0.executor.execute(txns, order, deadline)
+        self.0.submitter.execute(txns, order, deadline)
     }
 
     /// [`Self::execute`] for one transaction.
@@ -142,7 +142,7 @@ impl Node {
         txn: PermittedTxn,
         deadline: Instant,
     ) -> impl Future<Output = Result<Outcome, Error>> {
-        self.0.executor.transact(txn.into_checked(), deadline)
+        self.0.submitter.transact(txn.into_checked(), deadline)
     }
 
     /// Returns, with the leader's clock, once this node has applied every write that was acknowledged
@@ -151,20 +151,34 @@ impl Node {
         self.0.reads.barrier(deadline).await
     }
 
+    /// A quicker [`Self::barrier`] for scripts. If it names a leader, what is then read holds only once
+    /// a transaction that is only under that leader is done, or [`Self::confirm`] has said so.
+    pub async fn unconfirmed_barrier(
+        &self,
+        deadline: Instant,
+    ) -> Result<(Clock, Option<Leader>), Error> {
+        self.0.reads.unconfirmed_barrier(deadline).await
+    }
+
+    pub async fn confirm(&self, leader: Leader, deadline: Instant) -> Result<bool, Error> {
+        self.0.reads.confirm(leader, deadline).await
+    }
+
     /// This node's state, which is current only after [`Self::barrier`]. Applying waits while it is held.
     pub fn view(&self) -> StateGuard<'_> {
         self.0.state.read()
     }
 
-    /// The names of the caller's keys that start with `prefix`, read without stopping writes.
-    pub async fn list(&self, by: &Principal, db: u32, prefix: &Bytes) -> Result<Listing, Error> {
-        let prefixes = by.rights.keys.under(prefix);
-        self.0.listings.list(db, &prefixes, true, false, Self::deadline()).await
+    /// The names of the caller's keys that match, read without stopping writes.
+    pub async fn list(&self, by: &Principal, db: u32, glob: Arc<Glob>) -> Result<Listing, Error> {
+        let prefixes = by.rights.keys.under(glob.prefix());
+        self.0.listings.names(db, Selection::Prefixes(&prefixes), glob, Self::deadline()).await
     }
 
     /// How many keys the caller has. It takes time in proportion.
     pub async fn count(&self, by: &Principal, db: u32) -> Result<u64, Error> {
-        self.0.listings.count(db, &by.rights.keys.under(&Bytes::new()), Self::deadline()).await
+        let prefixes = by.rights.keys.under(&Bytes::new());
+        self.0.listings.count(db, Selection::Prefixes(&prefixes), Self::deadline()).await
     }
 
     /// A stretch of the caller's keys as locks. It is current only after [`Self::barrier`].
@@ -312,7 +326,7 @@ impl Node {
         &self.0.env
     }
 
-    /// The parts that run the cluster itself. A front end has no use for them.
+    /// The parts that run the cluster itself, and the node's settings.
     pub fn control(&self) -> &Control {
         &self.0.control
     }

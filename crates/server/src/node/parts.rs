@@ -51,7 +51,7 @@ pub struct Control {
 /// What a `Node` passes its calls to. No part sees this whole.
 pub struct Parts {
     pub control: Control,
-    pub executor: Arc<Submitter>,
+    pub submitter: Arc<Submitter>,
     pub reads: Arc<ReadRounds>,
     pub listings: Arc<Listings>,
     pub watches: Arc<Watches>,
@@ -146,8 +146,12 @@ impl Parts {
             origin,
         );
         let submitter = Arc::new(submitter);
-        let listings =
-            Arc::new(Listings::new(submitter.clone(), replica.clone(), env.threads().clone()));
+        let listings = Arc::new(Listings::new(
+            submitter.clone(),
+            reads.clone(),
+            replica.clone(),
+            env.threads().clone(),
+        ));
         let watches = Arc::new(Watches::new(
             history.clone(),
             reads.clone(),
@@ -220,7 +224,7 @@ impl Parts {
         Ok(Self {
             control,
             logins: Logins::new(access, reads.clone()),
-            executor: submitter,
+            submitter,
             reads,
             listings,
             watches,

@@ -13,6 +13,9 @@
 //! Round 7 cannot serve A: a write may have been acknowledged after the leader answered and
 //! before A came.
 //!
+//! A script that will write needs no round on the leader. If that leader then commits its effects, it
+//! still led when the script ran, which is all that a round would have shown.
+//!
 //! The rounds are also how a node knows that it is in touch with a quorum.
 
 use std::{
@@ -24,7 +27,10 @@ use std::{
 };
 
 use anyhow::Result;
-use nxkv_machine::command::Clock;
+use nxkv_machine::{
+    command::{Clock, Leader},
+    level::LEVEL_2,
+};
 use nxkv_proto::peer::{Empty, ReadPoint};
 use tokio::{
     sync::{Notify, watch},
@@ -108,6 +114,32 @@ impl ReadRounds {
         let later = rounds.wait_for(|round| round.is_some_and(|round| round.number > begun));
         let round = timeout_at(deadline, later).await.ok().and_then(|round| *round.ok()?);
         round.map(|round| round.clock).ok_or_else(|| self.why_unserved())
+    }
+
+    /// As [`Self::barrier`], but a leader asks no quorum, and names itself instead. What is read then
+    /// holds only once that same leader has committed something made of it, or has been confirmed.
+    pub async fn unconfirmed_barrier(
+        &self,
+        deadline: Instant,
+    ) -> Result<(Clock, Option<Leader>), Error> {
+        let may_skip =
+            self.consensus.is_leader() && self.replica.progress().summary.level >= LEVEL_2;
+        let caught_up = async {
+            let (point, leader) = self.leadership.unconfirmed_point().await?;
+            self.replica.subscribe().wait_for(|at| at.index >= point.index).await.ok()?;
+            Some((point.clock?, Some(leader)))
+        };
+        if may_skip && let Ok(Some(unconfirmed)) = timeout_at(deadline, caught_up).await {
+            return Ok(unconfirmed);
+        }
+        Ok((self.barrier(deadline).await?, None))
+    }
+
+    /// Whether a leader that [`Self::unconfirmed_barrier`] has named did lead then. Had another committed
+    /// anything by that time, this barrier would see it applied.
+    pub async fn confirm(&self, leader: Leader, deadline: Instant) -> Result<bool, Error> {
+        self.barrier(deadline).await?;
+        Ok(self.leadership.has_applied_last_from(leader))
     }
 
     /// Whether this node is known to have been up to date with a quorum at some time in the last `period`.

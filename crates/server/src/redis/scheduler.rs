@@ -9,6 +9,8 @@
 //! key b:      [B1 B2]  barrier,   run, commit ...
 //! ```
 //!
+//! On the leader the barrier asks no quorum. The commit confirms it, or else a barrier after the run does.
+//!
 //! Queues share the thread, but do not wait for each other's commits: one that is held up by another
 //! node's reservation holds up no other. `nxkv_redis`'s `scripts` module follows one script all the way.
 
@@ -202,21 +204,11 @@ impl ScriptScheduler {
             return submissions;
         };
 
-        let deadline = (arrival + WAIT).max(Instant::now() + SCRIPT_BARRIER_MIN);
-        let clock = match self.node.barrier(deadline).await {
-            Ok(clock) => clock,
-            Err(error) => {
-                let due: VecDeque<_>;
-                (due, submissions) = submissions
-                    .into_iter()
-                    .partition(|submission| submission.arrival + WAIT <= deadline);
-                for submission in due {
-                    self.node.metrics().unavailable(Effect::NotApplied);
-                    let count = submission.jobs.len();
-                    submission.complete(JobResults::Failed(count, error.clone()));
-                }
-                return submissions;
-            }
+        let barrier_deadline = || (arrival + WAIT).max(Instant::now() + SCRIPT_BARRIER_MIN);
+        let deadline = barrier_deadline();
+        let (clock, unconfirmed) = match self.node.unconfirmed_barrier(deadline).await {
+            Ok(passed) => passed,
+            Err(error) => return self.fail_due(submissions, deadline, &error),
         };
 
         let (done, ran) = oneshot::channel();
@@ -240,9 +232,17 @@ impl ScriptScheduler {
             return submissions;
         }
         let committed = match conclusion {
+            Conclusion::Valid if let Some(leader) = unconfirmed => {
+                let deadline = barrier_deadline();
+                match self.node.confirm(leader, deadline).await {
+                    Ok(has_led) => Ok(has_led),
+                    Err(error) => return self.fail_due(submissions, deadline, &error),
+                }
+            }
             Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
             Conclusion::Commit(txn) => {
+                let txn = unconfirmed.into_iter().fold(txn, CheckedTxn::only_under);
                 self.commit(&mut submissions, replies.len(), txn, arrival + SCRIPT_WAIT).await
             }
         };
@@ -253,6 +253,23 @@ impl ScriptScheduler {
         }
         settle(&mut submissions, replies, &committed);
         submissions
+    }
+
+    /// After a barrier has failed, fails those whose wait limit ends by its deadline. The others run again.
+    fn fail_due(
+        &self,
+        submissions: VecDeque<Submission>,
+        deadline: Instant,
+        error: &Error,
+    ) -> VecDeque<Submission> {
+        let (due, others): (VecDeque<_>, _) =
+            submissions.into_iter().partition(|it| it.arrival + WAIT <= deadline);
+        for submission in due {
+            self.node.metrics().unavailable(Effect::NotApplied);
+            let count = submission.jobs.len();
+            submission.complete(JobResults::Failed(count, error.clone()));
+        }
+        others
     }
 
     /// Fails the submissions whose tokens have ended. Those that shared a round with them run again.

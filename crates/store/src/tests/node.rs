@@ -140,6 +140,7 @@ pub fn entry(id: LogId, batch: command::Batch) -> Entry {
         level: nxkv_machine::level::LEVEL_MAX,
         clock: Some(command::Clock { now_ms: id.index, wall_offset_ms: 1_800_000_000_000 }),
         term: id.leader_id.term,
+        node: id.leader_id.node_id,
         batch: Some(batch),
     };
     Entry { log_id: id, payload: EntryPayload::Normal(Command(entry.encode_to_vec().into())) }

@@ -55,8 +55,7 @@ impl Filter {
 pub struct History<W> {
     /// One for each revision, up to `revision`.
     events: VecDeque<Event>,
-    /// The next events' bytes are copied here. Kept in their own small allocations, they would be freed
-    /// long after they left the CPU's cache, and the allocator would hand that cold memory to new requests.
+    /// The next events' bytes are copied here, since an event's own key would keep its whole log entry in memory.
     page: BytesMut,
     bytes: usize,
     revision: u64,
@@ -267,7 +266,7 @@ mod tests {
         let batch = Some(Batch::decode(batch).unwrap());
         let applied = apply(
             state,
-            &Entry { level: LEVEL_MAX, term: 1, clock: None, batch },
+            &Entry { level: LEVEL_MAX, batch, ..Entry::default() },
             nxkv_machine::limits::Capacities::DEFAULT,
         )
         .unwrap();

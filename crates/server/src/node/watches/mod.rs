@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::history::Filter;
 use self::history::History;
 use super::{
-    listings::{Listing, Listings},
+    listings::{Listing, Listings, Selection},
     read::ReadRounds,
     replica::Replica,
 };
@@ -108,10 +108,11 @@ impl Watches {
                 return Err(Error::invalid(message));
             }
             Start::WithState => {
-                let (keys, with_values) = (std::slice::from_ref(&filter.key), true);
-                let listing =
-                    self.listings.list(filter.db, keys, filter.prefix, with_values, deadline);
-                let state = listing.await?;
+                let keys = match filter.prefix {
+                    true => Selection::Prefixes(std::slice::from_ref(&filter.key)),
+                    false => Selection::Key(&filter.key),
+                };
+                let state = self.listings.items(filter.db, keys, deadline).await?;
                 (state.revision + 1, Some(state))
             }
         };

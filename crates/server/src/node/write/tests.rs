@@ -62,7 +62,7 @@ impl Log {
             let outcomes = Err(Refusal::SessionExpired);
             return Answer { origin: batch.origin, sequence: id.sequence, outcomes };
         }
-        let entry = Entry { level: LEVEL_MAX, term: 1, clock: None, batch: Some(batch) };
+        let entry = Entry { level: LEVEL_MAX, batch: Some(batch), ..Entry::default() };
         let applied = apply(&self.state, &entry, Capacities::DEFAULT).unwrap();
         self.state.write(applied.writes);
         for event in applied.report.events {
