@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from hashlib import md5, sha256
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from corners import (
     PIPELINE,
     Command,
+    Cost,
     check_values,
     connect,
     cost,
@@ -47,8 +48,8 @@ def check(store: Nxkv, known: int) -> None:
     check_values(connect(store), {**present, **{key(-1 - number): None for number in range(CHECKED_KEYS)}})
 
 
-def listing(digits: int) -> Command:
-    return ("KEYS", f"nxkv-bench:{random.getrandbits(4 * digits):0{digits}x}*")
+def pattern(digits: int) -> str:
+    return f"nxkv-bench:{random.getrandbits(4 * digits):0{digits}x}*"
 
 
 def loads(known: int) -> list[tuple[str, int, Callable[[int], Command]]]:
@@ -57,8 +58,9 @@ def loads(known: int) -> list[tuple[str, int, Callable[[int], Command]]]:
     return [
         ("GET of a present key", PIPELINE, lambda _: ("GET", key(any_of(known)))),
         ("GET of an absent key", PIPELINE, lambda _: ("GET", key(-1 - any_of(1 << 40)))),
-        ("KEYS, a millionth of all", 16, lambda _: listing(5)),
-        ("KEYS, one in 4,096", 1, lambda _: listing(3)),
+        ("KEYS, a millionth of all", 16, lambda _: ("KEYS", pattern(5))),
+        ("KEYS, one in 4,096", 1, lambda _: ("KEYS", pattern(3))),
+        ("SCAN, a page of 256", 16, lambda _: ("SCAN", 0, "MATCH", pattern(2), "COUNT", 256)),
         ("LINDEX", PIPELINE, lambda _: ("LINDEX", "list", any_of(MEMBERS))),
         ("ZSCORE", PIPELINE, lambda _: ("ZSCORE", "set", member(any_of(MEMBERS)))),
         ("ZRANGEBYSCORE of 10", PIPELINE, lambda _: ("ZRANGEBYSCORE", "set", random.random(), 1, "LIMIT", 0, 10)),
@@ -81,6 +83,22 @@ def is_idle(store: Nxkv) -> bool:
     return store.metric(0, "buffered_bytes") == 0 and store.cpu_seconds(0) - before < 0.05
 
 
+def cache_files(store: Nxkv) -> None:
+    """The kernel may have dropped some of sled's files from its cache while the other builds were at work."""
+    for path in (store.dir / "0" / "state").rglob("db"):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
+def least_cost(stores: list[Nxkv], turn: Callable[[int], Command], depth: int, seconds: int) -> Iterator[Cost]:
+    """Each build's best second. They take turns, so that a slow spell of the machine meets them all."""
+    for store in stores:
+        cache_files(store)
+    rounds = [[cost(store, turn, depth, 1) for store in stores] for _ in range(seconds)]
+    return map(min, zip(*rounds, strict=True))
+
+
 def settled(scratch: Path, builds: list[str], sizes: list[int], seconds: int) -> None:
     """A cell has the caller's wait and the node's CPU time for one command, in microseconds."""
     table_head("Keys", "Command", *(f"{build}: wait / CPU, µs" for build in builds))
@@ -93,7 +111,7 @@ def settled(scratch: Path, builds: list[str], sizes: list[int], seconds: int) ->
                 grow(store, before, size)
             wait_until("the keys to settle", lambda: all(map(is_idle, stores)))
             for name, depth, turn in loads(size // KNOWN_SHARE):
-                costs = (cost(store, turn, depth, seconds) for store in stores)
+                costs = least_cost(stores, turn, depth, seconds)
                 table_row(f"{size:,}", name, *(f"{it.wait:,.1f} / {it.cpu:,.1f}" for it in costs))
             for store in stores:
                 check(store, size // KNOWN_SHARE)
