@@ -4,6 +4,9 @@
 //! changes the result of `apply` waits for a new level, and the level is part of the state. A leader
 //! stamps each entry with the state's level. To raise it, once every member knows the next one, it
 //! stamps one entry higher. An old log therefore always replays under its old rules.
+//!
+//! Levels 1 and 2 are released, and `tests/suite/released` holds each to its results. The next change
+//! to them needs a level 3: `docs/adding-a-command.md` has the steps.
 
 use nxkv_proto::state::Meta;
 

@@ -1,4 +1,4 @@
-//! A log of a released level must replay, byte for byte, as it did in that release.
+//! Level 1, as release 0.1.0 applied it.
 
 use nxkv_machine::{
     command::{Batch, RequestId, Txn, guard},
