@@ -57,7 +57,7 @@ use progress::Replaying;
 pub use restore::restore;
 pub use snapshot::{Incoming, SnapshotFile, Snapshots};
 pub use state::{Frozen, PageKey, PageStore, State, StateGuard, Steps};
-pub use threads::{Job, JobSpec, Next, Priority, Spawner, Thread, Threads};
+pub use threads::{Job, JobSpec, Next, Spawner, Thread, Threads};
 pub use types::{Command, Entry, LogId, Membership, SnapshotMeta, StoredMembership, Types, Vote};
 
 /// Hears what the store has done. It is called outside the store's locks, and must not block.

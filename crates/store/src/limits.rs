@@ -86,9 +86,6 @@ pub(crate) const UNSYNCED_BYTES_MAX: u64 = 256 << 10;
 /// It is made of pieces of this size. Linux caches a larger one in larger pages, which are slow to find.
 pub(crate) const WRITE_BYTES_MAX: usize = 64 << 10;
 
-/// On Linux a thread of this niceness gets a tenth of a core that another wants.
-pub(crate) const LOW_PRIORITY_NICENESS: i32 = 10;
-
 /// A removed file up to this size is closed in no time.
 pub(crate) const QUICK_CLOSE_BYTES_MAX: u64 = 256 << 10;
 

@@ -14,8 +14,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::limits::LOW_PRIORITY_NICENESS;
-
 /// When a job wants to take its next step. It must bear being called sooner.
 pub enum Next {
     Now,
@@ -33,16 +31,7 @@ pub struct JobSpec {
     pub name: String,
     /// `None` for the usual size.
     pub stack_bytes: Option<usize>,
-    pub priority: Priority,
     pub make: Box<dyn FnOnce() -> Job + Send>,
-}
-
-/// A job's claim on a busy CPU.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    Normal,
-    /// No request waits for it, unless it falls far behind.
-    Low,
 }
 
 /// Where jobs and slow calls run.
@@ -87,11 +76,10 @@ impl Threads {
     pub(crate) fn start<S: FnMut() -> Next + 'static>(
         &self,
         name: &str,
-        priority: Priority,
         make: impl FnOnce() -> S + Send + 'static,
     ) -> io::Result<Box<dyn Thread>> {
         let make = Box::new(|| Box::new(make()) as Job);
-        self.0.start(JobSpec { name: name.to_owned(), stack_bytes: None, priority, make })
+        self.0.start(JobSpec { name: name.to_owned(), stack_bytes: None, make })
     }
 
     /// Begins a job of one step, for another job. That has no runtime and cannot await
@@ -107,7 +95,7 @@ impl Threads {
             *slot.lock() = work.take().map(|work| work());
             Next::Never
         };
-        Ok(Once { thread: self.start(name, Priority::Normal, || step)?, result })
+        Ok(Once { thread: self.start(name, || step)?, result })
     }
 }
 
@@ -134,15 +122,10 @@ struct OsSpawner;
 struct OsThread(Option<JoinHandle<()>>);
 
 impl Spawner for OsSpawner {
-    fn start(&self, job: JobSpec) -> io::Result<Box<dyn Thread>> {
-        let JobSpec { name, stack_bytes, priority, make } = job;
+    fn start(&self, JobSpec { name, stack_bytes, make }: JobSpec) -> io::Result<Box<dyn Thread>> {
         let builder = thread::Builder::new().name(name);
         let builder = stack_bytes.into_iter().fold(builder, thread::Builder::stack_size);
-        let handle = builder.spawn(move || {
-            // Elsewhere this would lower the whole process. If it is refused, only speed is lost.
-            if priority == Priority::Low && cfg!(target_os = "linux") {
-                rustix::process::nice(LOW_PRIORITY_NICENESS).ok();
-            }
+        let handle = builder.spawn(|| {
             let mut step = make();
             loop {
                 match step() {

@@ -27,7 +27,7 @@ use nxkv_machine::{
     command::{Clock, Refusal, outcome},
 };
 use nxkv_redis::{RoundResult, ScriptEngine, ScriptJob, ScriptLane, Value};
-use nxkv_store::{Job, JobSpec, Next, Priority, Thread};
+use nxkv_store::{Job, JobSpec, Next, Thread};
 use parking_lot::Mutex;
 use tokio::{
     sync::{
@@ -125,8 +125,7 @@ impl ScriptScheduler {
             let mut engine = ScriptEngine::new(host, lane);
             Box::new(move || run_round(&mut engine, &mut waiting)) as Job
         });
-        let stack_bytes = Some(ScriptEngine::STACK_BYTES);
-        let job = JobSpec { name, stack_bytes, priority: Priority::Normal, make };
+        let job = JobSpec { name, stack_bytes: Some(ScriptEngine::STACK_BYTES), make };
         let thread = node.env().threads().0.start(job).expect("a thread starts");
         Arc::new(Self {
             node,

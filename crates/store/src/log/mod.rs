@@ -48,7 +48,7 @@ use self::{
     writer::{LogWriter, WriterShared},
 };
 use crate::{
-    Entry, LogId, Platform, Priority, StoreListener, Thread, Threads, Types, Vote,
+    Entry, LogId, Platform, StoreListener, Thread, Threads, Types, Vote,
     disk::Disk,
     error::{Context, Error, Result},
     limits::Limits,
@@ -85,8 +85,7 @@ impl Log {
         }
         let appended_bytes = shared.index.lock().bytes_from(snapshot.next_index()).into();
         let (limits, threads) = (platform.limits, platform.threads.clone());
-        let writer =
-            threads.start("nxkv-log", Priority::Normal, || move || writer.step(&*observer));
+        let writer = threads.start("nxkv-log", || move || writer.step(&*observer));
         let writer = Some(writer.cannot("start a thread for", dir)?);
         Ok(Self(Arc::new(OpenLog { shared, limits, appended_bytes, threads, writer })))
     }

@@ -64,7 +64,7 @@ use self::{
     pages::Pages,
 };
 use crate::{
-    Entry, Platform, Priority, SnapshotFile, SnapshotMeta, StoredMembership, Thread, disk,
+    Entry, Platform, SnapshotFile, SnapshotMeta, StoredMembership, Thread, disk,
     error::{Context, Result},
     limits::Limits,
     progress::ProgressLog,
@@ -129,7 +129,7 @@ impl State {
             closing: AtomicBool::new(false),
         });
         let merged = shared.clone();
-        let merger = platform.threads.start("nxkv-merge", Priority::Low, || {
+        let merger = platform.threads.start("nxkv-merge", || {
             let mut merger = Merger::new(merged);
             move || merger.step()
         });
