@@ -52,6 +52,10 @@ impl Merge {
         self.sources.iter().any(|source| source.run.id == id)
     }
 
+    pub fn copied_bytes(&self) -> usize {
+        self.writer.bytes()
+    }
+
     /// Copies about so many bytes, and tells whether that was all.
     pub fn step(&mut self, bytes: usize) -> bool {
         let until = self.writer.bytes() + bytes;

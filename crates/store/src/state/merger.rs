@@ -105,8 +105,13 @@ impl Merger {
         let are_many = runs.len() >= MERGE_RUNS;
         match tier {
             Tier::Memory => {
-                let bytes: usize = runs.iter().map(|run| run.sorted.bytes).sum();
-                let are_large = bytes >= self.shared.limits.buffered_bytes_max / 4;
+                // The oldest, up to a quarter of the bound. That is how far memory can pass the bound.
+                let (mut bytes, quarter) = (0, self.shared.limits.buffered_bytes_max / 4);
+                runs.retain(|run| {
+                    bytes += run.sorted.bytes;
+                    bytes - run.sorted.bytes < quarter
+                });
+                let are_large = bytes >= quarter;
                 runs.retain(|run| are_many || are_large || Some(run.id) <= self.aged_id);
             }
             Tier::Growing(_) if are_many => runs.truncate(MERGE_RUNS),
@@ -121,12 +126,50 @@ impl Merger {
     }
 
     fn advance_merges(&mut self) {
-        let Shared { limits, layers, drained, .. } = &*self.shared;
+        let Shared { limits, layers, moved_bytes, drained, .. } = &*self.shared;
         let is_done = |_: &Tier, merge: &mut Merge| merge.step(limits.merge_step_bytes);
-        for (_, merge) in self.under_way.extract_if(.., is_done) {
+        let done: Vec<_> = self.under_way.extract_if(.., is_done).collect();
+        let moved = self.under_way.get(&Tier::Memory).map_or(0, Merge::copied_bytes);
+        moved_bytes.store(moved, Ordering::Relaxed);
+        for (_, merge) in done {
             let mut merged = merge.finish();
             merged.replace_sources(&mut layers.write());
-            drained.notify_waiters();
         }
+        drained.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nxkv_machine::{Key, Writes};
+
+    use super::{
+        super::{layers::Layers, pages::Pages},
+        *,
+    };
+    use crate::Platform;
+
+    #[test]
+    fn every_step_of_a_move_makes_room_and_memory_stays_bounded() {
+        let (dir, platform) = (tempfile::tempdir().unwrap(), Platform::os());
+        let limits =
+            Limits { buffered_bytes_max: 400_000, merge_step_bytes: 30_000, ..platform.limits };
+        let pages = Pages::create(&dir.path().join("sled"), &platform).unwrap();
+        let shared = Arc::new(Shared::new(limits, pages, Layers::default()));
+        let (mut merger, mut steps) = (Merger::new(shared.clone()), 0);
+        for key in 0..u8::MAX {
+            let mut layers = shared.layers.write();
+            let record = (Key::from_slice(&[u8::MAX, key]), Some(vec![0; 10_000].into()));
+            layers.write(Writes::from([record]), Vec::new());
+            layers.seal();
+            assert!(layers.buffered_bytes() < 520_000);
+            drop(layers);
+            if !shared.has_capacity() {
+                merger.step();
+                steps += 1;
+                assert!(shared.has_capacity(), "after step {steps}");
+            }
+        }
+        assert!(steps > 50);
     }
 }

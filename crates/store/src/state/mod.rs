@@ -38,7 +38,7 @@ use std::{
     path::Path,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread,
     time::Duration,
@@ -86,9 +86,24 @@ struct Shared {
     limits: Limits,
     pages: Arc<Pages>,
     layers: RwLock<Layers>,
-    /// Told when runs have left memory.
+    /// How much of the runs in memory has been copied to sled, by a move that is still under way.
+    moved_bytes: AtomicUsize,
+    /// Told when that has risen, or runs have left memory.
     drained: Notify,
     closing: AtomicBool,
+}
+
+impl Shared {
+    fn new(limits: Limits, pages: Arc<Pages>, layers: Layers) -> Self {
+        let (moved_bytes, drained, closing) = Default::default();
+        Self { limits, pages, layers: RwLock::new(layers), moved_bytes, drained, closing }
+    }
+
+    /// Whether apply may go on. A move makes room with each step, so that no write waits for a whole one.
+    fn has_capacity(&self) -> bool {
+        let room = self.limits.buffered_bytes_max + self.moved_bytes.load(Ordering::Relaxed);
+        self.layers.read().buffered_bytes() < room
+    }
 }
 
 impl State {
@@ -121,13 +136,7 @@ impl State {
         let name = format!("sled-{:016x}", RandomState::new().hash_one(()));
         let (pages, limits) = (Pages::create(&dir.join(name), platform)?, platform.limits);
         let layers = snapshot.map(|snapshot| Layers::load(&pages, &limits, snapshot, progress));
-        let shared = Arc::new(Shared {
-            limits,
-            pages,
-            layers: RwLock::new(layers.transpose()?.unwrap_or_default()),
-            drained: Notify::new(),
-            closing: AtomicBool::new(false),
-        });
+        let shared = Arc::new(Shared::new(limits, pages, layers.transpose()?.unwrap_or_default()));
         let merged = shared.clone();
         let merger = platform.threads.start("nxkv-merge", || {
             let mut merger = Merger::new(merged);
@@ -171,7 +180,7 @@ impl State {
         let shared = &self.0.shared;
         loop {
             let drained = shared.drained.notified();
-            if self.buffered_bytes() < shared.limits.buffered_bytes_max as u64 {
+            if shared.has_capacity() {
                 return;
             }
             drained.await;
@@ -180,7 +189,7 @@ impl State {
 
     /// The same for a thread outside the runtime.
     pub(crate) fn wait_for_capacity_blocking(&self) {
-        while self.buffered_bytes() >= self.0.shared.limits.buffered_bytes_max as u64 {
+        while !self.0.shared.has_capacity() {
             thread::sleep(Duration::from_millis(1));
         }
     }
