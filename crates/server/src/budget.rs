@@ -14,7 +14,7 @@
 //! | a large event for watchers; a subscriber's queue | `hold_reply` | seven eighths used |
 //! | a request | `try_hold`, `hold` | used up |
 //! | the gRPC reply to a write, before the write runs | `reserve` | used up |
-//! | the Redis reply to a write, before the write runs | `insure` | used up |
+//! | the Redis reply to a write, before the write runs | `set_aside_if_short` | used up |
 
 use std::sync::Arc;
 
@@ -90,7 +90,7 @@ impl MemoryBudget {
 
     /// Sets `bytes` aside if memory is short, and otherwise nothing: a pop's reply could take a megabyte,
     /// and to reserve that for each would limit how many can share a commit. `None` if there is no room.
-    pub fn insure(&self, bytes: usize) -> Option<MemoryPermit> {
+    pub fn set_aside_if_short(&self, bytes: usize) -> Option<MemoryPermit> {
         let mut permit = self.permit(0);
         (!self.is_short() || permit.try_hold(bytes)).then_some(permit)
     }

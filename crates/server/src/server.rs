@@ -115,7 +115,7 @@ pub async fn serve(
 
     // These end by themselves once the node is stopping and their requests are done.
     let mut front_ends = JoinSet::new();
-    front_ends.spawn(grpc::serve(node.clone(), node.budget().clone(), grpc));
+    front_ends.spawn(grpc::serve(node.clone(), grpc));
     let redis_drained = CancellationToken::new();
     let (redis, done) = (redis::serve(node.clone(), redis), redis_drained.clone());
     front_ends.spawn(redis.inspect(move |_| done.cancel()));

@@ -83,7 +83,7 @@ pub(crate) const FRAME_CAPACITY_BYTES: usize = 2 << 20;
 
 /// A long write syncs this often. One large flush would hold up the log's own syncs.
 pub(crate) const UNSYNCED_BYTES_MAX: u64 = 256 << 10;
-/// It is made of pieces of this size. Linux caches a larger one in larger pages, which are slow to find.
+/// A long write goes in pieces of this size. Linux caches a larger piece in larger pages, which are slow to find.
 pub(crate) const WRITE_BYTES_MAX: usize = 64 << 10;
 
 /// A removed file up to this size is closed in no time.

@@ -114,7 +114,7 @@ impl Keyspace<'_> {
         }
     }
 
-    /// What has been freed of the excess is no headroom.
+    /// Lowers the excess as data is freed, so that a store over its limit cannot fill that room again.
     pub fn lower_excess(&mut self) {
         self.meta.excess_bytes = self.meta.excess_bytes.min(self.bytes_over_limit());
     }

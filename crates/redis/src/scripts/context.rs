@@ -45,6 +45,15 @@ pub(crate) struct ScriptContext {
     pub flushed: Cell<DatabaseSet>,
 }
 
+/// How a script is kept in the replicated state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Retention {
+    /// For SCRIPT LOAD, whose caller counts on EVALSHA finding it.
+    Pinned,
+    /// For EVAL, whose caller has the body at hand.
+    Cached,
+}
+
 impl ScriptContext {
     pub fn new(host: Arc<dyn Host>, principal: Arc<Principal>, clock: Clock) -> ScriptContext {
         let speculation = host.view(|view| Speculation::new(view, clock));
@@ -59,7 +68,7 @@ impl ScriptContext {
     }
 
     /// Runs one of a job's commands, which must be in its atomic form.
-    pub fn perform(
+    pub fn run_command(
         self: &Rc<Self>,
         command: &ParsedCommand,
         lua: &mut Interpreter,
@@ -68,26 +77,23 @@ impl ScriptContext {
             ParsedCommand::Eval(eval) => self.eval(eval, lua),
             ParsedCommand::LoadScript(body) => {
                 let script = Script::new(body.clone());
-                Ok(self.load(&script, true, lua)?.unwrap_or(Value::Bulk(script.sha)))
+                Ok(self.load(&script, Retention::Pinned, lua)?.unwrap_or(Value::Bulk(script.sha)))
             }
-            other => self.command(other),
+            other => self.run_without_lua(other),
         }
     }
 
-    /// Performs a command that needs no Lua.
-    fn command(&self, command: &ParsedCommand) -> Result<Value, Limit> {
+    fn run_without_lua(&self, command: &ParsedCommand) -> Result<Value, Limit> {
         match command {
             ParsedCommand::Reply(value) => Ok(value.clone()),
-            ParsedCommand::Ops(operations) => self.operations(operations),
+            ParsedCommand::Ops(operations) => self.run_ops(operations),
             ParsedCommand::IncrByFloat { db, key, by } => self.incr_by_float(*db, key, *by),
             _ => unreachable!("the table keeps these commands out of scripts"),
         }
     }
 
-    fn operations(
-        &self,
-        Operations { ops, reply, in_script }: &Operations,
-    ) -> Result<Value, Limit> {
+    /// Runs the operations of one command, and builds its reply.
+    fn run_ops(&self, Operations { ops, reply, in_script }: &Operations) -> Result<Value, Limit> {
         let level = self.speculation.borrow().level();
         if let Some(needed) = ops.iter().map(|op| describe(op).level).find(|it| *it > level) {
             return Ok(Value::err(above_level(needed, level)));
@@ -111,7 +117,7 @@ impl ScriptContext {
             InScript::Matching(glob) => {
                 self.speculate(|speculation, view| speculation.run_matching(view, op, glob))
             }
-            _ => self.op(op),
+            _ => self.run_op(op),
         };
         let replies = ops.iter().map(run).collect::<Result<Vec<_>, _>>()?;
         self.flushed.set(self.flushed.get().with_flushes_of(ops));
@@ -124,7 +130,7 @@ impl ScriptContext {
         if let Err(invalid) = check_op(&get) {
             return Ok(Value::err(invalid));
         }
-        let found = self.op(&get)?;
+        let found = self.run_op(&get)?;
         if found.refusal() != Refusal::None {
             return Ok(refusal(found.refusal()));
         }
@@ -136,7 +142,7 @@ impl ScriptContext {
             return Ok(Value::err("increment would produce NaN or Infinity"));
         };
         let set = op::set(db, key.clone(), sum.clone(), op::always(), op::keep_ttl());
-        Ok(match self.op(&set)?.refusal() {
+        Ok(match self.run_op(&set)?.refusal() {
             Refusal::None => Value::Bulk(sum),
             refused => refusal(refused),
         })
@@ -148,12 +154,12 @@ impl ScriptContext {
             ScriptSource::Sha(sha) => {
                 let name = self.principal.script_name(sha.clone());
                 let find = op::new(0, name, Kind::GetScript(Get { without_value: false }));
-                let Some(item) = self.op(&find)?.item else { return Ok(no_script()) };
+                let Some(item) = self.run_op(&find)?.item else { return Ok(no_script()) };
                 Script { sha: sha.clone(), body: item.value }
             }
         };
         let error = match eval.source {
-            ScriptSource::Body(_) => self.load(&script, false, lua)?,
+            ScriptSource::Body(_) => self.load(&script, Retention::Cached, lua)?,
             ScriptSource::Sha(_) => lua.compile(&script, self.deadline.get())?,
         };
         if let Some(error) = error {
@@ -171,9 +177,10 @@ impl ScriptContext {
     fn load(
         &self,
         script: &Script,
-        pinned: bool,
+        retention: Retention,
         lua: &mut Interpreter,
     ) -> Result<Option<Value>, Limit> {
+        let pinned = retention == Retention::Pinned;
         let load = Kind::LoadScript(LoadScript { body: script.body.clone(), pinned });
         let load = op::new(0, self.principal.script_name(script.sha.clone()), load);
         let error = match check_op(&load).map_err(Value::err).and_then(|()| script.is_read_only()) {
@@ -181,7 +188,7 @@ impl ScriptContext {
             Err(error) => Some(error),
         };
         if error.is_none() {
-            self.op(&load)?;
+            self.run_op(&load)?;
         }
         Ok(error)
     }
@@ -209,13 +216,13 @@ impl ScriptContext {
                 };
                 return command
                     .check()
-                    .map_or_else(|bad| Ok(Value::err(bad)), |()| self.command(&command));
+                    .map_or_else(|bad| Ok(Value::err(bad)), |()| self.run_without_lua(&command));
             }
         };
         Ok(Value::err(refused))
     }
 
-    fn op(&self, op: &Op) -> Result<Reply, Limit> {
+    fn run_op(&self, op: &Op) -> Result<Reply, Limit> {
         let reply = self.speculate(|speculation, view| speculation.run(view, op))?;
         match reply.refusal() {
             Refusal::Full => Err(Limit::Full),
@@ -225,7 +232,7 @@ impl ScriptContext {
     }
 
     /// Runs one job, and holds all that it wrote to the data limit together.
-    pub fn admit(&self, job: impl FnOnce() -> Result<Value, Limit>) -> Result<Value, Limit> {
+    pub fn run_job(&self, job: impl FnOnce() -> Result<Value, Limit>) -> Result<Value, Limit> {
         self.speculation.borrow_mut().begin_script();
         let reply = job()?;
         let admitted = self.host.view(|view| self.speculation.borrow_mut().end_script(view));

@@ -135,7 +135,7 @@ impl ScriptEngine {
         for (index, job) in jobs.iter().enumerate() {
             context.deadline.set(now + self.time_max);
             context.follows_others.set(index > 0);
-            let reply = context.admit(|| job.run(context, &mut self.lua));
+            let reply = context.run_job(|| job.run(context, &mut self.lua));
             let reply = reply.map_err(|limit| (index, limit))?;
             reply_bytes += reply.size_bytes();
             replies.push(reply);

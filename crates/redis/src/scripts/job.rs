@@ -95,7 +95,7 @@ impl ScriptJob {
 
     fn run_body(&self, context: &Rc<ScriptContext>, lua: &mut Interpreter) -> Result<Value, Limit> {
         let (guards, commands) = match &self.body {
-            JobBody::Command(command) => return context.perform(command, lua),
+            JobBody::Command(command) => return context.run_command(command, lua),
             JobBody::Exec { guards, commands } => (guards, commands),
         };
         for guard in guards {
@@ -105,7 +105,7 @@ impl ScriptJob {
         }
         let mut reply_bytes = 0;
         let replies = commands.iter().map(|command| {
-            let reply = context.perform(command, lua)?;
+            let reply = context.run_command(command, lua)?;
             reply_bytes += reply.size_bytes();
             if reply_bytes > REPLY_BYTES_MAX { Err(Limit::Reply) } else { Ok(reply) }
         });

@@ -67,6 +67,7 @@ impl Admission {
         if bytes == 0 {
             return Ok(None);
         }
+        // Boxed, so that the many calls that reserve nothing have smaller futures.
         Box::pin(self.budget.reserve(bytes, deadline)).await.map(Some).ok_or_else(over_budget)
     }
 

@@ -51,6 +51,7 @@ async fn log_in(service: &GrpcService, headers: &HeaderMap) -> Result<Arc<Princi
     if let Some(principal) = node.access().principal(token) {
         return Ok(principal);
     }
+    // Boxed, as this wait is rare and would enlarge every call's future.
     Box::pin(node.catch_up_for(token, service.deadline_in(headers))).await?;
     let unknown =
         || Error::not_applied(Reason::Unauthenticated, node.access().why_unknown(headers));

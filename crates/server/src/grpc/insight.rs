@@ -33,7 +33,7 @@ fn details(
 #[tonic::async_trait]
 impl Insight for GrpcService {
     async fn clients(&self, _: Request<ClientsRequest>) -> RpcResult<ClientsResponse> {
-        self.small_reply(clients::busiest(&self.node).await)
+        self.unreserved_response(clients::busiest(&self.node).await)
     }
 
     async fn locks(&self, request: Request<LocksRequest>) -> RpcResult<LocksResponse> {

@@ -74,7 +74,7 @@ impl Lock for GrpcService {
         let result = self.node.acquire(&by, claim, wait, deadline, pending()).await;
         let count = if wait.is_zero() { Metrics::request } else { Metrics::waiting_request };
         count(self.node.metrics(), Protocol::Grpc, "acquire", started.elapsed());
-        self.small_reply(match result? {
+        self.unreserved_response(match result? {
             LockResult::Granted { token } => {
                 AcquireResponse { acquired: true, token, holder: None }
             }

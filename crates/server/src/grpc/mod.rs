@@ -56,7 +56,6 @@ use self::{
 use crate::{
     activity::{Protocol, Tally},
     audit::Caller,
-    budget::MemoryBudget,
     error::Error,
     http2,
     limits::{CHUNK_BYTES, CLIENT_PING, STREAMS_PER_CONNECTION_MAX, WAIT},
@@ -76,12 +75,9 @@ struct GrpcService {
 }
 
 /// Serves until the node is stopping and every call has ended.
-pub async fn serve(
-    node: Node,
-    budget: MemoryBudget,
-    connections: impl Stream<Item = Accepted>,
-) -> Result<()> {
-    let (admission, shared_events) = (Admission::new(budget.clone()), SharedEvents::new(budget));
+pub async fn serve(node: Node, connections: impl Stream<Item = Accepted>) -> Result<()> {
+    let admission = Admission::new(node.budget().clone());
+    let shared_events = SharedEvents::new(node.budget().clone());
     let service = GrpcService { node: node.clone(), admission, shared_events };
     let gate = Arc::new(Gate::new(service)?);
     let admit = tower::service_fn(move |request| gate.clone().admit(request));
@@ -173,10 +169,11 @@ impl GrpcService {
         command: &'static str,
         call: impl Future<Output = Result<T, Error>>,
     ) -> RpcResult<T> {
-        self.small_reply(self.counted(command, call).await?)
+        self.unreserved_response(self.counted(command, call).await?)
     }
 
-    fn small_reply<T: Message>(&self, reply: T) -> RpcResult<T> {
+    /// A large reply is refused if it does not fit, so its call must have changed nothing.
+    fn unreserved_response<T: Message>(&self, reply: T) -> RpcResult<T> {
         let permit = self.admission.unreserved_reply(reply.encoded_len())?;
         Ok(respond(reply, permit))
     }

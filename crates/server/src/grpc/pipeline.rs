@@ -127,13 +127,13 @@ async fn take_calls(
 ) -> Result<(), Status> {
     let node = &service.node;
     let mut running = JoinSet::new();
-    let mut backlog = InputAge { taken: Instant::now(), since: None };
+    let mut input_age = InputAge { taken: Instant::now(), since: None };
     let ending = loop {
         let (request, arrival) = {
             let mut next = pin!(node.stopping().run_until_cancelled(requests.message()));
             match poll_immediate(&mut next).await {
-                Some(request) => (request, backlog.arrival(node.arrival(), true)),
-                None => (next.await, backlog.arrival(node.arrival(), false)),
+                Some(request) => (request, input_age.arrival(node.arrival(), true)),
+                None => (next.await, input_age.arrival(node.arrival(), false)),
             }
         };
         let mut calls = match request {

@@ -20,7 +20,7 @@ pub type Response = http::Response<Body>;
 
 /// The services, which are all always ready.
 pub struct Router {
-    /// Nearly every call is for this one, and passes tonic's routes by.
+    /// Nearly every call is for this one, so it skips tonic's routes.
     kv: KvServer<GrpcService>,
     others: Routes,
 }

@@ -128,7 +128,7 @@ impl Listings {
     }
 }
 
-/// Items that are not wanted count against the limit too, which so bounds how long a listing takes.
+/// Items that are not wanted count against the limit too, so it also bounds how long a listing takes.
 fn collect(
     revision: u64,
     found: FoundItems,

@@ -133,7 +133,7 @@ impl Node {
         deadline: Instant,
     ) -> Execution<'_> {
         let txns = txns.into_iter().map(PermittedTxn::into_checked).collect();
-        self.0.submitter.execute(txns, order, deadline)
+        self.0.control.submitter.execute(txns, order, deadline)
     }
 
     /// [`Self::execute`] for one transaction.
@@ -142,7 +142,7 @@ impl Node {
         txn: PermittedTxn,
         deadline: Instant,
     ) -> impl Future<Output = Result<Outcome, Error>> {
-        self.0.submitter.transact(txn.into_checked(), deadline)
+        self.0.control.submitter.transact(txn.into_checked(), deadline)
     }
 
     /// Returns, with the leader's clock, once this node has applied every write that was acknowledged
@@ -152,7 +152,7 @@ impl Node {
     }
 
     /// A quicker [`Self::barrier`] for scripts. If it names a leader, what is then read holds only once
-    /// a transaction that is only under that leader is done, or [`Self::confirm`] has said so.
+    /// a transaction marked `only_under` that leader has succeeded, or [`Self::confirm`] has said so.
     pub async fn unconfirmed_barrier(
         &self,
         deadline: Instant,
@@ -160,6 +160,7 @@ impl Node {
         self.0.reads.unconfirmed_barrier(deadline).await
     }
 
+    /// Whether the leader that [`Self::unconfirmed_barrier`] named did lead at that time.
     pub async fn confirm(&self, leader: Leader, deadline: Instant) -> Result<bool, Error> {
         self.0.reads.confirm(leader, deadline).await
     }

@@ -42,7 +42,7 @@ pub struct Control {
     pub failover: Arc<Failover>,
     pub compaction: Arc<Compaction>,
     pub digests: Arc<Digests>,
-    /// Runs the node's own transactions, which no caller's rights are held against.
+    /// It checks no rights, so a caller's transactions reach it only through `Node`.
     pub submitter: Arc<Submitter>,
     /// Held while the leader changes the membership, or needs it to stay as it is.
     pub changing_members: Mutex<()>,
@@ -51,7 +51,6 @@ pub struct Control {
 /// What a `Node` passes its calls to. No part sees this whole.
 pub struct Parts {
     pub control: Control,
-    pub submitter: Arc<Submitter>,
     pub reads: Arc<ReadRounds>,
     pub listings: Arc<Listings>,
     pub watches: Arc<Watches>,
@@ -218,13 +217,12 @@ impl Parts {
             failover,
             compaction,
             digests,
-            submitter: submitter.clone(),
+            submitter,
             changing_members: Mutex::default(),
         };
         Ok(Self {
             control,
             logins: Logins::new(access, reads.clone()),
-            submitter,
             reads,
             listings,
             watches,

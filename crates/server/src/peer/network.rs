@@ -277,10 +277,10 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let request = wire::encode_candidacy(request);
+        let request = wire::encode_vote_request(request);
         self.control(|mut peer| async move { peer.vote(request).await })
             .await
-            .map(wire::decode_ballot)
+            .map(wire::decode_vote_response)
     }
 
     async fn pre_vote(
@@ -288,10 +288,10 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let request = wire::encode_candidacy(request);
+        let request = wire::encode_vote_request(request);
         self.control(|mut peer| async move { peer.pre_vote(request).await })
             .await
-            .map(wire::decode_ballot)
+            .map(wire::decode_vote_response)
     }
 
     async fn transfer_leader(

@@ -66,7 +66,7 @@ pub fn decode_appended(response: pb::AppendResponse) -> Result<AppendResult<Type
     )
 }
 
-pub fn encode_candidacy(request: VoteRequest<Types>) -> pb::VoteRequest {
+pub fn encode_vote_request(request: VoteRequest<Types>) -> pb::VoteRequest {
     pb::VoteRequest {
         vote: Some(encode_vote(&request.vote)),
         last: request.last_log_id.as_ref().map(encode_log_id),
@@ -74,7 +74,7 @@ pub fn encode_candidacy(request: VoteRequest<Types>) -> pb::VoteRequest {
     }
 }
 
-pub fn decode_candidacy(request: pb::VoteRequest) -> VoteRequest<Types> {
+pub fn decode_vote_request(request: pb::VoteRequest) -> VoteRequest<Types> {
     VoteRequest {
         vote: vote(request.vote),
         last_log_id: request.last.map(decode_log_id),
@@ -82,7 +82,7 @@ pub fn decode_candidacy(request: pb::VoteRequest) -> VoteRequest<Types> {
     }
 }
 
-pub fn encode_ballot(response: VoteResponse<Types>) -> pb::VoteResponse {
+pub fn encode_vote_response(response: VoteResponse<Types>) -> pb::VoteResponse {
     pb::VoteResponse {
         vote: Some(encode_vote(&response.vote)),
         granted: response.vote_granted,
@@ -90,7 +90,7 @@ pub fn encode_ballot(response: VoteResponse<Types>) -> pb::VoteResponse {
     }
 }
 
-pub fn decode_ballot(response: pb::VoteResponse) -> VoteResponse<Types> {
+pub fn decode_vote_response(response: pb::VoteResponse) -> VoteResponse<Types> {
     VoteResponse::new(vote(response.vote), response.last.map(decode_log_id), response.granted)
 }
 

@@ -174,14 +174,14 @@ impl peer_server::Peer for PeerService {
 
     async fn vote(&self, request: Request<VoteRequest>) -> PeerResult<VoteResponse> {
         let raft = &self.addressed(&request)?.raft;
-        let response = raft.vote(wire::decode_candidacy(request.into_inner())).await;
-        Ok(Response::new(wire::encode_ballot(response.map_err(failed)?)))
+        let response = raft.vote(wire::decode_vote_request(request.into_inner())).await;
+        Ok(Response::new(wire::encode_vote_response(response.map_err(failed)?)))
     }
 
     async fn pre_vote(&self, request: Request<VoteRequest>) -> PeerResult<VoteResponse> {
         let raft = &self.addressed(&request)?.raft;
-        let response = raft.pre_vote(wire::decode_candidacy(request.into_inner())).await;
-        Ok(Response::new(wire::encode_ballot(response.map_err(failed)?)))
+        let response = raft.pre_vote(wire::decode_vote_request(request.into_inner())).await;
+        Ok(Response::new(wire::encode_vote_response(response.map_err(failed)?)))
     }
 
     async fn snapshot(&self, request: Request<Streaming<SnapshotChunk>>) -> PeerResult<raft::Vote> {

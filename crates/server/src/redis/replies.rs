@@ -16,17 +16,16 @@ use crate::limits::REDIS_REPLY_OVERHEAD_BYTES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyKind {
     Read,
-    /// A write that returns no values.
-    Short,
-    /// One that may. It runs alone.
-    Long,
+    WriteWithoutValues,
+    /// A write that may return values. It runs alone.
+    WriteWithValues,
 }
 
 pub fn reply_kind(txn: &CheckedTxn) -> ReplyKind {
     match txn.ops.iter().any(|op| values(op) > 0) {
         _ if txn.changes_nothing() => ReplyKind::Read,
-        true => ReplyKind::Long,
-        false => ReplyKind::Short,
+        true => ReplyKind::WriteWithValues,
+        false => ReplyKind::WriteWithoutValues,
     }
 }
 

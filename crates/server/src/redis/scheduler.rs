@@ -241,7 +241,10 @@ impl ScriptScheduler {
             Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
             Conclusion::Commit(txn) => {
-                let txn = unconfirmed.into_iter().fold(txn, CheckedTxn::only_under);
+                let txn = match unconfirmed {
+                    Some(leader) => txn.only_under(leader),
+                    None => txn,
+                };
                 self.commit(&mut submissions, replies.len(), txn, arrival + SCRIPT_WAIT).await
             }
         };

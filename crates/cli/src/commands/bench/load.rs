@@ -30,7 +30,7 @@ const DELETERS: usize = 4;
 const LATENCY_US_MAX: u64 = 3_600_000_000;
 
 /// One stage of a run. Its callers take the numbers from 0 to `count` in turn.
-struct SharedLoad {
+struct Stage {
     work: Work,
     batch: u64,
     count: u64,
@@ -52,7 +52,7 @@ pub async fn run<C: Worker>(args: &Args, mut callers: Vec<C>) -> Result<BenchRep
     let keys = KeyNames::random();
     let work = |load| Work::Load(Plan { load, keys, ttl: args.ttl });
     let stage = |work, batch, count, duration| {
-        anyhow::Ok(Rc::new(SharedLoad {
+        anyhow::Ok(Rc::new(Stage {
             work,
             batch,
             count,
@@ -100,13 +100,13 @@ pub async fn run<C: Worker>(args: &Args, mut callers: Vec<C>) -> Result<BenchRep
     report
 }
 
-impl SharedLoad {
+impl Stage {
     /// Runs until the stage is over, a caller fails, or a signal asks to stop.
     async fn drive<C: Worker>(self: &Rc<Self>, name: &str, callers: &mut Vec<C>) -> Result<()> {
         let mut interruption = pin!(signals::interruption()?);
         let bar = print::progress(&format!("{name} [{{bar:30}}] {{percent}}% {{msg}}"), 1000)?;
         let mut tasks =
-            join_all(callers.drain(..).map(|caller| spawn_local(self.clone().call(caller))));
+            join_all(callers.drain(..).map(|caller| spawn_local(self.clone().run_caller(caller))));
         let mut redraw = tokio::time::interval(Duration::from_millis(250));
         let ended = loop {
             tokio::select! {
@@ -124,7 +124,8 @@ impl SharedLoad {
         self.failure.take().map_or(Ok(()), Err)
     }
 
-    async fn call<C: Worker>(self: Rc<Self>, mut caller: C) -> C {
+    /// Has one caller send batch after batch until the stage ends, and gives it back.
+    async fn run_caller<C: Worker>(self: Rc<Self>, mut caller: C) -> C {
         let mut sent = Instant::now();
         while !self.stopped.get()
             && self.issued.get() < self.count

@@ -143,7 +143,7 @@ impl Pops {
                 next = call.await_next() => next?,
             };
             let Next::Attempt = next else { return Ok(None) };
-            let Some(room) = self.budget.insure(pop.reply_bytes_max) else {
+            let Some(room) = self.budget.set_aside_if_short(pop.reply_bytes_max) else {
                 call.back_off(budget::over_budget()).await?;
                 continue;
             };

@@ -8,19 +8,15 @@
 //! \---- one commit ----/    a listing    \---- one round ----/
 //! ```
 
+mod scripts;
+mod transactions;
 mod waits;
 
 use std::{collections::VecDeque, io, mem, pin::pin, time::Duration};
 
 use futures::future::poll_immediate;
-use nxkv_machine::{
-    CheckedTxn, DatabaseSet, PermittedTxn,
-    command::{Outcome, outcome},
-};
-use nxkv_redis::{
-    Dispatch, Parser, PlannedTxn, ProtocolError, RedisSession, ReplyBuilder, ReplySlot, ScriptJob,
-    Value,
-};
+use nxkv_machine::command::Outcome;
+use nxkv_redis::{Dispatch, Parser, ProtocolError, RedisSession, ReplySlot, Value};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::unconstrained,
@@ -28,6 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::scripts::is_script;
 use super::{
     RedisServer,
     clients::OpenClient,
@@ -35,15 +32,13 @@ use super::{
     feed::MessageFeed,
     keys::list_keys,
     login::Login,
-    replies::{ReplyKind, reply_bytes_max, reply_kind},
-    scheduler::JobResults,
     socket::{Filled, Socket},
 };
 use crate::{
     budget,
     error::{Error, Reason},
     limits::{BATCH_BYTES, REDIS_BATCH_COMMANDS, REDIS_BYTES_FREE, REDIS_IO_BYTES, WAIT},
-    node::{Contact, Node, Order},
+    node::{Contact, Node},
 };
 
 /// One client's connection.
@@ -228,130 +223,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         }
     }
 
-    /// Runs a transaction and those that follow it.
-    async fn transactions(&mut self, slot: ReplySlot, first: PlannedTxn) -> io::Result<()> {
-        let scarce = self.node.budget().is_short().then(|| reply_kind(&first.txn));
-        let may_join = |txn: &CheckedTxn| {
-            scarce.is_none_or(|kind| kind != ReplyKind::Long && kind == reply_kind(txn))
-        };
-        let mut replies = vec![(slot, ReplySource::outcome_of(&first.txn, first.reply))];
-        let mut txns = vec![first.txn];
-        loop {
-            match self.batch.pop_front() {
-                Some((slot, Dispatch::Txn(planned))) if may_join(&planned.txn) => {
-                    replies.push((slot, ReplySource::outcome_of(&planned.txn, planned.reply)));
-                    txns.push(planned.txn);
-                }
-                Some((slot, Dispatch::Reply(value))) => {
-                    replies.push((slot, ReplySource::Known(value)))
-                }
-                Some(other) => break self.batch.push_front(other),
-                None => break,
-            }
-        }
-        if scarce.is_some() && !self.make_room(&txns).await? {
-            for (slot, source) in replies {
-                match source {
-                    ReplySource::Known(value) => self.reply(slot, value, None),
-                    ReplySource::Outcome(..) => self.fail(slot, &budget::over_budget()),
-                }
-            }
-            return Ok(());
-        }
-        for (_, source) in &replies {
-            if let ReplySource::Outcome(_, flushes) = source {
-                self.login.caller.asks_to_flush(*flushes);
-            }
-        }
-        let node = self.node.clone();
-        let mut outcomes = node.execute(txns, Order::AsGiven, self.arrival() + WAIT);
-        let mut has_waited = false;
-        for (slot, source) in replies {
-            match source {
-                ReplySource::Known(value) => self.reply(slot, value, None),
-                ReplySource::Outcome(builder, flushes) => {
-                    if outcomes.is_between_rounds() && mem::replace(&mut has_waited, true) {
-                        self.flush().await?;
-                        outcomes.deadline = self.arrival() + WAIT;
-                    }
-                    match outcomes.next().await.expect("one result for each transaction").1 {
-                        Ok(outcome) => {
-                            if outcome.kind() == outcome::Kind::Done {
-                                self.login.caller.flushed(flushes);
-                            }
-                            self.reply(slot, builder.for_outcome(&outcome), Some(&outcome))
-                        }
-                        Err(error) => {
-                            self.login.caller.may_have_flushed(flushes, &error);
-                            if error.reason == Reason::Overloaded
-                                && Instant::now() >= outcomes.deadline
-                            {
-                                self.begin_outage();
-                            }
-                            self.fail(slot, &error);
-                        }
-                    }
-                }
-            }
-            self.flush_if_full().await?;
-        }
-        if scarce.is_some() { self.flush().await } else { Ok(()) }
-    }
-
-    /// Sends the earlier replies, and sets memory aside for those of `txns`. False if there is none.
-    async fn make_room(&mut self, txns: &[PermittedTxn]) -> io::Result<bool> {
-        self.flush().await?;
-        let bytes = txns.iter().map(|txn| reply_bytes_max(txn)).sum();
-        if bytes == 0 || self.socket.has_free_room(bytes) {
-            return Ok(true);
-        }
-        Ok(self.node.budget().insure(bytes).map(|room| self.socket.add_room(room)).is_some())
-    }
-
-    /// Runs a script job and those that follow it. Any that do not fit in its round go back in the batch.
-    async fn scripts(&mut self, slot: ReplySlot, first: ScriptJob) -> io::Result<()> {
-        let (mut slots, mut jobs, arrival) = (vec![slot], vec![first], self.arrival());
-        while let Some((slot, Dispatch::Script(job))) =
-            self.batch.pop_front_if(|next| is_script(next))
-        {
-            slots.push(slot);
-            jobs.push(job);
-        }
-        if self.node.budget().is_short() {
-            self.flush().await?;
-        }
-        let from = self.login.caller.address;
-        let mut completion = self.server.quick.run(jobs, from, arrival).await?;
-        if let JobResults::TooSlow = completion.results {
-            self.flush().await?;
-            completion = self.server.slow.run(completion.jobs, from, arrival).await?;
-        }
-        assert_eq!(completion.jobs.len(), slots.len(), "every job comes back");
-        if let Some(room) = completion.room {
-            self.socket.add_room(room);
-        }
-        let mut unanswered = slots.into_iter().zip(completion.jobs);
-        match completion.results {
-            JobResults::Replies(replies) => {
-                for (reply, (slot, job)) in replies.into_iter().zip(&mut unanswered) {
-                    self.login.caller.flushed(job.flushed());
-                    self.reply(slot, reply, None);
-                }
-            }
-            JobResults::Failed(count, error) => {
-                for (slot, job) in unanswered.by_ref().take(count) {
-                    self.login.caller.may_have_flushed(job.flushed(), &error);
-                    self.fail(slot, &error);
-                }
-            }
-            JobResults::TooSlow => unreachable!("the slow lane turns nothing away"),
-        }
-        unanswered
-            .rev()
-            .for_each(|(slot, job)| self.batch.push_front((slot, Dispatch::Script(job))));
-        Ok(())
-    }
-
     fn begin_outage(&mut self) {
         self.outage = Some(Error::unavailable("a request before it could not be served"));
     }
@@ -384,24 +255,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
 
     async fn flush_if_full(&mut self) -> io::Result<()> {
         if self.socket.output.len() >= REDIS_IO_BYTES { self.flush().await } else { Ok(()) }
-    }
-}
-
-fn is_script((_, dispatch): &(ReplySlot, Dispatch)) -> bool {
-    matches!(dispatch, Dispatch::Script(_))
-}
-
-/// Where a reply comes from, in a run of transactions.
-enum ReplySource {
-    /// It is known already, as MULTI's is, and only has to keep its place.
-    Known(Value),
-    /// With the databases that its transaction flushes.
-    Outcome(ReplyBuilder, DatabaseSet),
-}
-
-impl ReplySource {
-    fn outcome_of(txn: &CheckedTxn, builder: ReplyBuilder) -> Self {
-        Self::Outcome(builder, DatabaseSet::default().with_flushes_of(&txn.ops))
     }
 }
 
