@@ -31,7 +31,7 @@ pub use harness::{
     grpc::{Refusal, refusal},
     node::Node,
     probe::{client_of, connect_redis, http_get},
-    program::{Finished, checkout, command, example, nxkv, read, run, run_with_input},
+    program::{Finished, assert_says, checkout, command, example, nxkv, read, run, run_with_input},
     proxy::Proxy,
     wait::{PATIENCE, eventually, eventually_some, within},
 };

@@ -176,11 +176,7 @@ async fn the_releases_directories_and_backups_open_whole() {
     for source in [backup, old.node(1).data_dir()] {
         let new = Cluster::plan(1, &[]).await;
         let node = new.node(1);
-        let mut restore = new.cli_command();
-        restore.arg("restore").arg(source).arg("--data-dir").arg(node.data_dir());
-        run(restore.arg("--peer-listen").arg(node.peer_listen_address().to_string()))
-            .await
-            .success();
+        node.restore(&source).await.success();
         new.start_all().await;
         level_rises(&new).await;
         assert_eq!(kept(&new).await, items);

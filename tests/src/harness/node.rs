@@ -5,7 +5,7 @@ use std::{
     fmt,
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitStatus,
     sync::Arc,
     time::Duration,
@@ -20,7 +20,7 @@ use tokio::process::{Child, Command};
 
 use super::{
     grpc::Access,
-    program::{binary, command},
+    program::{Finished, binary, command, nxkv, run},
     proxy::Proxy,
     site::Site,
     wait::{eventually, eventually_some},
@@ -311,6 +311,13 @@ impl Node {
     pub fn wipe(&self) {
         self.kill();
         fs::remove_dir_all(self.data_dir()).expect("the data directory can be removed");
+    }
+
+    /// Runs `nxkv restore`, to make this node's directory that of a new cluster of one.
+    pub async fn restore(&self, source: &Path) -> Finished {
+        let mut command = nxkv();
+        command.arg("restore").arg(source).arg("--data-dir").arg(self.data_dir());
+        run(command.arg("--peer-listen").arg(self.peer_listen_address().to_string())).await
     }
 
     pub fn resident_mib(&self) -> u64 {

@@ -122,3 +122,8 @@ fn variables_starting_with(prefixes: &[&str]) -> impl Iterator<Item = String> {
         .filter_map(|(name, _)| name.into_string().ok())
         .filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
 }
+
+#[track_caller]
+pub fn assert_says(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
+}

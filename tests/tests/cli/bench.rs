@@ -10,7 +10,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::running::{Running, client_of, inheriting};
+use crate::running::{Running, inheriting};
 
 async fn bench(cluster: &Cluster, line: &str) -> Value {
     let mut command = cluster.cli_command();
@@ -47,7 +47,7 @@ async fn kept_keys_match_the_report() {
     let cluster = Cluster::solo().await;
     for (line, expires) in [("--keep", false), ("--ttl 1h --via redis --pipeline 16", true)] {
         let report = bench(&cluster, &format!("--count 300 {line}")).await;
-        let client = client_of(&cluster);
+        let client = cluster.client();
         let scan = Scan::prefix(report["prefix"].as_str().unwrap());
         let items = client.scan(scan).await.unwrap().items;
         assert_eq!(items.len(), 300);
@@ -65,7 +65,7 @@ async fn kept_keys_match_the_report() {
 async fn a_rate_limiters_keys_count_one_and_expire() {
     let cluster = Cluster::solo().await;
     bench(&cluster, "rate-limits --count 30 --ttl 1h").await;
-    let items = client_of(&cluster).scan(Scan::prefix("")).await.unwrap().items;
+    let items = cluster.client().scan(Scan::prefix("")).await.unwrap().items;
     assert_eq!(items.len(), 30);
     for item in items {
         assert_eq!(item.value, "1");
@@ -96,7 +96,7 @@ async fn an_interrupted_run_reports_and_cleans_up() {
 #[tokio::test]
 async fn a_wrong_reply_ends_the_run() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let mut bench = Running::start(cluster.cli_command().args(["bench", "reads", "--duration=1h"]));
     let key = nxkv_tests::eventually_some("the first key", async || {
         Some(client.scan(Scan::prefix("").limit(1)).await.unwrap().items.pop()?.key)

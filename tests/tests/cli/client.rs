@@ -10,8 +10,6 @@ use nxkv_client::{
 use nxkv_tests::{Cluster, PATIENCE, Proxy, eventually};
 use tokio_util::sync::CancellationToken;
 
-use crate::running::client_of;
-
 /// A client that has its session and stream, and the proxy that they go through.
 async fn through_proxy(cluster: &Cluster) -> (Client, Proxy) {
     let proxy = cluster.proxy_to(cluster.node(1).grpc_address());
@@ -32,7 +30,7 @@ async fn evict_sessions(cluster: &Cluster) {
 #[tokio::test]
 async fn a_transaction_takes_one_branch_and_is_all_or_nothing() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let token = client.set("order", "paid").await.unwrap();
     let ship = Txn::new()
         .when(Guard::equal("order", "paid"))
@@ -55,7 +53,7 @@ async fn a_transaction_takes_one_branch_and_is_all_or_nothing() {
 #[tokio::test]
 async fn large_calls_share_the_stream_and_one_past_the_limit_harms_none() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let value = vec![b'v'; VALUE_BYTES_MAX];
     let sets = |count| (0..count).fold(Txn::new(), |txn, key| txn.then(Set::new([key], &value)));
     let results = join_all([3, 1, 4, 3, 2].map(|count| client.txn(sets(count)))).await;
@@ -70,7 +68,7 @@ async fn large_calls_share_the_stream_and_one_past_the_limit_harms_none() {
 #[tokio::test]
 async fn a_winner_whose_reply_is_lost_still_wins() {
     let cluster = Cluster::solo().await;
-    let ((client, proxy), direct) = (through_proxy(&cluster).await, client_of(&cluster));
+    let ((client, proxy), direct) = (through_proxy(&cluster).await, cluster.client());
     proxy.hold_replies();
     let (won, ()) = tokio::join!(client.set_nx("k", "mine", None), async {
         eventually("the write", async || direct.get("k").await.unwrap().is_some()).await;
@@ -83,7 +81,7 @@ async fn a_winner_whose_reply_is_lost_still_wins() {
 #[tokio::test]
 async fn a_write_in_doubt_stays_so_and_one_never_sent_is_not_applied() {
     let cluster = Cluster::solo().await;
-    let ((client, proxy), direct) = (through_proxy(&cluster).await, client_of(&cluster));
+    let ((client, proxy), direct) = (through_proxy(&cluster).await, cluster.client());
     let client = client.with_timeout(Duration::from_secs(2));
     proxy.hold_replies();
     let (write, read, ()) = tokio::join!(client.incr("n", 1), client.get("n"), async {
@@ -99,7 +97,7 @@ async fn a_write_in_doubt_stays_so_and_one_never_sent_is_not_applied() {
 #[tokio::test]
 async fn after_an_eviction_only_a_write_that_is_not_in_doubt_is_sent_again() {
     let cluster = Cluster::solo().await;
-    let ((doubting, proxy), idle) = (through_proxy(&cluster).await, client_of(&cluster));
+    let ((doubting, proxy), idle) = (through_proxy(&cluster).await, cluster.client());
     idle.set("first", "write").await.unwrap();
     proxy.hold_replies();
     let (write, ()) = tokio::join!(doubting.incr("n", 1), async {
@@ -118,7 +116,7 @@ async fn after_an_eviction_only_a_write_that_is_not_in_doubt_is_sent_again() {
 #[tokio::test]
 async fn it_follows_the_leader() {
     let cluster = Cluster::start(3).await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     for node in cluster.nodes() {
         cluster.make_leader(&node).await;
         eventually("the client to move", async || {
@@ -132,7 +130,7 @@ async fn it_follows_the_leader() {
 #[tokio::test]
 async fn no_write_fails_or_doubles_while_leaders_stop_die_and_freeze() {
     let cluster = Cluster::start(3).await;
-    let (client, done) = (client_of(&cluster), CancellationToken::new());
+    let (client, done) = (cluster.client(), CancellationToken::new());
     let count = async |_| {
         let mut sums = Vec::new();
         while !done.is_cancelled() {

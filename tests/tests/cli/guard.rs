@@ -6,7 +6,7 @@ use futures::FutureExt;
 use nxkv_client::{Client, Leader, Loss, Set, Txn};
 use nxkv_tests::{Cluster, eventually, within};
 
-use crate::running::{client_of, in_line};
+use crate::running::in_line;
 
 /// No test waits this out, so a lock that comes free was released.
 const LONG: Duration = Duration::from_secs(600);
@@ -15,7 +15,7 @@ const SHORT: Duration = Duration::from_secs(3);
 #[tokio::test]
 async fn a_guard_outlives_its_ttl_and_releases_on_drop() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let guard = client.lock("name", SHORT).label("first").acquire().await.unwrap();
     let holder = client.lock("name", LONG).try_acquire(SHORT * 3 / 2).await.unwrap().unwrap_err();
     assert!(holder.owner.starts_with(b"first#"));
@@ -34,7 +34,7 @@ async fn a_guard_outlives_its_ttl_and_releases_on_drop() {
 #[tokio::test]
 async fn a_guard_that_is_cut_off_gives_up_before_the_next_holder_starts() {
     let cluster = Cluster::solo().await;
-    let (client, proxy) = (client_of(&cluster), cluster.proxy_to(cluster.node(1).grpc_address()));
+    let (client, proxy) = (cluster.client(), cluster.proxy_to(cluster.node(1).grpc_address()));
     let remote = Client::new(proxy.address().to_string()).unwrap();
     let stale = remote.lock("name", SHORT).acquire().await.unwrap();
     proxy.stall();
@@ -55,7 +55,7 @@ async fn a_guard_that_is_cut_off_gives_up_before_the_next_holder_starts() {
 #[tokio::test]
 async fn a_guard_learns_that_its_lock_was_deleted() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let guard = client.lock("name", LONG).acquire().await.unwrap();
     client.del(["name"]).await.unwrap();
     assert_eq!(within("the loss", guard.lost()).await, Loss::Gone);
@@ -64,7 +64,7 @@ async fn a_guard_learns_that_its_lock_was_deleted() {
 #[tokio::test]
 async fn a_dropped_waiter_leaves_the_line() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let lock = client.lock("name", LONG);
     let guard = lock.acquire().await.unwrap();
     tokio::select! {
@@ -79,7 +79,7 @@ async fn a_dropped_waiter_leaves_the_line() {
 #[tokio::test]
 async fn candidates_lead_in_order_across_a_failover_and_an_observer_sees_each() {
     let cluster = Cluster::start(3).await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let election = client.election("boss");
     let mut observer = election.observe();
     assert_eq!(observer.next().await.unwrap(), None);

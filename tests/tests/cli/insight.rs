@@ -7,7 +7,7 @@ use nxkv_client::{Set, Txn};
 use nxkv_tests::Cluster;
 use serde_json::{Value, json};
 
-use crate::running::{client_of, in_line};
+use crate::running::in_line;
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -47,7 +47,7 @@ async fn callers_are_added_up_over_nodes_and_connections_even_without_a_quorum()
 #[tokio::test]
 async fn locks_stand_out_from_many_keys_with_their_age_and_their_line() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     client.acquire_lock("job", "ann", HOUR, Duration::ZERO).await.unwrap();
     client.set_with(Set::new("lock:plain", "dee").ttl(HOUR)).await.unwrap();
     for (place, owner) in (1..).zip(["bob", "cy\n", "di", "ed"]) {

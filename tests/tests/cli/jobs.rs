@@ -4,7 +4,7 @@ use std::fs;
 
 use nxkv_tests::{Cluster, Finished, run};
 
-async fn found(cluster: &Cluster, timeout: &str) -> Finished {
+async fn init_if_needed(cluster: &Cluster, timeout: &str) -> Finished {
     let mut command = cluster.cli_command();
     command.args(["cluster", "init", "--if-needed", "--timeout", timeout]);
     run(command.arg("--marker").arg(cluster.dir().join("founded"))).await
@@ -21,40 +21,40 @@ async fn founding_waits_for_every_node_and_can_be_repeated() {
     let cluster = Cluster::plan(3, &[]).await;
     cluster.node(1).start().await;
     cluster.node(2).start().await;
-    assert_fails(&found(&cluster, "1ms").await, 3, "every node must answer");
+    assert_fails(&init_if_needed(&cluster, "1ms").await, 3, "every node must answer");
     assert!(!cluster.dir().join("founded").exists());
 
     let third = cluster.node(3);
-    let (first, ()) = tokio::join!(found(&cluster, "1m"), third.start());
+    let (first, ()) = tokio::join!(init_if_needed(&cluster, "1m"), third.start());
     first.success();
     cluster.cli(&["set", "k", "v"]).await.success();
-    assert!(found(&cluster, "1m").await.success().contains("already founded"));
+    assert!(init_if_needed(&cluster, "1m").await.success().contains("already founded"));
     assert_eq!(cluster.cli(&["get", "k"]).await.success(), "v\n");
 }
 
 #[tokio::test]
 async fn nodes_that_come_back_empty_are_never_founded_again() {
     let cluster = Cluster::start(3).await;
-    found(&cluster, "1m").await.success();
+    init_if_needed(&cluster, "1m").await.success();
     cluster.kill_all();
     for node in [cluster.node(1), cluster.node(2)] {
         node.wipe();
         node.start().await;
     }
-    assert_fails(&found(&cluster, "1ms").await, 3, "every node must answer");
+    assert_fails(&init_if_needed(&cluster, "1ms").await, 3, "every node must answer");
 
     let survivor = cluster.node(3);
     survivor.start().await;
-    assert_fails(&found(&cluster, "1ms").await, 3, "exists and has no quorum");
+    assert_fails(&init_if_needed(&cluster, "1ms").await, 3, "exists and has no quorum");
 
     survivor.wipe();
     survivor.start().await;
-    assert_fails(&found(&cluster, "1m").await, 1, "a cluster was founded before");
+    assert_fails(&init_if_needed(&cluster, "1m").await, 1, "a cluster was founded before");
     let status = cluster.cli(&["cluster", "status"]).await;
     assert!(status.stdout.contains("There is no cluster yet"), "{status:?}");
 
     fs::remove_file(cluster.dir().join("founded")).unwrap();
-    found(&cluster, "1m").await.success();
+    init_if_needed(&cluster, "1m").await.success();
 }
 
 #[tokio::test]
@@ -62,7 +62,7 @@ async fn nothing_is_founded_if_the_marker_cannot_be_made() {
     let cluster = Cluster::plan(1, &[]).await;
     cluster.start_all().await;
     fs::create_dir(cluster.dir().join("founded")).unwrap();
-    assert_fails(&found(&cluster, "1m").await, 2, "cannot make the marker");
+    assert_fails(&init_if_needed(&cluster, "1m").await, 2, "cannot make the marker");
     assert_eq!(cluster.cli(&["cluster", "status"]).await.code, Some(1));
 }
 

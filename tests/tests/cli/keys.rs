@@ -6,7 +6,7 @@ use nxkv_client::{Set, Txn, VALUE_BYTES_MAX};
 use nxkv_tests::{Cluster, connect_redis, eventually, run, run_with_input};
 use serde_json::{Value, json};
 
-use crate::running::{Running, client_of};
+use crate::running::Running;
 
 /// Runs each line, and expects its exit code and output.
 async fn expect(cluster: &Cluster, steps: &[(&str, i32, &str)]) {
@@ -116,7 +116,7 @@ async fn a_scan_goes_through_every_page_and_ends_quietly_on_a_closed_pipe() {
     let cluster = Cluster::solo().await;
     let keys: Vec<_> = (0..2_500).map(|n| format!("key/{n:04}")).collect();
     let fill = keys.iter().fold(Txn::new(), |txn, key| txn.then(Set::new(key, "v")));
-    client_of(&cluster).txn(fill).await.unwrap();
+    cluster.client().txn(fill).await.unwrap();
     assert_eq!(cluster.cli(&["scan", "key/"]).await.success(), keys.join("\n") + "\n");
     assert_eq!(cluster.cli(&["scan", "--limit", "1500"]).await.success().lines().count(), 1_500);
     let locks = cluster.cli(&["locks", "--all", "--json"]).await.success();

@@ -9,7 +9,7 @@ use nxkv_tests::{
 };
 use tokio::process::Command;
 
-use crate::running::{Running, client_of, in_line, inheriting, is_alive};
+use crate::running::{Running, in_line, inheriting, is_alive};
 
 /// Prints its pid and those of a child and of an orphan in another session. All ignore SIGTERM.
 const STUBBORN: &str =
@@ -65,7 +65,7 @@ async fn a_loss_that_only_the_release_finds_is_still_reported() {
 #[tokio::test]
 async fn a_busy_lock_is_waited_for_or_reported() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let mut holder = Running::start(&mut lock(&cluster, "--label ann", "echo held; read line"));
     holder.line().await;
     for wait in ["--wait 0", "--wait 200ms"] {
@@ -220,7 +220,7 @@ async fn without_renewals_everything_is_stopped_before_the_next_holder_starts() 
     assert_eq!(pids.split(' ').filter(|pid| is_alive(pid)).count(), 3);
     proxy.stall();
 
-    let next = client_of(&cluster).lock("name", Duration::from_secs(60));
+    let next = cluster.client().lock("name", Duration::from_secs(60));
     let _guard = within("the next turn", next.acquire()).await.unwrap();
     assert!(!pids.split(' ').any(is_alive));
     let finished = holder.finish().await;

@@ -7,7 +7,7 @@ use nix::{
     unistd::Pid,
 };
 use nxkv_client::Client;
-use nxkv_tests::{Cluster, Finished, PATIENCE, command, within};
+use nxkv_tests::{Cluster, Finished, command, within};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStdout, Command},
@@ -65,11 +65,6 @@ pub fn inheriting(cluster: &Cluster, settings: &str) -> Command {
 /// Whether a process runs. A zombie does not.
 pub fn is_alive(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-/// A client of the whole cluster that outwaits a busy machine.
-pub fn client_of(cluster: &Cluster) -> Client {
-    Client::builder(cluster.endpoints().join(",")).timeout(PATIENCE).build().unwrap()
 }
 
 /// Waits until this many owners are in line for a lock.

@@ -4,12 +4,12 @@ use nxkv_client::{ErrorKind, Set, VALUE_BYTES_MAX};
 use nxkv_tests::{Cluster, eventually, within};
 use serde_json::{Value, json};
 
-use crate::running::{Running, client_of};
+use crate::running::Running;
 
 #[tokio::test]
 async fn it_prints_the_state_and_then_each_kind_of_event() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let first = client.set("job/a", "1").await.unwrap();
     let mut text = Running::start(cluster.cli_command().args(["watch", "job/", "--initial"]));
     assert_eq!(text.line().await, format!("{first}\tput\tjob/a\t1"));
@@ -49,7 +49,7 @@ async fn it_prints_the_state_and_then_each_kind_of_event() {
 #[tokio::test]
 async fn it_sees_each_event_once_across_failovers_and_fails_without_a_quorum() {
     let cluster = Cluster::start(3).await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     client.incr("n", 1).await.unwrap();
     let mut command = cluster.cli_command();
     let mut watch = Running::start(command.args(["watch", "n", "--initial", "--timeout=8s"]));
@@ -86,7 +86,7 @@ async fn it_sees_each_event_once_across_failovers_and_fails_without_a_quorum() {
 #[tokio::test]
 async fn history_is_gone_only_when_no_endpoint_has_it() {
     let cluster = Cluster::start(3).await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let revision = client.set("k", "v").await.unwrap();
     let watch = client.watch("k").from_revision(revision);
 
@@ -97,7 +97,7 @@ async fn history_is_gone_only_when_no_endpoint_has_it() {
         node.start().await;
         node.ready().await;
         cluster.make_leader(&node).await;
-        let watch = client_of(&cluster).watch("k").from_revision(revision);
+        let watch = cluster.client().watch("k").from_revision(revision);
         match watch.start().await {
             Ok(mut watcher) if !last => {
                 assert_eq!(watcher.next().await.unwrap().revision, revision)
@@ -113,7 +113,7 @@ async fn history_is_gone_only_when_no_endpoint_has_it() {
 #[tokio::test]
 async fn unread_watchers_hold_up_no_other_call() {
     let cluster = Cluster::solo().await;
-    let client = client_of(&cluster);
+    let client = cluster.client();
     let mut watchers = Vec::new();
     for _ in 0..4 {
         watchers.push(client.watch("k").start().await.unwrap());

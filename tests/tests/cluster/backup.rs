@@ -5,9 +5,8 @@ use std::{fs, path::Path};
 use nxkv_client::{Scan, Set};
 use nxkv_proto::v1::BackupRequest;
 use nxkv_tests::{
-    Cluster, Finished, Node,
+    Cluster, Node,
     history::Operation,
-    nxkv, run,
     traffic::{Load, Traffic},
 };
 
@@ -24,15 +23,9 @@ pub async fn back_up(node: &Node) -> Vec<u8> {
     file
 }
 
-pub async fn restore(source: &Path, node: &Node) -> Finished {
-    let mut command = nxkv();
-    command.arg("restore").arg(source).arg("--data-dir").arg(node.data_dir());
-    run(command.arg("--peer-listen").arg(node.peer_listen_address().to_string())).await
-}
-
 pub async fn restored(source: &Path) -> Cluster {
     let cluster = Cluster::plan(1, &[]).await;
-    restore(source, &cluster.node(1)).await.success();
+    cluster.node(1).restore(source).await.success();
     cluster.start_all().await;
     cluster.ready().await;
     cluster

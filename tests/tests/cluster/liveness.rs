@@ -123,3 +123,19 @@ async fn a_leader_that_wakes_expires_nothing_that_was_renewed() {
     cluster.assert_replicas_agree().await;
     assert_eq!(value(&client, "lease").await, Some(bytes("mine")));
 }
+
+#[tokio::test]
+async fn a_starved_leader_hands_over() {
+    // So long a timeout leaves only the leader itself to end its term.
+    let cluster = Cluster::start_with(3, &["--election-timeout", "3s"]).await;
+    let starved = cluster.leader().await;
+    eventually("the hand-over", async || {
+        starved.pause();
+        sleep(Duration::from_millis(300)).await;
+        starved.resume();
+        starved.log().contains("too little CPU")
+    })
+    .await;
+    eventually("another leader", async || cluster.leader().await.number() != starved.number())
+        .await;
+}

@@ -87,19 +87,3 @@ async fn a_pipeline_of_small_messages_is_held_back_and_leaves_a_waiter_in_line()
     assert!(answers.iter().all(|it| matches!(it.result, Some(answer::Result::Txn(_)))));
     assert_is_granted(&node, waiter).await;
 }
-
-#[tokio::test]
-async fn a_starved_leader_hands_over() {
-    // So long a timeout leaves only the leader itself to end its term.
-    let cluster = Cluster::start_with(3, &["--election-timeout", "3s"]).await;
-    let starved = cluster.leader().await;
-    eventually("the hand-over", async || {
-        starved.pause();
-        tokio::time::sleep(Duration::from_millis(300)).await;
-        starved.resume();
-        starved.log().contains("too little CPU")
-    })
-    .await;
-    eventually("another leader", async || cluster.leader().await.number() != starved.number())
-        .await;
-}

@@ -12,7 +12,7 @@ use nxkv_tests::{Cluster, Node, client_of, eventually, nxkv, run, within};
 use tonic::Request;
 
 use crate::{
-    backup::{back_up, restore, restored},
+    backup::{back_up, restored},
     calls::*,
     retirement::{assert_retires, assert_retires_at_its_start},
 };
@@ -26,7 +26,7 @@ async fn backup_of(cluster: &Cluster) -> PathBuf {
 /// Puts a restored cluster of one in a node's place.
 async fn restore_over(node: &Node, source: &Path) {
     node.wipe();
-    restore(source, node).await.success();
+    node.restore(source).await.success();
     node.start().await;
     node.ready().await;
 }
@@ -39,7 +39,7 @@ async fn lost_nodes_that_boot_after_a_recovery_find_their_successor_and_never_se
     cluster.kill_all();
     let old_dir = cluster.dir().join("old");
     fs::rename(survivor.data_dir(), &old_dir).unwrap();
-    restore(&old_dir, &survivor).await.success();
+    survivor.restore(&old_dir).await.success();
     survivor.start().await;
 
     assert_retires_at_its_start(&second, "superseded").await;
@@ -132,7 +132,7 @@ async fn a_client_that_moves_on_takes_no_session_or_watch_along() {
     let mut watcher = client.watch("mine").start().await.unwrap();
 
     restore_over(&node, &backup).await;
-    // Between them, these take the session ids that the old cluster gave out after the backup.
+    // Were session ids only a count, these would take those that the old cluster gave out after the backup.
     for _ in 0..4 {
         let other = node.client();
         other.incr("theirs", 100).await.unwrap();

@@ -18,12 +18,7 @@ mod tls;
 mod tokens;
 mod wire;
 
-use nxkv_tests::{Node, checkout, eventually, read};
-
-#[track_caller]
-fn assert_says(text: &str, wanted: &str) {
-    assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
-}
+use nxkv_tests::{Node, assert_says, checkout, eventually, read};
 
 async fn await_log(node: &Node, wanted: &str) {
     eventually(&format!("{node} to log {wanted:?}"), async || node.log().contains(wanted)).await;

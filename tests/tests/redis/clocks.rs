@@ -29,9 +29,7 @@ async fn an_exat_key_is_gone_if_its_moment_passed_while_all_nodes_were_down() {
 
     let restored = Cluster::plan(1, &[]).await;
     let node = restored.node(1);
-    let (dir, peer) = (node.data_dir(), node.peer_listen_address().to_string());
-    let restore = ["restore", backup.to_str().unwrap(), "--data-dir", dir.to_str().unwrap()];
-    restored.cli(&[&restore[..], &["--peer-listen", &peer]].concat()).await.success();
+    node.restore(&backup).await.success();
     node.install_shim();
     node.shim().offset_wall_clock(3_600);
     restored.start_all().await;

@@ -15,12 +15,16 @@ fn listen(node: &Node, command: &str, topic: &str) -> Wire {
     wire
 }
 
-fn words(node: &Node) -> String {
+fn ip_and_port(node: &Node) -> String {
     format!("{} {}", node.ip(), node.redis_address().port())
 }
 
-fn switch(old: &Node, new: &Node) -> String {
-    format!(r#"["message", "+switch-master", "mymaster {} {}"]"#, words(old), words(new))
+fn switch_message(old: &Node, new: &Node) -> String {
+    format!(
+        r#"["message", "+switch-master", "mymaster {} {}"]"#,
+        ip_and_port(old),
+        ip_and_port(new)
+    )
 }
 
 #[tokio::test]
@@ -71,8 +75,8 @@ async fn the_master_outlasts_elections_and_other_nodes_and_its_death_is_publishe
     assert_eq!(cluster.master().await, master);
 
     master.kill();
-    assert_eq!(by_name.read(), switch(&master, leader));
-    let down = format!(r#""+sdown", "master mymaster {}"]"#, words(&master));
+    assert_eq!(by_name.read(), switch_message(&master, leader));
+    let down = format!(r#""+sdown", "master mymaster {}"]"#, ip_and_port(&master));
     assert!(by_pattern.read().ends_with(&down));
     master.start().await;
     assert_eq!(cluster.master().await, *leader);
@@ -103,7 +107,7 @@ async fn a_master_that_was_frozen_accepts_its_successor() {
     master.pause();
     let successor = cluster.master().await;
     master.resume();
-    assert_eq!(subscriber.read(), switch(&master, &successor));
+    assert_eq!(subscriber.read(), switch_message(&master, &successor));
     assert_eq!(cluster.master().await, successor);
 }
 
@@ -123,7 +127,7 @@ async fn a_stopping_master_is_replaced_only_once_it_has_answered_and_tells_by_wh
     client.0.get_ref().set_nonblocking(true).unwrap();
     assert!(client.read().starts_with("(TRYAGAIN ") && client.is_closed());
     assert!(master.exited().await.success());
-    assert_eq!(heard, vec![switch(&master, &cluster.master().await); 3]);
+    assert_eq!(heard, vec![switch_message(&master, &cluster.master().await); 3]);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Users on real nodes: what they may do, what they can see of each other, and how their tokens end.
 
+mod audit;
 mod commands;
 mod endings;
 mod insight;
@@ -14,7 +15,7 @@ mod scenario;
 mod wire;
 
 use nxkv_tests::{
-    Cluster, Finished, Node,
+    Cluster, Finished, Node, assert_says,
     harness::grpc::{Access, Channel},
     run,
 };
@@ -71,9 +72,4 @@ async fn metrics(node: &Node, token: &str) -> String {
     stream.write_all(request.as_bytes()).await.unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
     answer
-}
-
-#[track_caller]
-fn assert_says(text: &str, wanted: &str) {
-    assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
 }
