@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from corners import check_values, connect, replies, send
+from commands import check_values, connect, replies, send
 from stores import NXKV, Nxkv, Redis, Store, output, redis_line, wait_until
 from tables import table_head, table_row
 

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from compare import FOLLOWER_LOADS, GRPC_LOADS, LOADS, Comparison, Figures, Row, compare_load, median_pause_ms
-from corners import DEPTHS, list_costs, sorted_set_costs
+from costs import DEPTHS, list_costs, sorted_set_costs
 from delays import Delays
 from floor import floor
 from lasting import fill, large_values, scale, soak

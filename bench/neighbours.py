@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from corners import connect, member, send
+from commands import connect, member, send
 from crowds import Caller, Connection, Crowd, Watchers, command
 from stores import HOST, Nxkv, wait_until
 

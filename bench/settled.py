@@ -7,20 +7,8 @@ from contextlib import ExitStack
 from hashlib import md5, sha256
 from pathlib import Path
 
-from corners import (
-    PIPELINE,
-    Command,
-    Cost,
-    check_values,
-    connect,
-    cost,
-    list_fill,
-    member,
-    push_or_pop,
-    scored,
-    send,
-    sorted_set_fill,
-)
+from commands import PIPELINE, Command, check_values, connect, member, send
+from costs import Cost, cost, list_fill, push_or_pop, scored, sorted_set_fill
 from stores import Nxkv, wait_until
 from tables import table_head, table_row
 

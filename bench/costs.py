@@ -1,47 +1,15 @@
-"""What large collections cost."""
+"""What a command costs its caller and its node, and the loads that measure it on large collections."""
 
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from redis import Redis
-from stores import HOST, Nxkv
+from commands import PIPELINE, Command, connect, member, send
+from stores import Nxkv
 
-Command = tuple[object, ...]
-PIPELINE = 500
 DEPTHS = (1, 16, PIPELINE)
-
-
-def connect(store: Nxkv, node: int = 0) -> Redis:
-    return Redis(HOST, store.ports[node][1], socket_timeout=None)
-
-
-def replies(client: Redis, commands: Iterable[Command]) -> Iterator[object]:
-    rest = iter(commands)
-    while some := list(islice(rest, PIPELINE)):
-        pipeline = client.pipeline(transaction=False)
-        for command in some:
-            pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
-        yield from pipeline.execute()
-
-
-def send(client: Redis, commands: Iterable[Command]) -> None:
-    for _ in replies(client, commands):
-        pass
-
-
-def check_values(client: Redis, expected: Mapping[str, object]) -> None:
-    """None stands for a key that must be absent."""
-    for (key, value), found in zip(expected.items(), replies(client, (("GET", it) for it in expected)), strict=True):
-        if found != value:
-            raise AssertionError(f"{key} does not hold what it should")
-
-
-def member(number: int) -> str:
-    return f"member:{number:025}"
 
 
 class Cost(NamedTuple):
