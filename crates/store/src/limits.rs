@@ -47,7 +47,7 @@ impl Limits {
         tail_cache_bytes: 4 * MIB,
         replication_bytes: MIB as u64,
         buffer_bytes: 2 * MIB,
-        buffered_bytes_max: 64 * MIB,
+        buffered_bytes_max: 32 * MIB,
         buffer_age: Duration::from_secs(15),
         large_run_bytes: 96 * MIB,
         merge_step_bytes: MIB,

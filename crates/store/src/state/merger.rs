@@ -105,13 +105,13 @@ impl Merger {
         let are_many = runs.len() >= MERGE_RUNS;
         match tier {
             Tier::Memory => {
-                // The oldest, up to a quarter of the bound. That is how far memory can pass the bound.
-                let (mut bytes, quarter) = (0, self.shared.limits.buffered_bytes_max / 4);
+                // The oldest, up to half of the bound. That is how far memory can pass the bound.
+                let (mut bytes, half) = (0, self.shared.limits.buffered_bytes_max / 2);
                 runs.retain(|run| {
                     bytes += run.sorted.bytes;
-                    bytes - run.sorted.bytes < quarter
+                    bytes - run.sorted.bytes < half
                 });
-                let are_large = bytes >= quarter;
+                let are_large = bytes >= half;
                 runs.retain(|run| are_many || are_large || Some(run.id) <= self.aged_id);
             }
             Tier::Growing(_) if are_many => runs.truncate(MERGE_RUNS),
@@ -162,7 +162,7 @@ mod tests {
             let record = (Key::from_slice(&[u8::MAX, key]), Some(vec![0; 10_000].into()));
             layers.write(Writes::from([record]), Vec::new());
             layers.seal();
-            assert!(layers.buffered_bytes() < 520_000);
+            assert!(layers.buffered_bytes() < 620_000);
             drop(layers);
             if !shared.has_capacity() {
                 merger.step();
