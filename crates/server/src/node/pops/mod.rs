@@ -219,10 +219,8 @@ impl<'a> PopCall<'a> {
             let deadline = self.pops.stalls.arrival() + WAIT;
             let read = self.pops.submitter.transact(self.sizes.clone(), deadline).await;
             match read.and_then(accepted) {
-                Ok(sizes) if meets_wrong_type(&sizes.replies) => {
-                    self.seen = KeysSeen::Elements;
-                    return Ok(Next::Attempt);
-                }
+                // It stays at `Nothing`, so that it reads again if this attempt does not run.
+                Ok(sizes) if meets_wrong_type(&sizes.replies) => return Ok(Next::Attempt),
                 Ok(sizes) if sizes.replies.iter().all(|size| size.number == 0) => {
                     self.seen = KeysSeen::Empty
                 }
@@ -246,6 +244,10 @@ impl<'a> PopCall<'a> {
             match may_pop {
                 MayPop::Now => return Ok(Next::Attempt),
                 MayPop::Later if !self.is_time_up() => self.await_wake().await,
+                _ if self.give_up.is_some_and(|give_up| give_up.elapsed() >= WAIT) => {
+                    let why = "an earlier blocking pop kept this one waiting past its timeout";
+                    return Err(Error::not_applied(Reason::Overloaded, why));
+                }
                 MayPop::Soon | MayPop::Later => sleep(BACKOFF_MIN).await,
             }
         }
