@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use nxkv_machine::{Change, Report, summary, users};
+use nxkv_machine::{Change, Report, command::Leader, summary, users};
 use nxkv_store::{State, StoreListener};
 use tokio::sync::watch;
 
@@ -91,10 +91,10 @@ impl Announcer {
 }
 
 impl StoreListener for Announcer {
-    fn applied(&self, index: u64, leader: (u64, u64), report: Option<Report>) {
-        self.env.witness(self.state(), report.as_ref().map(|report| (leader.0, report)));
+    fn applied(&self, index: u64, (term, node): (u64, u64), report: Option<Report>) {
+        self.env.witness(self.state(), report.as_ref().map(|report| (term, report)));
         self.clock.applied(
-            leader,
+            Leader { term, node },
             report.as_ref().map(|report| report.summary.now_ms),
             self.env.steady(),
         );

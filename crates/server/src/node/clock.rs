@@ -8,10 +8,8 @@
 
 use std::time::Duration;
 
+use nxkv_machine::command::Leader;
 use parking_lot::Mutex;
-
-/// A term, and the node that leads it.
-pub type LeaderId = (u64, u64);
 
 /// Each method takes `now` from the steady clock.
 #[derive(Default)]
@@ -21,7 +19,7 @@ pub struct ClusterClock(Mutex<Stamps>);
 struct Stamps {
     last: Option<Stamp>,
     /// The leader of the last entry applied, and the last stamp before that leader's first entry.
-    base: Option<(LeaderId, Stamp)>,
+    base: Option<(Leader, Stamp)>,
 }
 
 #[derive(Clone, Copy)]
@@ -38,10 +36,10 @@ impl ClusterClock {
     }
 
     /// An entry has been applied. Those that Raft makes for itself have no stamp.
-    pub fn applied(&self, leader_id: LeaderId, stamp_ms: Option<u64>, now: Duration) {
+    pub fn applied(&self, leader: Leader, stamp_ms: Option<u64>, now: Duration) {
         let mut stamps = self.0.lock();
-        if stamps.base.is_none_or(|(based, _)| based != leader_id) {
-            stamps.base = stamps.last.map(|last| (leader_id, last));
+        if stamps.base.is_none_or(|(based, _)| based != leader) {
+            stamps.base = stamps.last.map(|last| (leader, last));
         }
         if let Some(ms) = stamp_ms {
             stamps.last = Some(Stamp { ms, applied: now });
@@ -50,9 +48,9 @@ impl ClusterClock {
 
     /// The time in milliseconds, if the last entry applied is `node`'s own. It holds only
     /// in the term that it comes with.
-    pub fn read(&self, node: u64, now: Duration) -> Option<(LeaderId, u64)> {
-        let (leader_id, base) = self.0.lock().base.filter(|((_, leader), _)| *leader == node)?;
-        Some((leader_id, base.ms + now.saturating_sub(base.applied).as_millis() as u64))
+    pub fn read(&self, node: u64, now: Duration) -> Option<(Leader, u64)> {
+        let (leader, base) = self.0.lock().base.filter(|(leader, _)| leader.node == node)?;
+        Some((leader, base.ms + now.saturating_sub(base.applied).as_millis() as u64))
     }
 }
 
@@ -64,7 +62,11 @@ mod tests {
         Duration::from_millis(ms)
     }
 
-    fn time(clock: &ClusterClock, node: u64) -> Option<(LeaderId, u64)> {
+    fn leader(term: u64, node: u64) -> Leader {
+        Leader { term, node }
+    }
+
+    fn time(clock: &ClusterClock, node: u64) -> Option<(Leader, u64)> {
         clock.read(node, ms(0))
     }
 
@@ -73,11 +75,11 @@ mod tests {
         let clock = ClusterClock::default();
         clock.restart(5_000, ms(0));
         assert_eq!(time(&clock, 1), None);
-        clock.applied((1, 2), Some(6_000), ms(0));
+        clock.applied(leader(1, 2), Some(6_000), ms(0));
         assert_eq!(time(&clock, 1), None);
-        clock.applied((2, 1), None, ms(0));
-        assert_eq!(time(&clock, 1).unwrap().0, (2, 1));
-        clock.applied((3, 2), None, ms(0));
+        clock.applied(leader(2, 1), None, ms(0));
+        assert_eq!(time(&clock, 1).unwrap().0, leader(2, 1));
+        clock.applied(leader(3, 2), None, ms(0));
         assert_eq!(time(&clock, 1), None);
     }
 
@@ -85,10 +87,10 @@ mod tests {
     fn a_leader_counts_on_from_when_it_applied_the_last_stamp_and_no_faster_than_real_time() {
         let clock = ClusterClock::default();
         clock.restart(0, ms(0));
-        clock.applied((1, 2), Some(6_000), ms(100));
-        clock.applied((2, 1), None, ms(130));
+        clock.applied(leader(1, 2), Some(6_000), ms(100));
+        clock.applied(leader(2, 1), None, ms(130));
         // Its own stamps do not move the base, or each would lose the time that it took to commit.
-        clock.applied((2, 1), Some(6_001), ms(135));
-        assert_eq!(clock.read(1, ms(140)), Some(((2, 1), 6_040)));
+        clock.applied(leader(2, 1), Some(6_001), ms(135));
+        assert_eq!(clock.read(1, ms(140)), Some((leader(2, 1), 6_040)));
     }
 }

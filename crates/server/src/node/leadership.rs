@@ -28,11 +28,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{
-    Consensus, Member,
-    clock::{ClusterClock, LeaderId},
-    replica::Replica,
-};
+use super::{Consensus, Member, clock::ClusterClock, replica::Replica};
 use crate::{
     env::Env,
     limits::{
@@ -133,12 +129,12 @@ impl LeaderDuties {
             return Proposed::Rejected;
         }
         let Ok(member) = self.consensus.member() else { return Proposed::Rejected };
-        let Some(((term, node_id), clock)) = self.clock(member) else { return Proposed::Rejected };
-        let only_this_term = WriteOption::expect_leader(LeaderIdOf::<Types> { term, node_id });
+        let Some((leader, clock)) = self.clock(member) else { return Proposed::Rejected };
+        let only_this_term = WriteOption::expect_leader(raft_id(leader));
         // After the clock, whose reading shows that all the entries of earlier terms are applied.
         let summary = self.replica.progress().summary;
         let level = new_level.unwrap_or(if summary.is_new { LEVEL_MAX } else { summary.level });
-        let entry = Command(encode_entry(level, clock, Leader { term, node: node_id }, batch));
+        let entry = Command(encode_entry(level, clock, leader, batch));
         let Ok(mut fate) = member.raft.client_write_many([entry], only_this_term).await else {
             return Proposed::Stopped;
         };
@@ -153,8 +149,8 @@ impl LeaderDuties {
     }
 
     /// The cluster's time and Unix time, if this node leads and has applied its term's first entry.
-    fn clock(&self, member: &Member) -> Option<(LeaderId, Clock)> {
-        let (leader_id, now_ms) = self.clock.read(member.id, self.env.steady())?;
+    fn clock(&self, member: &Member) -> Option<(Leader, Clock)> {
+        let (leader, now_ms) = self.clock.read(member.id, self.env.steady())?;
         let membership = member.raft.server_metrics().borrow_watched().membership_config.clone();
         let others: Vec<_> = membership.voter_ids().filter(|&id| id != member.id).collect();
         let unix = self.consensus.peers().wall_clocks().agreed(
@@ -162,7 +158,7 @@ impl LeaderDuties {
             &others,
             self.env.steady(),
         );
-        Some((leader_id, Clock { now_ms, wall_offset_ms: unix.as_millis() as i64 - now_ms as i64 }))
+        Some((leader, Clock { now_ms, wall_offset_ms: unix.as_millis() as i64 - now_ms as i64 }))
     }
 
     /// Confirms with a quorum that this node still leads, and tells how far to apply before reading.
@@ -182,18 +178,17 @@ impl LeaderDuties {
         self.point(self.consensus.member().ok()?, ReadPolicy::LeaseRead).await
     }
 
-    /// Whether `leader` is this node, and made the last entry that it has applied.
-    pub fn has_applied_last_from(&self, Leader { term, node }: Leader) -> bool {
-        self.clock.read(node, self.env.steady()).is_some_and(|(id, _)| id == (term, node))
+    /// Whether `leader` made the last entry that this node has applied.
+    pub fn has_applied_last_from(&self, leader: Leader) -> bool {
+        self.clock.read(leader.node, self.env.steady()).is_some_and(|(last, _)| last == leader)
     }
 
     async fn point(&self, member: &Member, policy: ReadPolicy) -> Option<(ReadPoint, Leader)> {
         let linearizer = member.raft.get_local_read_linearizer(policy).await.ok()?;
         // The clock is this term's only once its first entry is applied, so the index is committed.
-        let ((term, node), clock) = self.clock(member)?;
-        let leader = linearizer.noop_log_id().leader_id;
+        let (leader, clock) = self.clock(member)?;
         let point = ReadPoint { index: linearizer.read_log_id().index(), clock: Some(clock) };
-        ((term, node) == (leader.term, leader.node_id)).then_some((point, Leader { term, node }))
+        (linearizer.noop_log_id().leader_id == raft_id(leader)).then_some((point, leader))
     }
 
     /// Moves the replicated clock when no write does, so that keys expire and waiters are woken.
@@ -230,6 +225,10 @@ impl LeaderDuties {
             }
         }
     }
+}
+
+fn raft_id(Leader { term, node }: Leader) -> LeaderIdOf<Types> {
+    LeaderIdOf::<Types> { term, node_id: node }
 }
 
 /// How long writes have the log to themselves, after a tick that `began` with a sweep behind.

@@ -110,6 +110,12 @@ impl Submission {
         }
     }
 
+    /// Fails all of its jobs.
+    fn fail(self, error: Error) {
+        let count = self.jobs.len();
+        self.complete(JobResults::Failed(count, error));
+    }
+
     fn complete(self, results: JobResults) {
         // The connection may have gone.
         let _ = self.caller.send(Completion { jobs: self.jobs, results, room: self.room });
@@ -195,9 +201,7 @@ impl ScriptScheduler {
                 0 => "other scripts kept this one waiting past its limit of 5 s",
                 _ => "the script's keys keep changing",
             };
-            let count = submission.jobs.len();
-            submission
-                .complete(JobResults::Failed(count, Error::not_applied(Reason::Overloaded, why)));
+            submission.fail(Error::not_applied(Reason::Overloaded, why));
         }
         let Some(arrival) = submissions.iter().map(|submission| submission.arrival).min() else {
             return submissions;
@@ -268,8 +272,7 @@ impl ScriptScheduler {
             submissions.into_iter().partition(|it| it.arrival + WAIT <= deadline);
         for submission in due {
             self.node.metrics().unavailable(Effect::NotApplied);
-            let count = submission.jobs.len();
-            submission.complete(JobResults::Failed(count, error.clone()));
+            submission.fail(error.clone());
         }
         others
     }
@@ -280,8 +283,7 @@ impl ScriptScheduler {
             .into_iter()
             .partition(|it| self.node.access().ended(it.jobs[0].principal()).is_cancelled());
         for submission in ended {
-            let count = submission.jobs.len();
-            submission.complete(JobResults::Failed(count, Refusal::TokenEnded.into()));
+            submission.fail(Refusal::TokenEnded.into());
         }
         others
     }
