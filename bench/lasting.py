@@ -7,7 +7,6 @@ import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,13 +17,14 @@ from stores import NXKV, Nxkv, Redis, Store, output, redis_line, wait_until
 from tables import table_head, table_row
 
 MIB = 1 << 20
-DAY_CLAIMS = ("claims", "--via=redis", "--callers=64", "--pipeline=16", "--ttl=24h")
+DAY_CLAIMS = ("claims", "--via=redis", "--callers=64", "--ttl=24h")
 BRIEF_CLAIMS = ("claims", "--via=client", "--callers=256", "--ttl=10s")
 # A key and a value of `nxkv bench`.
 CLAIM_BYTES = 32 + 64
 LARGE_VALUE_BYTES = 64 << 10
 # The keys whose values a node must have after it has come back.
 SAMPLE_KEYS = 100
+REJOIN_LOAD_S = 60
 SIZES = ("Peak memory, MiB", "Disk at the end, MiB", "Peak disk, MiB")
 
 
@@ -77,7 +77,7 @@ def sizes(usage: Usage, data_bytes: int) -> list[str]:
 
 
 def claim(store: Store, count: int) -> Usage:
-    return usage_of(store, partial(store.bench, *DAY_CLAIMS, f"--count={count}"))
+    return usage_of(store, partial(store.bench, *DAY_CLAIMS, "--pipeline=16", f"--count={count}"))
 
 
 def fill(scratch: Path, counts: list[int], runs: int) -> None:
@@ -179,6 +179,32 @@ def scale(scratch: Path, counts: list[int]) -> None:
             table_row(f"{count:,}", rate, *sizes(usage, count * CLAIM_BYTES), *(f"{it:.1f}" for it in times))
 
 
+def rejoin(scratch: Path, count: int) -> None:
+    """A follower is killed while claims go on as fast as the cluster takes them. It has served once it answers reads."""
+    table_head("Keys before the load", "Pipeline", "Claims a second", "Follower serves after, s")
+    with ThreadPoolExecutor() as pool, Nxkv(scratch) as store:
+        claim(store, count)
+        sample = contents_of(store, count).sample
+        for depth in (1, 16):
+            node, leader = follower(store), store.leader()
+            claims = (*DAY_CLAIMS, f"--pipeline={depth}", f"--duration={REJOIN_LOAD_S}s")
+            keys = store.metric(leader, "keys")
+            load = pool.submit(store.bench, *claims, node=leader)
+            if wait([load], timeout=1).done:
+                raise AssertionError(f"the load has ended early: {load.result()}")
+            began = time.monotonic()
+            store.stop(node, signal.SIGKILL)
+            store.start(node)
+            wait_until("a node to serve", partial(is_serving, store, node))
+            check_values(connect(store, node), sample)
+            served = f"{time.monotonic() - began:.1f}" + (", once the load had ended" if load.done() else "")
+            table_row(f"{keys:,.0f}", depth, f"{load.result()['per_second']:,.0f}", served)
+
+
+def is_serving(store: Nxkv, node: int) -> bool:
+    return redis_line(store.ports[node][1], "DBSIZE").startswith(b":")
+
+
 def large_values(scratch: Path, mib: int) -> None:
     """One node, with random values, which do not compress."""
     count = mib * MIB // LARGE_VALUE_BYTES
@@ -215,30 +241,31 @@ def large_values(scratch: Path, mib: int) -> None:
             table_row(name, f"{usage.seconds:.1f}", *sizes(usage, mib * MIB))
 
 
-def soak(scratch: Path, builds: list[str], minutes: int) -> None:
-    """Claims that expire, on a cluster of each build at the same time."""
-    table_head("Minute", "Build", "Keys", "Most memory of a node, MiB", "Most disk of a node, MiB")
-    # In this order, an interrupt stops the nodes first, and that ends the loads.
-    with ThreadPoolExecutor(len(builds)) as pool, ExitStack() as clusters:
-        stores = [clusters.enter_context(Nxkv(scratch, binary=build)) for build in builds]
+def soak_one(scratch: Path, build: str, minutes: int) -> list[float]:
+    """Prints a row for each minute, and returns the figures of the whole run."""
+    # In this order, an interrupt stops the nodes first, and that ends the load.
+    with ThreadPoolExecutor() as pool, Nxkv(scratch, binary=build) as store:
 
-        def highest(store: Nxkv, metric: str) -> float:
+        def highest(metric: str) -> float:
             return max(store.metric(node, metric) for node in store.nodes)
 
-        terms = [highest(store, "term") for store in stores]
-        loads = [pool.submit(store.bench, *BRIEF_CLAIMS, f"--duration={minutes}m", "--timeout=1m") for store in stores]
+        term = highest("term")
+        load = pool.submit(store.bench, *BRIEF_CLAIMS, f"--duration={minutes}m", "--timeout=1m")
         for minute in range(1, minutes + 1):
-            peaks, ends = {store: [0.0, 0.0] for store in stores}, time.monotonic() + 60
-            while time.monotonic() < ends and not wait(loads, timeout=2).done:
-                for store, peak in peaks.items():
-                    peak[0] = max(peak[0], *map(store.memory_mib, store.nodes))
-                    peak[1] = max(peak[1], *map(store.disk_mib, store.nodes))
-            for store, peak in peaks.items():
-                table_row(minute, store.binary, *(f"{it:,.0f}" for it in (highest(store, "keys"), *peak)))
+            memory, disk, ends = 0.0, 0.0, time.monotonic() + 60
+            while time.monotonic() < ends and not wait([load], timeout=2).done:
+                memory = max(memory, *map(store.memory_mib, store.nodes))
+                disk = max(disk, *map(store.disk_mib, store.nodes))
+            table_row(build, minute, *(f"{it:,.0f}" for it in (highest("keys"), memory, disk)))
+        report = load.result()
+        figures = [report["per_second"], report["latency_ms"]["p99"], report["latency_ms"]["max"]]
+        return [*figures, highest("term") - term, highest("snapshots_total")]
 
-        table_head("Build", "Claims a second", "p99, ms", "Longest, ms", "Elections", "Snapshots on a node")
-        for store, load, term in zip(stores, loads, terms, strict=True):
-            report = load.result()
-            figures = (report["per_second"], report["latency_ms"]["p99"], report["latency_ms"]["max"])
-            counts = (highest(store, "term") - term, highest(store, "snapshots_total"))
-            table_row(store.binary, *(f"{it:,.0f}" for it in (*figures, *counts)))
+
+def soak(scratch: Path, builds: list[str], minutes: int) -> None:
+    """Claims that expire, on a cluster of each build in turn."""
+    table_head("Build", "Minute", "Keys", "Most memory of a node, MiB", "Most disk of a node, MiB")
+    runs = [soak_one(scratch, build, minutes) for build in builds]
+    table_head("Build", "Claims a second", "p99, ms", "Longest, ms", "Elections", "Snapshots on a node")
+    for build, figures in zip(builds, runs, strict=True):
+        table_row(build, *(f"{it:,.0f}" for it in figures))

@@ -9,7 +9,7 @@ from compare import FOLLOWER_LOADS, GRPC_LOADS, LOADS, Comparison, Figures, Row,
 from costs import DEPTHS, list_costs, sorted_set_costs
 from delays import Delays
 from floor import floor
-from lasting import fill, large_values, scale, soak
+from lasting import fill, large_values, rejoin, scale, soak
 from neighbours import HEAVY_LOADS, beside
 from settled import settled
 from stores import NXKV, Etcd, Nxkv, output
@@ -107,7 +107,7 @@ def draw(rows: list[Row], caption: str, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     measures = ["compare", "rates", "distant", "follower", "failover", "scale", "soak", "collections", "neighbours"]
-    measures += ["fill", "large", "settled"]
+    measures += ["fill", "rejoin", "large", "settled"]
     parser.add_argument("what", nargs="?", default="compare", choices=measures,
                         help="compare, the default, is rates and then failover; distant is the rates with slower links "
                              "and disks, and follower with the clients on a follower")  # fmt: skip
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=5, help="of each run")
     parser.add_argument("--only", default="", help="only the loads whose names have this text")
     parser.add_argument("--plot", type=Path, help="draw the rates in this image file")
-    parser.add_argument("--keys", type=int, nargs="+", help="the sizes for fill, scale and settled")
+    parser.add_argument("--keys", type=int, nargs="+", help="the sizes for fill, scale, rejoin and settled")
     parser.add_argument("--mib", type=int, default=1024, help="of values, for large")
     parser.add_argument("--beside", nargs="+", default=[], metavar="NXKV", help="other builds, for soak and settled")
     parser.add_argument("--minutes", type=int, default=10, help="for soak")
@@ -133,6 +133,9 @@ def main() -> None:
         fill(options.scratch, options.keys or [1_500_000], options.runs)
     if options.what == "scale":
         scale(options.scratch, sorted(options.keys or [1_500_000, 5_000_000, 10_000_000]))
+    if options.what == "rejoin":
+        for count in options.keys or [3_000_000]:
+            rejoin(options.scratch, count)
     if options.what == "large":
         large_values(options.scratch, options.mib)
     if options.what == "settled":
