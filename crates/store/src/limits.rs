@@ -111,6 +111,8 @@ pub(crate) const INDEX_SHARE: usize = 8;
 pub(crate) const RECORD_OVERHEAD_BYTES: usize = 8;
 /// For each record of a run. Its filter then lets about one absent key in a thousand through.
 pub(crate) const FILTER_BITS: usize = 16;
+/// An entry notes where the records of its ranges are, until it knows of this many.
+pub(crate) const SEEN_RECORDS_MAX: usize = 1024;
 /// How many runs of one tier are merged together.
 pub(crate) const MERGE_RUNS: usize = 8;
 /// How many tiers there are in sled below the large runs.

@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use nxkv_machine::{Direction, Key, Records, View, Writes, between, is_resident};
 
 use super::{
@@ -83,10 +84,15 @@ impl Layers {
         Ok(layers)
     }
 
-    /// `replaced` are the records that the keys have in runs.
-    pub fn write(&mut self, writes: Writes, replaced: Vec<Found>) {
-        replaced.into_iter().for_each(|found| found.kill(&mut self.runs));
-        for (key, value) in writes {
+    /// `replaced` has, for each write in turn, the record that its key has in a run.
+    pub fn write(&mut self, writes: Writes, replaced: Vec<Option<Found>>) {
+        for ((key, value), found) in writes.into_iter().zip_eq(replaced) {
+            if let Some(found) = found {
+                found.kill(&mut self.runs);
+                if value.is_none() {
+                    continue;
+                }
+            }
             match (is_resident(&key), value) {
                 (true, Some(value)) => drop(self.resident.insert(key, value)),
                 (true, None) => drop(self.resident.remove(&key)),
@@ -115,6 +121,28 @@ impl Layers {
         if is_resident(key) { &self.resident } else { &self.buffer.records }.get(key).cloned()
     }
 
+    /// [`View::range_going`], which shows `on_scanned` each record that it takes from a run.
+    fn range_showing<'a>(
+        &'a self,
+        direction: Direction,
+        from: &[u8],
+        to: &[u8],
+        on_scanned: impl Fn(&Record) + 'a,
+    ) -> Records<'a> {
+        let resident = direction.through(between(&self.resident, from, Some(to)));
+        if is_resident(to) {
+            return Box::new(resident);
+        }
+        let buffered = direction.through(between(&self.buffer.records, from, Some(to)));
+        let mut scan = Scan::new(&self.runs, Reading::ForCommand, direction, from, Some(to));
+        let in_runs = iter::from_fn(move || scan.next().inspect(&on_scanned).map(Record::copied));
+        let others = direction.merge(in_runs, buffered.map(|(key, value)| (key, Some(value))));
+        match direction {
+            Direction::Up => Box::new(resident.chain(others)),
+            Direction::Down => Box::new(others.chain(resident)),
+        }
+    }
+
     pub fn run(&self, id: u64) -> Option<&Run> {
         self.runs.iter().find(|run| run.id == id)
     }
@@ -131,24 +159,33 @@ impl<'a> ApplyView<'a> {
         Self { layers, seen: Seen::default() }
     }
 
-    /// The records in runs that these writes replace.
-    pub fn replaced_by(self, writes: &Writes) -> Vec<Found> {
+    /// For each write in turn, the record in a run that it replaces.
+    pub fn replaced_by(mut self, writes: &Writes) -> Vec<Option<Found>> {
         let Layers { runs, buffer, .. } = self.layers;
-        // The filters are quicker to ask than the buffer, and turn nearly every new key away.
-        let may_be_in_runs =
-            |key: &&Key| lookup::may_find(runs, key) && !buffer.records.contains_key(*key);
-        writes.keys().filter(may_be_in_runs).filter_map(|key| self.seen.take(runs, key)).collect()
+        let look_up = |key: &Key| {
+            // The filters are quicker to ask than the buffer, and turn nearly every new key away.
+            let may_be_in_runs = lookup::may_find(runs, key) && !buffer.records.contains_key(key);
+            may_be_in_runs.then(|| lookup::find(runs, key))?
+        };
+        writes.keys().map(|key| self.seen.take(key).or_else(|| look_up(key))).collect()
     }
 }
 
 impl View for ApplyView<'_> {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
         let runs = &self.layers.runs;
-        self.layers.get_unsealed(key).or_else(|| Some(self.seen.find(runs, key)?.value(runs)))
+        if let Some(found) = self.seen.get(key) {
+            return Some(found.value(runs));
+        }
+        self.layers.get_unsealed(key).or_else(|| {
+            let found = lookup::find(runs, key)?;
+            self.seen.note(key, &found);
+            Some(found.value(runs))
+        })
     }
 
     fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
-        self.layers.range_going(direction, from, to)
+        self.layers.range_showing(direction, from, to, |record| self.seen.note_scanned(record))
     }
 }
 
@@ -158,17 +195,6 @@ impl View for Layers {
     }
 
     fn range_going(&self, direction: Direction, from: &[u8], to: &[u8]) -> Records<'_> {
-        let resident = direction.through(between(&self.resident, from, Some(to)));
-        if is_resident(to) {
-            return Box::new(resident);
-        }
-        let buffered = direction.through(between(&self.buffer.records, from, Some(to)));
-        let mut scan = Scan::new(&self.runs, Reading::ForCommand, direction, from, Some(to));
-        let in_runs = iter::from_fn(move || scan.next().map(Record::copied));
-        let others = direction.merge(in_runs, buffered.map(|(key, value)| (key, Some(value))));
-        match direction {
-            Direction::Up => Box::new(resident.chain(others)),
-            Direction::Down => Box::new(others.chain(resident)),
-        }
+        self.range_showing(direction, from, to, |_| {})
     }
 }

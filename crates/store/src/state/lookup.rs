@@ -1,15 +1,18 @@
 //! Finding a key's live record among the runs.
 
-use std::{cell::RefCell, collections::HashMap};
+use std::cell::RefCell;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use nxkv_machine::{Key, is_resident};
 
 use super::{
     block::Value,
     run::Run,
+    scan::Record,
     sorted::{self, Probe},
 };
+use crate::limits::SEEN_RECORDS_MAX;
 
 /// A live record. It holds only for as long as the runs do not change.
 #[derive(Clone)]
@@ -59,15 +62,26 @@ impl Found {
 pub(super) struct Seen(RefCell<HashMap<Key, Found>>);
 
 impl Seen {
-    pub fn find(&self, runs: &[Run], key: &[u8]) -> Option<Found> {
-        let mut seen = self.0.borrow_mut();
-        seen.get(key).cloned().or_else(|| {
-            find(runs, key).inspect(|found| drop(seen.insert(Key::from_slice(key), found.clone())))
-        })
+    pub fn get(&self, key: &[u8]) -> Option<Found> {
+        self.0.borrow().get(key).cloned()
     }
 
-    /// [`Self::find`], for the last time.
-    pub fn take(&self, runs: &[Run], key: &[u8]) -> Option<Found> {
-        self.0.borrow_mut().remove(key).or_else(|| find(runs, key))
+    pub fn take(&mut self, key: &[u8]) -> Option<Found> {
+        let seen = self.0.get_mut();
+        if seen.is_empty() { None } else { seen.remove(key) }
+    }
+
+    pub fn note(&self, key: &[u8], found: &Found) {
+        self.0.borrow_mut().insert(Key::from_slice(key), found.clone());
+    }
+
+    /// For a record from a scan of all the runs. A sweep or a pop goes on to delete what it has come to,
+    /// but a long range is seldom written.
+    pub fn note_scanned(&self, record: &Record) {
+        if self.0.borrow().len() < SEEN_RECORDS_MAX {
+            let &Record { run, number, key, ref value, .. } = record;
+            let (bytes, value) = (sorted::size(key, value.bytes()), value.clone());
+            self.note(key, &Found { run, number, bytes, value: value.map(Bytes::copy_from_slice) });
+        }
     }
 }

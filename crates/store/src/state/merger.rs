@@ -3,7 +3,9 @@
 //! Runs in sled fall into tiers by the size of what is live in them, each eight times the last. Eight
 //! runs of one tier are merged into one, so under load a record that stays is written to sled about
 //! three times. Large runs are left as they are, which bounds the time and the disk that one merge
-//! takes. A run is copied by itself once it is half dead, or a third if it is large.
+//! takes. A run is copied by itself once it is half dead, or a third if it is large. One that is not large
+//! waits for the end of a period first: keys that were written together tend to expire together, and a
+//! run that has died whole needs no copy.
 //!
 //! Each tier has one merge at a time, and they take turns, so a long one holds up no other.
 
@@ -47,11 +49,14 @@ pub(super) struct Merger {
     aged: Instant,
     /// The runs in memory up to this id have waited long enough.
     aged_id: Option<u64>,
+    /// The runs that were half dead when the last period ended.
+    half_dead: Vec<u64>,
 }
 
 impl Merger {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, under_way: BTreeMap::new(), aged: Instant::now(), aged_id: None }
+        let (under_way, aged_id, half_dead) = Default::default();
+        Self { shared, under_way, aged: Instant::now(), aged_id, half_dead }
     }
 
     /// Gives every merge one turn.
@@ -68,18 +73,21 @@ impl Merger {
         self.begin_merges();
         let is_merging = !self.under_way.is_empty();
         self.advance_merges();
-        // More than all the merges write in a turn, so that dead pages cannot pile up.
-        let pages_max = 2 * Tier::all().count() * limits.merge_step_bytes.div_ceil(PAGE_BYTES);
-        let is_removing = self.shared.pages.remove_unused(pages_max);
+        let pages_max = limits.merge_step_bytes.div_ceil(PAGE_BYTES);
+        let is_removing = self.shared.pages.remove_stale(pages_max);
         if is_merging || is_removing {
             return Next::Now;
         }
         Next::After(period.saturating_sub(self.aged.elapsed()))
     }
 
+    /// Ends a period.
     fn age(&mut self) {
+        self.shared.pages.mark_stale();
         let mut layers = self.shared.layers.write();
         self.aged_id = layers.runs.last().map(|run| run.id);
+        let half_dead = layers.runs.iter().filter(|run| run.live_bytes <= run.sorted.bytes / 2);
+        self.half_dead = half_dead.map(|run| run.id).collect();
         layers.seal();
         self.aged = Instant::now();
     }
@@ -115,10 +123,13 @@ impl Merger {
                 runs.retain(|run| are_many || are_large || Some(run.id) <= self.aged_id);
             }
             Tier::Growing(_) if are_many => runs.truncate(MERGE_RUNS),
-            _ => {
+            Tier::Growing(_) => {
+                runs.retain(|run| run.live.is_empty() || self.half_dead.contains(&run.id));
+                runs.truncate(1);
+            }
+            Tier::Large => {
                 // Large runs hold nearly all of a large store, so their dead decide its size on disk.
-                let parts = if tier == Tier::Large { 3 } else { 2 };
-                runs.retain(|run| run.live_bytes <= run.sorted.bytes / parts * (parts - 1));
+                runs.retain(|run| run.live_bytes <= run.sorted.bytes / 3 * 2);
                 runs.truncate(1);
             }
         }
@@ -141,29 +152,75 @@ impl Merger {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use itertools::Itertools;
     use nxkv_machine::{Key, Writes};
+    use tempfile::TempDir;
 
     use super::{
-        super::{layers::Layers, pages::Pages},
+        super::{
+            layers::{ApplyView, Layers},
+            pages::Pages,
+        },
         *,
     };
     use crate::Platform;
 
+    fn open(limits: Limits) -> (TempDir, Arc<Shared>, Merger) {
+        let dir = tempfile::tempdir().unwrap();
+        let pages = Pages::create(&dir.path().join("sled"), &Platform::os()).unwrap();
+        let shared = Arc::new(Shared::new(limits, pages, Layers::default()));
+        (dir, shared.clone(), Merger::new(shared))
+    }
+
+    fn write(shared: &Shared, key: u8, value: Option<Vec<u8>>) {
+        let writes = Writes::from([(Key::from_slice(&[u8::MAX, key]), value.map(Into::into))]);
+        let mut layers = shared.layers.write();
+        let replaced = ApplyView::new(&layers).replaced_by(&writes);
+        layers.write(writes, replaced);
+    }
+
+    fn finish_work(merger: &mut Merger) {
+        while matches!(merger.step(), Next::Now) {}
+    }
+
+    /// Periods end only when a test says so.
+    const TIMELESS: Limits = Limits { buffer_age: Duration::MAX, ..Limits::DEFAULT };
+
+    #[test]
+    fn half_dead_runs_and_dead_pages_wait_for_the_end_of_a_period() {
+        let (_dir, shared, mut merger) = open(TIMELESS);
+        let counts = || shared.layers.read().runs.iter().map(|it| it.sorted.count).collect_vec();
+        (0..10).for_each(|key| write(&shared, key, Some(vec![key; PAGE_BYTES])));
+        shared.layers.write().seal();
+        merger.age();
+        finish_work(&mut merger);
+        (0..6).for_each(|key| write(&shared, key, None));
+        finish_work(&mut merger);
+        assert_eq!(counts(), [10]);
+        merger.age();
+        finish_work(&mut merger);
+        assert_eq!(counts(), [4]);
+        (6..10).for_each(|key| write(&shared, key, None));
+        finish_work(&mut merger);
+        assert_eq!(counts(), []);
+
+        assert_eq!(shared.pages.removed_count(), 0);
+        merger.age();
+        finish_work(&mut merger);
+        // Each run had a page for each value, and one for its block.
+        assert_eq!(shared.pages.removed_count(), 11 + 5);
+    }
+
     #[test]
     fn every_step_of_a_move_makes_room_and_memory_stays_bounded() {
-        let (dir, platform) = (tempfile::tempdir().unwrap(), Platform::os());
-        let limits =
-            Limits { buffered_bytes_max: 400_000, merge_step_bytes: 30_000, ..platform.limits };
-        let pages = Pages::create(&dir.path().join("sled"), &platform).unwrap();
-        let shared = Arc::new(Shared::new(limits, pages, Layers::default()));
-        let (mut merger, mut steps) = (Merger::new(shared.clone()), 0);
+        let limits = Limits { buffered_bytes_max: 400_000, merge_step_bytes: 30_000, ..TIMELESS };
+        let ((_dir, shared, mut merger), mut steps) = (open(limits), 0);
         for key in 0..u8::MAX {
-            let mut layers = shared.layers.write();
-            let record = (Key::from_slice(&[u8::MAX, key]), Some(vec![0; 10_000].into()));
-            layers.write(Writes::from([record]), Vec::new());
-            layers.seal();
-            assert!(layers.buffered_bytes() < 620_000);
-            drop(layers);
+            write(&shared, key, Some(vec![0; 10_000]));
+            shared.layers.write().seal();
+            assert!(shared.layers.read().buffered_bytes() < 620_000);
             if !shared.has_capacity() {
                 merger.step();
                 steps += 1;

@@ -125,8 +125,11 @@ pub(super) struct Pages {
 struct Numbers {
     /// The first that has never been used.
     next: PageKey,
-    /// Their runs have been dropped, and their bytes are still to be removed.
+    /// Their runs have been dropped, and their bytes are still in sled. To remove a page costs nearly as
+    /// much as to write one, so they wait a while for new pages to be written over them.
     unused: Vec<PageKey>,
+    /// Those that have waited long enough.
+    stale: Vec<PageKey>,
     free: Vec<PageKey>,
     removed_count: u64,
 }
@@ -165,10 +168,16 @@ impl Pages {
         self.numbers.lock().unused.extend(keys);
     }
 
-    /// Removes up to so many pages that no run needs. Tells whether any are left.
-    pub fn remove_unused(&self, pages_max: usize) -> bool {
+    /// Ends the wait of the pages that have been given up.
+    pub fn mark_stale(&self) {
+        let Numbers { unused, stale, .. } = &mut *self.numbers.lock();
+        stale.append(unused);
+    }
+
+    /// Removes up to so many stale pages. Tells whether any are left.
+    pub fn remove_stale(&self, pages_max: usize) -> bool {
         for _ in 0..pages_max {
-            let Some(key) = self.numbers.lock().unused.pop() else { return false };
+            let Some(key) = self.numbers.lock().stale.pop() else { return false };
             self.or_stop("write", self.store.remove(key));
             let mut numbers = self.numbers.lock();
             numbers.free.push(key);
@@ -188,9 +197,33 @@ impl Pages {
 
 impl Numbers {
     fn take(&mut self) -> PageKey {
-        self.free.pop().unwrap_or_else(|| {
+        let old = self.stale.pop().or_else(|| self.unused.pop()).or_else(|| self.free.pop());
+        old.unwrap_or_else(|| {
             self.next += 1;
             self.next - 1
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dead_pages_are_written_over_and_only_the_stale_are_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let pages = Pages::create(&dir.path().join("sled"), &Platform::os()).unwrap();
+        let [stale, unused] = [b"a", b"b"].map(|page| pages.write(page));
+        pages.give_up(&[stale]);
+        pages.mark_stale();
+        pages.give_up(&[unused]);
+        assert_eq!([b"c", b"d"].map(|page| pages.write(page)), [stale, unused]);
+
+        pages.give_up(&[stale]);
+        pages.mark_stale();
+        pages.give_up(&[unused]);
+        pages.remove_stale(10);
+        let stored = [stale, unused].map(|key| pages.store.get(key).unwrap());
+        assert_eq!(stored, [None, Some("d".into())]);
     }
 }

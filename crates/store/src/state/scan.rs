@@ -50,7 +50,7 @@ pub(super) struct Record<'a> {
     pub run: usize,
     pub number: u32,
     pub key: &'a [u8],
-    value: Value<&'a [u8]>,
+    pub value: Value<&'a [u8]>,
     sorted: &'a Sorted,
 }
 

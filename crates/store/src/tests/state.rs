@@ -50,11 +50,19 @@ fn open(dir: &Path, limits: Limits) -> State {
     State::open(dir, &Platform { limits, ..Platform::os() }, None).unwrap()
 }
 
-/// As an entry would, it reads some of the keys first, and some of those twice.
+/// As an entry would, it reads some of the keys first: twice, or in a range.
 fn write(state: &State, writes: Writes) {
     state.wait_for_capacity_blocking();
     let decide = |view: &dyn View| {
         writes.keys().step_by(2).for_each(|key| assert_eq!(view.get(key), view.get(key)));
+        for (key, direction) in writes.keys().step_by(3).zip([Direction::Up, Direction::Down]) {
+            let (from, to) = match direction {
+                Direction::Up => (&key[..], &[u8::MAX][..]),
+                Direction::Down => (&[][..], &key[..]),
+            };
+            let near: Vec<_> = view.range_going(direction, from, to).take(4).collect();
+            near.into_iter().for_each(|(key, value)| assert_eq!(view.get(&key), Some(value)));
+        }
         Ok((writes, ()))
     };
     state.change(decide, |_| {}).unwrap();
