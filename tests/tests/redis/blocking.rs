@@ -24,6 +24,25 @@ async fn block(node: &Node, command: &[&str], count: usize) -> Wire {
     wire
 }
 
+/// A cluster that has run this command, and its leader. Reads go on, but nothing more commits.
+async fn stalled_after(command: &[&str]) -> (Cluster, Node) {
+    let cluster = Cluster::start_shimmed(3, &["--election-timeout", "10s"]).await;
+    let leader = cluster.leader().await;
+    let reply = Wire::to(leader.redis_address()).send(command);
+    assert!(!reply.starts_with('('), "{reply}");
+    cluster.others(&leader).iter().for_each(|node| node.shim().stall_syncs());
+    (cluster, leader)
+}
+
+/// Sends a write to the leader of a stalled cluster, and waits until it is in the log.
+async fn send_uncommitted(leader: &Node, command: &[&str]) -> Wire {
+    let lag = async || leader.metric("nxkv_apply_lag_entries").await;
+    let (before, mut wire) = (lag().await, Wire::to(leader.redis_address()));
+    wire.write(&encode(command));
+    eventually("the write's entry", async || lag().await > before).await;
+    wire
+}
+
 #[tokio::test]
 async fn a_nodes_waiters_are_served_in_order_after_a_leader_kill_and_past_the_wait_limit() {
     let cluster = Cluster::start(3).await;
@@ -86,20 +105,42 @@ async fn every_element_is_popped_once_through_a_leader_kill() {
 
 #[tokio::test]
 async fn a_pop_whose_outcome_is_unknown_at_its_deadline_still_gives_its_element() {
-    let cluster = Cluster::start_shimmed(3, &["--election-timeout", "10s"]).await;
-    let leader = cluster.leader().await;
-    let [mut wire, mut other] = [(); 2].map(|()| Wire::to(leader.redis_address()));
-    assert_eq!(wire.send(&["RPUSH", "q", "1", "2"]), "2");
-
-    // Reads go on, but nothing commits.
-    cluster.others(&leader).iter().for_each(|node| node.shim().stall_syncs());
-    wire.write(&encode(&["BLPOP", "q", "1"]));
-    eventually("the pop's entry", async || leader.metric("nxkv_apply_lag_entries").await > 0.0)
-        .await;
-    assert!(other.send(&["SET", "k", "v"]).starts_with("(ERR outcome unknown"));
+    let (cluster, leader) = stalled_after(&["RPUSH", "q", "1", "2"]).await;
+    let mut wire = send_uncommitted(&leader, &["BLPOP", "q", "1"]).await;
+    let reply = Wire::to(leader.redis_address()).send(&["SET", "k", "v"]);
+    assert!(reply.starts_with("(ERR outcome unknown"), "{reply}");
     cluster.others(&leader).iter().for_each(|node| node.shim().mend_disk());
     assert_eq!(wire.read(), r#"["q", "1"]"#);
     assert_eq!(wire.send(&["LRANGE", "q", "0", "-1"]), r#"["2"]"#);
+}
+
+#[tokio::test]
+async fn a_pop_behind_one_that_is_held_up_does_not_wait_for_ever() {
+    let (cluster, leader) = stalled_after(&["RPUSH", "q", "1", "2", "3"]).await;
+    let pop_two = ["BLMPOP", "0", "1", "q", "LEFT", "COUNT", "2"];
+    let mut first = send_uncommitted(&leader, &pop_two).await;
+    let reply = Wire::to(leader.redis_address()).send(&["BLPOP", "q", "0.1"]);
+    assert!(reply.starts_with("(TRYAGAIN not applied: an earlier blocking pop"), "{reply}");
+    cluster.others(&leader).iter().for_each(|node| node.shim().mend_disk());
+    assert_eq!(first.read(), r#"["q", ["1", "2"]]"#);
+    assert_eq!(first.send(&["LRANGE", "q", "0", "-1"]), r#"["3"]"#);
+}
+
+#[tokio::test]
+async fn a_pop_of_the_wrong_type_is_refused_even_if_its_first_attempt_does_not_run() {
+    let fill = "for n = 1, 12 do redis.call('rpush', n, 'x') end redis.call('set', 'string', 'v')";
+    let (cluster, leader) = stalled_after(&["EVAL", fill, "0"]).await;
+    // These take all of the node's eight batches in flight, and keep them past any deadline.
+    let mut others = Vec::new();
+    for list in 1..=12 {
+        others.push(block(&leader, &["BLPOP", &list.to_string(), "0"], list).await);
+    }
+    let mut waiter = block(&leader, &["BLPOP", "string", "0"], 13).await;
+    // The pop's attempt was ahead of this in the queue, and has run out of time too.
+    let reply = Wire::to(leader.redis_address()).send(&["SET", "k", "v"]);
+    assert!(reply.starts_with("(TRYAGAIN not applied"), "{reply}");
+    cluster.others(&leader).iter().for_each(|node| node.shim().mend_disk());
+    assert!(waiter.read().starts_with("(WRONGTYPE"));
 }
 
 #[tokio::test]
