@@ -15,7 +15,7 @@ use crate::{
     level::{self, LEVEL_2, LEVEL_MAX},
     limits::{
         BATCH_RECORD_BYTES, BATCH_REPLY_BYTES, BATCH_SWEEP_RECORDS, Capacities, OP_SWEEP_RECORDS,
-        SWEEP_RECORD_BYTES, SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
+        SWEEP_RECORDS, TICK_GARBAGE_RECORDS,
     },
     read::summary_of,
     storage::layout::{META, USERS},
@@ -79,8 +79,11 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
     let revision_before = pending.meta.revision;
     let executor = &mut pending.over(view);
 
-    if entry.level > level::of(&executor.pending.meta) {
+    let level_before = level::of(&executor.pending.meta);
+    if entry.level > level_before {
         executor.pending.meta.level = entry.level;
+    }
+    if level_before < LEVEL_2 && entry.level >= LEVEL_2 {
         sweep::count_expiring(&mut executor.keys());
         sweep::index_all_holders(&mut executor.keys());
         let limit = executor.pending.meta.data_bytes_max;
@@ -91,11 +94,13 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
         executor.keys().queues().renew_all_leases();
     }
     let batch_share = entry.batch.as_ref().map(|batch| sweep_share(batch, &executor.pending.meta));
-    sweep::pass_time(&mut executor.keys(), batch_share.unwrap_or(SWEEP_RECORDS));
+    let share = batch_share.unwrap_or(SWEEP_RECORDS);
+    sweep::pass_time(&mut executor.keys(), share);
     reservations(executor).drop_ended();
     executor.users().drop_ended_tokens();
     executor.pending.report.answer = entry.batch.as_ref().map(|batch| answer(executor, batch));
     executor.sessions().evict_excess(capacities.sessions);
+    sweep::keep_up(&mut executor.keys(), share);
     sweep::collect_members(&mut executor.keys(), batch_share.unwrap_or(TICK_GARBAGE_RECORDS));
     let first_written = executor.pending.changes.writes.range(Key::from_slice(&[USERS])..).next();
     if first_written.is_some_and(|(stored, _)| stored[0] == USERS) {
@@ -114,7 +119,7 @@ pub fn apply(view: &dyn View, entry: &Entry, capacities: Capacities) -> Result<A
     Ok(Applied { writes, report })
 }
 
-/// How many records an entry with this batch sweeps.
+/// How many records an entry sweeps before it runs this batch.
 fn sweep_share(batch: &Batch, meta: &Meta) -> usize {
     if meta.level < LEVEL_2 {
         return SWEEP_RECORDS;
@@ -124,10 +129,7 @@ fn sweep_share(batch: &Batch, meta: &Meta) -> usize {
         _ => 1,
     };
     let ops = batch.txns.iter().flat_map(|txn| txn.ops.iter().chain(&txn.otherwise));
-    let for_keys = BATCH_SWEEP_RECORDS + OP_SWEEP_RECORDS * ops.clone().map(keys).sum::<usize>();
-    // A large record takes more than one share to sweep. The size of a batch bounds this part.
-    let extra_weight: usize = ops.map(|op| op.encoded_len() / SWEEP_RECORD_BYTES).sum();
-    for_keys.min(SWEEP_RECORDS) + OP_SWEEP_RECORDS * extra_weight
+    (BATCH_SWEEP_RECORDS + OP_SWEEP_RECORDS * ops.map(keys).sum::<usize>()).min(SWEEP_RECORDS)
 }
 
 /// Protobuf decodes a kind that it does not know as none at all.

@@ -15,7 +15,7 @@ use crate::{
     },
     keyspace::{Budget, Keyspace, databases, digest, slot},
     level::LEVEL_2,
-    limits::{Capacities, REPLY_BYTES_MAX},
+    limits::{Capacities, PASSED_RECORD_WORK_BYTES, REPLY_BYTES_MAX},
     operations::{bits, collections, done, keys, locks, number, random, scan, strings, token},
     rights::scripts_of,
     storage::{Counts, overlay::Changes, stored_meta},
@@ -102,7 +102,8 @@ impl Executor<'_> {
         let (mut kind, mut ops) = (outcome::Kind::Done, &txn.ops);
         for guard in &txn.guards {
             self.pending.budget.check()?;
-            let holds = self.test(guard).map_err(|it| self.blame(it, guard.db, &guard.key))?;
+            let holds = self.paying(|it| it.test(guard));
+            let holds = holds.map_err(|it| self.blame(it, guard.db, &guard.key))?;
             if !holds {
                 (kind, ops) = (outcome::Kind::GuardFailed, &txn.otherwise);
                 break;
@@ -192,7 +193,19 @@ impl Executor<'_> {
     }
 
     pub fn operate(&mut self, op: &Op) -> Reply {
-        self.dispatch(op).unwrap_or_else(|refusal| Reply { refusal: refusal.into(), ..done(false) })
+        let reply = self.paying(|it| it.dispatch(op));
+        reply.unwrap_or_else(|refusal| Reply { refusal: refusal.into(), ..done(false) })
+    }
+
+    /// Runs `step`, and from level 2 charges the budget for the records that it passed on its way.
+    fn paying<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        self.pending.changes.passed_records.set(0);
+        let result = step(self);
+        let Pending { meta, changes, budget, .. } = &mut *self.pending;
+        if meta.level >= LEVEL_2 {
+            budget.spent += changes.passed_records.get() * PASSED_RECORD_WORK_BYTES;
+        }
+        result
     }
 
     fn dispatch(&mut self, op: &Op) -> Result<Reply, Refusal> {

@@ -69,6 +69,6 @@ pub use rights::{Denied, PermittedTxn, Prefixes, Principal, Rights, TokenHash};
 pub use speculation::{Conclusion, Speculation};
 pub use storage::{
     layout::{MEMBERS as MEMBERS_TABLE, is_resident},
-    view::{Direction, Key, Memory, Records, View, Writes, between, merge},
+    view::{Direction, Key, Memory, Records, View, Writes, between},
 };
 pub use tables::{reservations::held_back_ms, users::users};

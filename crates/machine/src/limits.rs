@@ -66,10 +66,13 @@ pub(crate) const MEMBERS_PER_OP: usize = 4;
 /// What each entry of a collection that is read or written adds, beyond its bytes, to the records that a
 /// transaction loads and stores. It holds one to about 200,000.
 pub(crate) const ENTRY_WORK_BYTES: usize = 300;
-/// The same for an entry that a range has to step over, as this log entry has removed it.
-pub(crate) const REMOVED_ENTRY_WORK_BYTES: usize = 100;
+/// The same for a record that a range has to step over, as this log entry has removed it, and for each
+/// of a resident table that is read through.
+pub(crate) const PASSED_RECORD_WORK_BYTES: usize = 100;
 /// The same for starting on a range of stored entries. Even an empty one has the store search every run.
 pub(crate) const RANGE_WORK_BYTES: usize = 2 * KIB;
+/// The same for each place of a pattern that a script's commit must compile.
+pub(crate) const PATTERN_PLACE_WORK_BYTES: usize = 128;
 /// What an entry of a collection counts against the data limit beyond its bytes.
 pub(crate) const ENTRY_OVERHEAD_BYTES: u64 = 16;
 /// A collection's entries lie in its record until it passes this, or [`Capacities::inline_entries`].
@@ -141,11 +144,12 @@ pub const RESERVE_MS_MAX: u32 = 1_500;
 
 /// The work that one entry spends on overdue keys, and again on flushed ones, in small records.
 pub(crate) const SWEEP_RECORDS: usize = 256;
-/// From level 2, an entry with a batch spends only this, and so much more for each of its
-/// operations and each [`SWEEP_RECORD_BYTES`] in one. Its callers then hardly wait for the sweep, and
-/// still cannot outrun it.
+/// From level 2, an entry with a batch begins with only this, and so much more for each of its
+/// operations. Its callers then hardly wait for the sweep.
 pub(crate) const BATCH_SWEEP_RECORDS: usize = 8;
 pub(crate) const OP_SWEEP_RECORDS: usize = 2;
+/// From level 2, the counts and random keys of one entry stop sweeping once they have swept this much.
+pub(crate) const READ_SWEEP_RECORDS_MAX: usize = 4 * SWEEP_RECORDS;
 /// A record counts as one more for each so many bytes.
 pub(crate) const SWEEP_RECORD_BYTES: usize = 4 * KIB;
 /// WATCH knows of deletes by hash bucket, so a delete of another key aborts it one time in this many.

@@ -112,10 +112,15 @@ async fn a_waiter_whose_node_dies_keeps_its_place_by_asking_elsewhere() {
 async fn expiry_wakes_the_next_waiter_with_no_other_traffic() {
     let cluster = Cluster::start_with(3, STEADY).await;
     let follower = cluster.follower().await;
-    let (ttl_ms, started) = (700, Instant::now());
-    let first = take(&follower, "first", ttl_ms).await;
-    let (_, second) = within("the grant", wait(follower.locks(), 0)).await.unwrap();
-    assert!(second > first && started.elapsed() >= Duration::from_millis(ttl_ms));
+    let first = take(&follower, "first", HOUR_MS).await;
+    let mut waiters = Waiters::new();
+    waiters.spawn(wait(follower.locks(), 0));
+    line_reaches(&follower, 1).await;
+
+    let (ttl, started) = (Duration::from_millis(700), Instant::now());
+    cluster.client().expire(LOCK, ttl).await.unwrap();
+    let (_, second) = next_woken(&mut waiters).await;
+    assert!(second > first && started.elapsed() >= ttl);
 }
 
 #[tokio::test]
@@ -331,4 +336,29 @@ async fn one_waiter_too_many_is_refused() {
 
     waiters.shutdown().await;
     line_reaches(&node, 0).await;
+}
+
+#[tokio::test]
+async fn a_waiter_keeps_no_more_of_the_holder_than_an_owner_may_have() {
+    let cluster = Cluster::solo().await;
+    cluster.client().set(LOCK, vec![b'v'; 5_000]).await.unwrap();
+    for (wait_ms, shown_bytes) in [(0, 5_000), (1, 1_024)] {
+        let response = cluster.node(1).locks().acquire(acquire("ann", HOUR_MS, wait_ms)).await;
+        assert_eq!(response.unwrap().into_inner().holder.unwrap().owner.len(), shown_bytes);
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_that_was_told_busy_gets_no_grant_through_its_earlier_call() {
+    let cluster = Cluster::start(3).await;
+    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+    take(&leader, "first", HOUR_MS).await;
+    let _doomed = tokio::spawn(wait(follower.locks(), 0));
+    line_reaches(&leader, 1).await;
+    follower.kill();
+
+    let again = leader.locks().acquire(acquire(0, HOUR_MS, 1)).await.unwrap();
+    assert!(!again.into_inner().acquired);
+    release(&leader.client(), "first").await;
+    assert_eq!(held(&leader).await, None);
 }

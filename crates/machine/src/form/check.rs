@@ -86,7 +86,7 @@ pub fn explain(refusal: Refusal) -> &'static str {
 /// A transaction that may enter the log. Only this crate can make one.
 #[derive(Clone, Debug)]
 pub struct CheckedTxn {
-    /// Boxed, as it is moved many times on its way.
+    /// Boxed, so that the enums that carry one stay small.
     txn: Box<Txn>,
     level: u32,
     cost: usize,

@@ -22,17 +22,7 @@ pub struct Glob {
 
 impl Glob {
     pub fn new(pattern: &[u8]) -> Result<Glob, Invalid> {
-        let (mut prefix, mut rest) = (Vec::new(), pattern);
-        while let [b'\\', byte, tail @ ..] | [byte, tail @ ..] = rest {
-            if matches!(rest[0], b'*' | b'?' | b'[') {
-                break;
-            }
-            prefix.push(*byte);
-            rest = tail;
-        }
-        if rest.len() > limits::GLOB_BYTES_MAX {
-            return Err(Invalid::Pattern);
-        }
+        let (prefix, mut rest) = split_prefix(pattern)?;
         let words = rest.len() / 64 + 1;
         let (mut enters, mut stars, mut places) = (vec![0; 256 * words], vec![0; words], 0);
         while !rest.is_empty() {
@@ -46,18 +36,22 @@ impl Glob {
                 enters[byte * words + places / 64] |= u64::from(taken) << (places % 64);
             }
         }
-        Ok(Glob {
-            source: Bytes::copy_from_slice(pattern),
-            prefix: prefix.into(),
-            places,
-            enters,
-            stars,
-        })
+        Ok(Glob { source: Bytes::copy_from_slice(pattern), prefix, places, enters, stars })
+    }
+
+    /// [`Self::prefix`] without the cost of compiling.
+    pub fn prefix_of(pattern: &[u8]) -> Result<Bytes, Invalid> {
+        Ok(split_prefix(pattern)?.0)
     }
 
     /// The pattern as it was written.
     pub fn source(&self) -> &Bytes {
         &self.source
+    }
+
+    /// What it costs to compile.
+    pub(crate) fn places(&self) -> usize {
+        self.places
     }
 
     /// What every match starts with.
@@ -82,6 +76,23 @@ impl Glob {
             }
         }
         states[self.places / 64] >> (self.places % 64) & 1 == 1
+    }
+}
+
+/// The bytes before the first wildcard, unescaped, and the rest of the pattern.
+fn split_prefix(pattern: &[u8]) -> Result<(Bytes, &[u8]), Invalid> {
+    let (mut prefix, mut rest) = (Vec::new(), pattern);
+    while let [b'\\', byte, tail @ ..] | [byte, tail @ ..] = rest {
+        if matches!(rest[0], b'*' | b'?' | b'[') {
+            break;
+        }
+        prefix.push(*byte);
+        rest = tail;
+    }
+    if rest.len() > limits::GLOB_BYTES_MAX {
+        Err(Invalid::Pattern)
+    } else {
+        Ok((prefix.into(), rest))
     }
 }
 

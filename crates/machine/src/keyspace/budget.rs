@@ -17,8 +17,12 @@ pub struct Budget {
     /// The bytes of the records that were loaded from the view or stored.
     pub spent: usize,
     spent_before_txn: usize,
-    /// The entries of large collections that were stored, weighed as the sweep will weigh them.
+    /// The keys' records that were stored, and the flushes, weighed as the sweep will weigh them.
+    pub(super) records_written: usize,
+    /// The same for the entries of large collections.
     pub(super) entries_written: usize,
+    /// What counts and random keys have swept.
+    pub(super) swept_for_reads: usize,
     /// The members and scanned keys that the transaction has gone through.
     pub entries: usize,
     pub give_up: GiveUp,

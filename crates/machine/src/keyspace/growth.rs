@@ -11,7 +11,7 @@
 //! Those two use up a fixed headroom above the limit, so that no caller can grow the store without end.
 //!
 //! A transaction of one operation is judged write by write instead, as all are at level 1. There a
-//! counter or a move needs no headroom: what it adds is bounded by the counters and members that exist.
+//! counter needs no headroom: what it adds is bounded by the counters that exist.
 
 use bytes::Bytes;
 use nxkv_proto::state::record::Value;
@@ -94,6 +94,12 @@ impl Keyspace<'_> {
                 self.has_headroom() && grown.iter().all(|(db, key)| self.ends_soon(*db, key))
             }
         };
+        if passes { Ok(()) } else { Err(Refusal::Full) }
+    }
+
+    /// Lets a move that is judged by itself make a new key, which takes headroom in a full store.
+    pub(super) fn admit_moves_key(&self) -> Result<(), Refusal> {
+        let passes = self.budget.growth.is_deferred || self.has_headroom();
         if passes { Ok(()) } else { Err(Refusal::Full) }
     }
 

@@ -14,7 +14,7 @@
 //!
 //! Edits are gathered here and stored together, so an operation that is refused has changed nothing.
 
-use std::{cell::Cell, collections::BTreeMap, iter, ops::ControlFlow};
+use std::{collections::BTreeMap, iter, ops::ControlFlow};
 
 use bytes::Bytes;
 use nxkv_proto::state::{Collection, collection::Entry, record::Value};
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     Direction, Key, Records,
     command::{Refusal, ValueType},
-    limits::{ENTRY_OVERHEAD_BYTES, INLINE_BYTES_MAX, RANGE_WORK_BYTES, REMOVED_ENTRY_WORK_BYTES},
+    limits::{ENTRY_OVERHEAD_BYTES, INLINE_BYTES_MAX, PASSED_RECORD_WORK_BYTES, RANGE_WORK_BYTES},
     storage::{Counts, layout, view::between},
 };
 
@@ -159,13 +159,11 @@ impl Members {
             return Ok(());
         }
         let Keyspace { store, budget, .. } = keys;
-        let removed = Cell::new(0);
         let stored: Records = match self.stored_bounds(from, to) {
             None => Box::new(iter::empty()),
             Some([from, to]) => {
                 budget.spent += RANGE_WORK_BYTES;
-                let stored =
-                    store.range_counting(direction, &from, &to, || removed.update(|n| n + 1));
+                let stored = store.range_going(direction, &from, &to);
                 Box::new(stored.map(|(stored, value)| {
                     (stored.slice_ref(layout::split_member(&stored).1), value)
                 }))
@@ -179,8 +177,15 @@ impl Members {
                 break;
             }
         }
-        budget.spent += removed.get() * REMOVED_ENTRY_WORK_BYTES;
+        // One operation may make many visits.
+        budget.spent += store.take_passed_records() * PASSED_RECORD_WORK_BYTES;
         budget.check().map_err(|_| Refusal::TooManyMembers)
+    }
+
+    /// Call on the target of a move, before its source is changed.
+    pub fn admit_move(&self, keys: &Keyspace, source: &Members) -> Result<(), Refusal> {
+        let takes_its_place = source.len() == 1 && self.slot.key.len() <= source.slot.key.len();
+        if self.slot.exists() || takes_its_place { Ok(()) } else { keys.admit_moves_key() }
     }
 
     /// Stores the changes, if there are any, and tells whether there were. An empty collection is deleted.
@@ -219,7 +224,7 @@ impl Members {
         if header.id == 0 {
             header.id = new_id(keys);
         }
-        let mut has_lost_an_end = false;
+        let (mut lost_lowest, mut lost_highest) = (None, None);
         for (subkey, value) in edits {
             let start = subkey.slice(..subkey.len().min(END_BYTES));
             if subkey[0] == BY_SCORE && value.is_some() {
@@ -228,27 +233,45 @@ impl Members {
                 }
                 header.highest = start.max(header.highest.clone());
             } else {
-                has_lost_an_end |= start == header.lowest || start == header.highest;
+                lost_lowest = (start == header.lowest).then(|| subkey.clone()).or(lost_lowest);
+                lost_highest = (start == header.highest).then(|| subkey.clone()).or(lost_highest);
             }
             let stored = layout::member(header.id, &subkey);
             keys.budget.entries_written +=
                 sweep::weight(stored.len() + value.as_ref().map_or(0, Bytes::len));
-            keys.store.write(&stored, value);
+            // A slice of the request would keep its whole log entry in memory.
+            keys.store.write(&stored, value.as_deref().map(Bytes::copy_from_slice));
         }
-        if has_lost_an_end
-            && let Some([from, to]) = self.stored_bounds(&[BY_SCORE], &[BY_SCORE + 1])
-        {
-            [self.header.lowest, self.header.highest] =
-                [Direction::Up, Direction::Down].map(|direction| {
-                    let (stored, _) = keys
-                        .store
-                        .range_going(direction, &from, &to)
-                        .next()
-                        .expect("it has a member");
-                    let subkey = layout::split_member(&stored).1;
-                    Bytes::copy_from_slice(&subkey[..subkey.len().min(END_BYTES)])
-                });
+        let lowest = lost_lowest.map(|lost| self.end_after(keys, Direction::Up, &lost));
+        let highest = lost_highest.map(|lost| self.end_after(keys, Direction::Down, &lost));
+        self.header.lowest = lowest.unwrap_or_else(|| self.header.lowest.clone());
+        self.header.highest = highest.unwrap_or_else(|| self.header.highest.clone());
+    }
+
+    /// The start of the first subkey by score in this direction, now that `lost` has gone from that end.
+    fn end_after(&self, keys: &Keyspace, direction: Direction, lost: &[u8]) -> Bytes {
+        let [from, to] = self.stored_bounds(&[BY_SCORE], &[BY_SCORE + 1]).expect("it has a member");
+        let start = |(stored, _): (Bytes, Bytes)| {
+            let subkey = layout::split_member(&stored).1;
+            Bytes::copy_from_slice(&subkey[..subkey.len().min(END_BYTES)])
+        };
+        let first = |from: &[u8], to: &[u8]| keys.store.range_going(direction, from, to).next();
+        // Many long members may share an end. If one is left, it is the outermost or the next further in,
+        // whichever way they are being removed. To search past all that have gone would take quadratic time.
+        if lost.len() >= END_BYTES {
+            let at = layout::member(self.header.id, lost);
+            let (end, [inner_from, inner_to]) = match direction {
+                Direction::Up => (&self.header.lowest, [&at, &to]),
+                Direction::Down => (&self.header.highest, [&from, &at]),
+            };
+            let is_at_end = |record: Option<_>| record.map(start).as_ref() == Some(end);
+            if is_at_end(keys.store.first_unless_removed(direction, &from, &to))
+                || is_at_end(first(inner_from, inner_to))
+            {
+                return end.clone();
+            }
         }
+        start(first(&from, &to).expect("it has a member"))
     }
 
     /// The storage keys between which a range's stored entries lie, unless it can have none.

@@ -35,7 +35,7 @@ use self::{
     slot::Slot,
 };
 use crate::{
-    Change, Direction, Event, Report,
+    Change, Direction, Event, Report, Wake,
     command::{Item, Refusal},
     level::LEVEL_2,
     limits::DATABASES,
@@ -78,6 +78,10 @@ impl<'a> Keyspace<'a> {
 
     pub fn queues(&mut self) -> WaitQueues<'_> {
         WaitQueues::new(self.store.lend(), self.meta, self.counts)
+    }
+
+    pub fn wake(&mut self, wakes: Vec<Wake>) {
+        self.report.wakes.extend(wakes);
     }
 
     /// Looks a key up. If it is overdue it expires first, and so may pass to a waiter.
@@ -215,6 +219,7 @@ impl<'a> Keyspace<'a> {
         self.budget.growth.note_flush(old.bytes);
         let space = u64::from(DATABASES) + self.meta.spaces_made;
         self.meta.spaces_made += 1;
+        self.budget.records_written += 1;
         self.meta.discarded.push(layout::record(old.space, b"").into_vec().into());
         *databases::get_mut(self.meta, db) =
             Database { space, flushed_revision: revision, ..Database::default() };
@@ -269,6 +274,7 @@ impl<'a> Keyspace<'a> {
         let record = Record { value, revision, token, deadline, tickets, since_unix_ms, acquired };
         let record = Bytes::from(record.encode_to_vec());
         self.budget.spent += record.len();
+        self.budget.records_written += sweep::weight(record.len());
         self.store.write(&slot.stored, Some(record.clone()));
         let (db, key) = (slot.db, slot.key);
         self.report.events.push(Event { revision, change: Change::Put, db, key, record });

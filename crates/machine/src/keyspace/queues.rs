@@ -113,6 +113,20 @@ impl<'a> WaitQueues<'a> {
         }
     }
 
+    /// Takes out the calls of other processes that joined an owner's place before this one, and returns their
+    /// wakes.
+    pub fn drop_earlier(&mut self, db: u32, key: &[u8], owner: &[u8], ticket: u64) -> Vec<Wake> {
+        let Some(mut place) = self.place_of(db, key, owner) else { return Vec::new() };
+        let calls = &mut place.waiter.calls;
+        let Some(at) = calls.iter().position(|call| call.ticket == ticket) else {
+            return Vec::new();
+        };
+        let origin = calls[at].origin;
+        let gone: Vec<_> = calls.extract_if(..at, |call| call.origin != origin).collect();
+        self.update(&place);
+        gone.iter().map(|call| place.wake(call, None)).collect()
+    }
+
     pub fn pop_first(&mut self, db: u32, key: &[u8]) -> Option<Place> {
         if self.queue(db, key).waiters == 0 {
             return None;

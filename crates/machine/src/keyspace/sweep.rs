@@ -9,7 +9,8 @@ use nxkv_proto::state::Record;
 
 use super::{Keyspace, databases, deadlines::Timeline};
 use crate::{
-    limits::{SWEEP_RECORD_BYTES, SWEEP_RECORDS},
+    level::LEVEL_2,
+    limits::{READ_SWEEP_RECORDS_MAX, SWEEP_RECORD_BYTES, SWEEP_RECORDS},
     storage::{decode, layout},
 };
 
@@ -23,10 +24,20 @@ pub fn weight(record_bytes: usize) -> usize {
 pub fn pass_time(keys: &mut Keyspace, records: usize) {
     // First, so that an expired lock does not pass to a dead waiter.
     let dropped = keys.queues().drop_unleased();
-    keys.report.wakes.extend(dropped);
+    keys.wake(dropped);
     expire_awaited(keys);
     expire_overdue(keys, records);
     collect_flushed(keys, records);
+}
+
+/// Sweeps on until the entry, which began with `share`, has swept as much as it has stored. Otherwise
+/// writers of many or large keys could outrun the sweep, and flushed keys count against no limit.
+pub fn keep_up(keys: &mut Keyspace, share: usize) {
+    let owed = keys.budget.records_written.saturating_sub(share);
+    if owed > 0 && keys.has_level(LEVEL_2) {
+        expire_overdue(keys, owed);
+        collect_flushed(keys, owed);
+    }
 }
 
 /// Indexes the deadlines of the locks that had waiters before level 2.
@@ -67,22 +78,28 @@ fn expire_awaited(keys: &mut Keyspace) {
     }
 }
 
-/// Expires overdue keys, soonest first.
-pub fn expire_overdue(keys: &mut Keyspace, records: usize) {
-    for timeline in Timeline::BOTH {
-        expire_by(keys, timeline, records);
+/// Sweeps for an operation whose reply would show overdue keys that it does not load.
+pub fn expire_for_read(keys: &mut Keyspace) {
+    if keys.budget.swept_for_reads < READ_SWEEP_RECORDS_MAX || !keys.has_level(LEVEL_2) {
+        keys.budget.swept_for_reads += expire_overdue(keys, SWEEP_RECORDS);
     }
+}
+
+/// Expires overdue keys, soonest first, and returns their weight.
+fn expire_overdue(keys: &mut Keyspace, records: usize) -> usize {
+    let spent = Timeline::BOTH.map(|timeline| expire_by(keys, timeline, records));
     let now = keys.now();
     let left_some = keys.index(Timeline::Unix).may_have_due(Timeline::Unix.now_ms(now));
     keys.meta.unix_passed_ms = if left_some { now.passed_unix_ms } else { 0 };
+    spent.iter().sum()
 }
 
-fn expire_by(keys: &mut Keyspace, timeline: Timeline, records: usize) {
+fn expire_by(keys: &mut Keyspace, timeline: Timeline, records: usize) -> usize {
     let now_ms = timeline.now_ms(keys.now());
     let is_due = |entry: &Bytes| layout::split_deadline(entry).0 < now_ms;
     let index = keys.index(timeline);
     if !index.may_have_due(now_ms) {
-        return;
+        return 0;
     }
     // Take one entry more than will be swept, to start from next time.
     let mut entries = Vec::new();
@@ -102,7 +119,8 @@ fn expire_by(keys: &mut Keyspace, timeline: Timeline, records: usize) {
                 entry =
                     entry.min(layout::deadline(timeline.table(), now_ms, b"").into_vec().into());
             }
-            return keys.index(timeline).start_at(entry);
+            keys.index(timeline).start_at(entry);
+            break;
         }
         let stored = layout::split_deadline(&entry).1;
         let Some(record) = keys.store.get(&stored) else { continue };
@@ -113,6 +131,7 @@ fn expire_by(keys: &mut Keyspace, timeline: Timeline, records: usize) {
             None => discard(keys, &stored, record),
         }
     }
+    spent
 }
 
 /// Clears records out of the spaces that flushes have left.

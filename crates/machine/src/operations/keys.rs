@@ -6,7 +6,6 @@ use super::{done, number, token};
 use crate::{
     command::{Condition, CopyTo, Expire, Expiry, Op, Refusal, Rename, Reply, expiry},
     keyspace::{Keyspace, deadlines::Now, members, slot::Slot, sweep},
-    limits::SWEEP_RECORDS,
 };
 
 pub fn del(keys: &mut Keyspace, op: &Op, when: &Condition) -> Result<Reply, Refusal> {
@@ -91,7 +90,7 @@ pub fn copy(keys: &mut Keyspace, op: &Op, to: &CopyTo) -> Result<Reply, Refusal>
 
 /// Overdue keys that one sweep does not reach are counted, as in Redis.
 pub fn count(keys: &mut Keyspace, db: u32) -> Reply {
-    sweep::expire_overdue(keys, SWEEP_RECORDS);
+    sweep::expire_for_read(keys);
     number(keys.database(db).keys as i64)
 }
 

@@ -34,7 +34,16 @@ pub fn acquire(keys: &mut Keyspace, op: &Op, ask: &Acquire, origin: u64) -> Resu
 }
 
 /// Withdraws a call. It is done if that released a grant that no call is left to hear of.
+///
+/// A caller whose wait has run out may have asked before, through a node that has since died. That call must
+/// not bring it the lock once it has heard "busy". So earlier calls through other nodes go too, and any that still
+/// waits asks again. If one has been granted the lock already, the reply has the token.
 pub fn cancel(keys: &mut Keyspace, op: &Op, cancel: &Cancel) -> Result<Reply, Refusal> {
+    let has_timed_out = cancel.has_timed_out && keys.has_level(LEVEL_2);
+    if has_timed_out {
+        let dropped = keys.queues().drop_earlier(op.db, &op.key, &cancel.owner, cancel.ticket);
+        keys.wake(dropped);
+    }
     keys.queues().leave(op.db, &op.key, &cancel.owner, cancel.ticket);
     let slot = keys.load(op.db, &op.key);
     let Some(record) = &slot.record else { return Ok(done(false)) };
@@ -48,6 +57,6 @@ pub fn cancel(keys: &mut Keyspace, op: &Op, cancel: &Cancel) -> Result<Reply, Re
         return Ok(done(keys.delete(slot)));
     }
     let deadline = slot.deadline();
-    keys.put_grant(slot, Value::String(cancel.owner.clone()), deadline, others)?;
-    Ok(done(false))
+    let token = keys.put_grant(slot, Value::String(cancel.owner.clone()), deadline, others)?;
+    Ok(Reply { token: if has_timed_out { token } else { 0 }, ..done(false) })
 }

@@ -18,10 +18,7 @@ use crate::{
     Direction,
     command::{Item, Op, Refusal, Reply},
     keyspace::{Keyspace, sweep},
-    limits::{
-        PAGE_READ_BYTES, RANDOM_KEY_DEPTH_MAX, RANDOM_KEY_OVERDUE_MAX, RANDOM_KEY_PARTS_MAX,
-        SWEEP_RECORDS,
-    },
+    limits::{PAGE_READ_BYTES, RANDOM_KEY_DEPTH_MAX, RANDOM_KEY_OVERDUE_MAX, RANDOM_KEY_PARTS_MAX},
     storage::layout,
 };
 
@@ -44,7 +41,7 @@ impl Draws {
 
 /// One of the keys that start with the operation's.
 pub fn key(keys: &mut Keyspace, op: &Op, seed: u64) -> Result<Reply, Refusal> {
-    sweep::expire_overdue(keys, SWEEP_RECORDS);
+    sweep::expire_for_read(keys);
     let (start, end) = layout::records_in(keys.database(op.db).space, &op.key, None);
     let mut search = Search::new(keys, seed);
     let Some(mut place) = search.choose(&start, &end) else { return Ok(done(false)) };

@@ -22,20 +22,20 @@ mod recorder;
 
 use std::collections::BTreeSet;
 
-use nxkv_proto::state::Record;
+use bytes::Bytes;
 use prost::Message;
 
 use self::recorder::Recorder;
 use crate::{
     Access, Change, CheckedTxn, Glob, Keys, Reader, View,
-    command::{Clock, Guard, Item, Op, Refusal, Reply, Scan, Txn, op::Kind, outcome},
+    command::{Clock, Guard, Item, Op, Refusal, Reply, Scan, Txn, Unit, op::Kind, outcome},
     describe,
     executor::{Executor, Pending},
-    keyspace::{databases, deadlines::Now, growth::Growth},
+    keyspace::{deadlines::Now, growth::Growth},
     level::LEVEL_2,
     op,
     operations::{done, random},
-    storage::{Counts, decode, layout},
+    storage::Counts,
     tables::reservations::Reservations,
 };
 
@@ -54,6 +54,8 @@ pub struct Speculation {
     /// Databases that it has flushed last of all. What a flush leaves rests on every lock's line, so it
     /// is worked out, and guarded, only if something comes after it.
     flushed: BTreeSet<u32>,
+    /// The keys that it has stored. Revisions cannot tell, as one of its own may equal another writer's.
+    written: BTreeSet<(u32, Bytes)>,
 }
 
 /// What to do with the replies of a speculation.
@@ -88,6 +90,7 @@ impl Speculation {
             effect_reply_bytes: 0,
             has_tried_to_write: false,
             flushed: BTreeSet::new(),
+            written: BTreeSet::new(),
         }
     }
 
@@ -204,27 +207,24 @@ impl Speculation {
         let recorded = self.recorder.over(view, names);
         let mut executor = self.pending.over(&recorded);
         for db in std::mem::take(&mut self.flushed) {
-            executor.keys().flush(db);
+            executor.operate(&op::new(db, Bytes::new(), Kind::Flush(Unit {})));
         }
         executor.pending.budget.begin_txn();
         let result = step(&mut executor);
 
         for event in std::mem::take(&mut self.pending.report).events {
-            if matches!(event.change, Change::Delete | Change::Expire) {
-                self.recorder.guard_line(event.db, event.key);
+            match event.change {
+                Change::Put => _ = self.written.insert((event.db, event.key)),
+                Change::Delete | Change::Expire => self.recorder.guard_line(event.db, event.key),
+                Change::Flush => {}
             }
         }
         result
     }
 
-    /// Whether the speculation has changed a key. Its revision and token are then not final.
-    pub fn wrote(&self, db: u32, key: &[u8]) -> bool {
-        let stored = layout::record(databases::get(&self.pending.meta, db).space, key);
-        let revision =
-            |record: Option<bytes::Bytes>| record.map(|it| decode::<Record>(it).revision);
-        let written = self.pending.changes.writes.get(&stored);
-        written
-            .is_some_and(|new| revision(new.clone()) != revision(self.recorder.first_read(&stored)))
+    /// Whether the speculation has stored a key. Its revision and token are then not final.
+    pub fn wrote(&self, db: u32, key: &Bytes) -> bool {
+        self.written.contains(&(db, key.clone()))
     }
 
     /// The size so far of the transaction to commit: its operations or its guards, whichever are
@@ -242,10 +242,10 @@ impl Speculation {
 
     /// The records loaded and stored so far. The commit may need twice as much, as its guards load them too.
     pub fn record_bytes(&self) -> usize {
-        self.pending.budget.spent
+        self.pending.budget.spent + self.recorder.work_bytes()
     }
 
-    /// Whether [`Self::finish_reserving`] could hold back the writers of every key in the store.
+    /// Whether [`Self::finish_reserving`] could hold back the writers of every key in a database.
     pub fn would_reserve_everything(&mut self) -> bool {
         let txn = Txn { guards: self.recorder.guards(), ..Txn::default() };
         Reservations::new(&mut self.pending.meta, 0).would_cover_everything(&txn)

@@ -17,7 +17,7 @@ use crate::{
     command::{Guard, Listed, guard::Kind},
     keyspace::{databases, deadlines::Now, digest::KeyDigest, slot},
     level::LEVEL_2,
-    limits::{DATABASES, LISTED_KEYS_MAX, TXN_OPS_MAX},
+    limits::{DATABASES, LISTED_KEYS_MAX, PATTERN_PLACE_WORK_BYTES, TXN_OPS_MAX},
     op,
     storage::{
         decode,
@@ -39,6 +39,8 @@ pub struct Recorder {
 struct Reads {
     guards: Vec<Guard>,
     guard_bytes: usize,
+    /// What no record shows: the keys in `first`, and the patterns that the commit must compile.
+    work_bytes: usize,
     /// Records and queues as they were first read, and as they are read from then on.
     first: BTreeMap<Key, Option<Bytes>>,
     /// The large collections among them, by id: each one's storage key and revision.
@@ -110,7 +112,7 @@ impl Recorder {
         self.reads.borrow().large.contains_key(&layout::split_member(member).0)
     }
 
-    pub fn first_read(&self, stored: &[u8]) -> Option<Bytes> {
+    fn first_read(&self, stored: &[u8]) -> Option<Bytes> {
         self.reads.borrow().first.get(stored).cloned().flatten()
     }
 
@@ -118,6 +120,10 @@ impl Recorder {
     pub fn size(&self) -> (usize, usize) {
         let reads = self.reads.borrow();
         (reads.guards.len(), reads.guard_bytes)
+    }
+
+    pub fn work_bytes(&self) -> usize {
+        self.reads.borrow().work_bytes
     }
 
     pub fn has_met_overdue(&self) -> bool {
@@ -171,7 +177,9 @@ impl Recorded<'_> {
         }
         let value = self.view.get(stored);
         first_time(&value);
-        self.recorder.reads.borrow_mut().first.insert(Key::from_slice(stored), value.clone());
+        let mut reads = self.recorder.reads.borrow_mut();
+        reads.work_bytes += stored.len();
+        reads.first.insert(Key::from_slice(stored), value.clone());
         value
     }
 }
@@ -278,6 +286,8 @@ impl Drop for RecordedRange<'_> {
             digest: self.digest.finish(),
             keys_max: (self.keys + TXN_OPS_MAX) as u32,
         };
+        recorder.reads.borrow_mut().work_bytes +=
+            names.map_or(0, Glob::places) * PATTERN_PLACE_WORK_BYTES;
         recorder.add(op::guard(self.db, self.first.clone(), Kind::Listed(listed)));
     }
 }

@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::view::{INLINE_KEY_BYTES, Key};
+use super::view::Key;
 use crate::limits::DELETE_BUCKETS;
 
 /// → `Meta`
@@ -47,17 +47,10 @@ pub fn is_resident(key: &[u8]) -> bool {
     key < [RECORDS].as_slice()
 }
 
-#[inline]
 pub fn join(parts: &[&[u8]]) -> Key {
-    let (mut inline, mut length) = ([0; INLINE_KEY_BYTES], 0);
-    for part in parts {
-        let Some(place) = inline.get_mut(length..length + part.len()) else {
-            return parts.concat().into();
-        };
-        place.copy_from_slice(part);
-        length += part.len();
-    }
-    Key::from_buf_and_len(inline, length)
+    let mut key = Key::with_capacity(parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
 }
 
 /// The first key after all that start with `prefix`.

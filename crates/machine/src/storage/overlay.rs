@@ -1,5 +1,7 @@
 //! Writes laid over a view, which can be taken back to a savepoint.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -16,6 +18,9 @@ type Undo = Vec<(Key, Option<Option<Bytes>>)>;
 pub struct Changes {
     pub writes: Writes,
     undo: Option<Undo>,
+    /// The records that ranges have stepped over, as these changes remove them, and that [`Overlay::all`] has
+    /// gone through. No reply shows that work, so it is counted here.
+    pub passed_records: Cell<usize>,
 }
 
 /// Must be given back to [`Changes::keep`] or [`Changes::roll_back`], the innermost first.
@@ -90,29 +95,35 @@ impl Overlay<'_> {
         from: &[u8],
         to: &[u8],
     ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_> {
-        self.range_counting(direction, from, to, || {})
-    }
-
-    /// Calls `on_removed` for each record that it steps over because the changes remove it.
-    pub fn range_counting<F: Fn()>(
-        &self,
-        direction: Direction,
-        from: &[u8],
-        to: &[u8],
-        on_removed: F,
-    ) -> impl Iterator<Item = (Bytes, Bytes)> + use<'_, F> {
-        let written = direction.through(between(&self.changes.writes, from, Some(to)));
-        let written = written.inspect(move |(_, value)| {
-            if value.is_none() {
-                on_removed();
-            }
+        let Changes { writes, passed_records, .. } = &*self.changes;
+        let written = direction.through(between(writes, from, Some(to)));
+        let written = written.inspect(|(_, value)| {
+            passed_records.update(|passed| passed + usize::from(value.is_none()))
         });
         direction.merge(self.view.range_going(direction, from, to), written)
     }
 
+    /// The view's first record in a range, unless the changes remove it. It steps over nothing.
+    pub fn first_unless_removed(
+        &self,
+        direction: Direction,
+        from: &[u8],
+        to: &[u8],
+    ) -> Option<(Bytes, Bytes)> {
+        let first = self.view.range_going(direction, from, to).next();
+        first.filter(|(key, _)| self.changes.writes.get(&key[..]) != Some(&None))
+    }
+
+    /// See [`Changes::passed_records`].
+    pub fn take_passed_records(&self) -> usize {
+        self.changes.passed_records.take()
+    }
+
     /// Every record under `prefix`. For the resident tables, which are bounded.
     pub fn all(&self, prefix: &[u8]) -> Vec<(Bytes, Bytes)> {
-        self.range(prefix, &layout::end_of(prefix)).collect()
+        let records: Vec<_> = self.range(prefix, &layout::end_of(prefix)).collect();
+        self.changes.passed_records.update(|passed| passed + records.len());
+        records
     }
 
     pub fn write(&mut self, key: &[u8], value: Option<Bytes>) {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 /// A storage key. A short one lies inline, so that searching a tree of them follows no pointers.
 pub type Key = SmallVec<[u8; INLINE_KEY_BYTES]>;
-pub const INLINE_KEY_BYTES: usize = 48;
+const INLINE_KEY_BYTES: usize = 48;
 
 /// Records in key order, or its reverse.
 pub type Records<'a> = Box<dyn Iterator<Item = (Bytes, Bytes)> + 'a>;
@@ -45,7 +45,7 @@ impl Direction {
         iter::from_fn(move || if self == Self::Up { items.next() } else { items.next_back() })
     }
 
-    /// [`merge`] for two sequences that both go this way.
+    /// Lays `overlay` over `base`. Both must go this way.
     pub fn merge(
         self,
         base: impl Iterator<Item = (Bytes, Bytes)>,
@@ -71,14 +71,6 @@ impl Direction {
             }
         })
     }
-}
-
-/// Lays `overlay` over `base`. Both must be in key order.
-pub fn merge(
-    base: impl Iterator<Item = (Bytes, Bytes)>,
-    overlay: impl Iterator<Item = (Bytes, Option<Bytes>)>,
-) -> impl Iterator<Item = (Bytes, Bytes)> {
-    Direction::Up.merge(base, overlay)
 }
 
 /// The records of a map from `from` up to `to` (or the end).

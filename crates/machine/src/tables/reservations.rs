@@ -94,8 +94,11 @@ impl<'a> Reservations<'a> {
         }
     }
 
+    /// Whether its reservation would span the store, or a whole database.
     pub fn would_cover_everything(&self, txn: &Txn) -> bool {
-        covers_everything(&self.of_guards(txn))
+        let new = self.of_guards(txn);
+        covers_everything(&new)
+            || new.patterns.iter().any(|it| it.from.is_empty() && it.to.is_none())
     }
 
     /// A reservation of what a transaction guards.
@@ -116,10 +119,11 @@ impl<'a> Reservations<'a> {
         }
         new.keys.sort_unstable();
         new.keys.dedup();
-        // The pages of one scan make one range.
+        // The pages of one scan make one range. A gap between two may hold other users' keys.
         new.patterns.dedup_by(|next, first| {
-            let follows =
-                (next.db, &next.glob) == (first.db, &first.glob) && next.from >= first.from;
+            let follows = (next.db, &next.glob) == (first.db, &first.glob)
+                && first.from <= next.from
+                && first.to.as_ref().is_none_or(|to| next.from <= to);
             if follows {
                 first.to = first.to.take().zip(next.to.take()).map(|(one, other)| one.max(other));
             }

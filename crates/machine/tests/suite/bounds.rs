@@ -123,7 +123,9 @@ fn a_sweep_is_bounded_but_no_overdue_key_shows() {
 
 #[test]
 fn a_batch_sweeps_in_step_with_its_size_but_at_level_1_in_full() {
-    for (level, writes, swept) in [(1, 1, 256), (2, 1, 10), (2, 50, 108), (2, 500, 256)] {
+    for (level, writes, swept) in
+        [(1, 1, 256), (1, 500, 256), (2, 1, 10), (2, 50, 108), (2, 200, 256), (2, 500, 500)]
+    {
         let mut replica = Replica { level, ..Replica::new() };
         replica.batch(each((0..1_000).map(|n| format!("set key{n} 1 ttl=10"))));
         replica.now_ms = 11;
@@ -132,15 +134,67 @@ fn a_batch_sweeps_in_step_with_its_size_but_at_level_1_in_full() {
     }
 }
 
+/// Ways to store much in one entry: how many operations, and each one, with KEY for a fresh key.
+fn heavy_writes() -> Vec<(u64, String)> {
+    let set = |bytes: usize| format!("set KEY {} ttl=10", "v".repeat(bytes));
+    let copy = "copy large KEY db=1 to=0".to_owned();
+    let sizes = [(1, 1_000 << 10), (4, 500 << 10), (32, 64 << 10), (100, 12 << 10), (5_000, 1)];
+    sizes.into_iter().map(|(count, bytes)| (count, set(bytes))).chain([(6, copy)]).collect()
+}
+
 #[test]
-fn writers_of_large_values_do_not_outrun_the_sweep() {
-    for (writes, kib) in [(1, 1_000), (4, 500), (32, 64), (100, 12)] {
-        let (mut replica, value) = (Replica::new(), "v".repeat(kib << 10));
-        for round in 0..4 {
-            replica.now_ms = round * 11;
-            let sets = each((0..writes).map(|n| format!("set key{round}:{n} {value} ttl=10")));
-            assert_eq!(replica.batch(sets).1.summary.keys, writes, "{writes} of {kib} KiB");
-        }
+fn no_writer_outruns_the_sweep_of_overdue_or_flushed_keys() {
+    let both_ways = |writes: (u64, String)| [(writes.clone(), false), (writes, true)];
+    for ((count, line), is_flushed) in heavy_writes().into_iter().flat_map(both_ways) {
+        let mut replica = Replica::new();
+        let mut stored_after = |round: u64| {
+            // Keys that are flushed have no time to expire.
+            replica.now_ms = if is_flushed { 0 } else { round * 11 };
+            replica.run(&format!("set large {} ttl=10 db=1", "v".repeat(100 << 10)));
+            replica.batch(each((0..count).map(|n| line.replace("KEY", &format!("{round}:{n}")))));
+            if is_flushed {
+                replica.run("flush");
+            }
+            replica.state.0.keys().filter(|key| !is_resident(key)).count()
+        };
+        let first = stored_after(0);
+        let most = (1..5).map(stored_after).max().unwrap();
+        assert!(most <= first, "{count} of {line:.20}, flushed {is_flushed}: {first} to {most}");
+    }
+}
+
+#[test]
+fn a_transaction_of_many_flushes_clears_up_after_itself() {
+    let mut replica = Replica::new();
+    let pairs = (0..5_000).flat_map(|_| [parse("set a 1"), parse("flush")]);
+    replica.txn(op::txn(pairs.collect()));
+    assert_eq!(replica.apply(None).summary.due_ms, None);
+    assert!(replica.state.0.keys().all(|key| is_resident(key)));
+}
+
+#[test]
+fn the_counts_of_one_entry_do_not_sweep_without_bound() {
+    let mut replica = Replica::new();
+    replica.batch(each((0..5_000).map(|n| format!("set key{n} 1 ttl=10"))));
+    replica.now_ms = 11;
+    let report = replica.batch(each((0..100).map(|_| "count".into()))).1;
+    assert_eq!(report.events.len(), 8 + 2 * 100 + 4 * 256);
+}
+
+#[test]
+fn a_transaction_pays_for_the_records_that_its_scans_and_script_flushes_pass() {
+    let mut replica = Replica::new();
+    let load = |n: usize| {
+        let script = LoadScript { body: bytes("return 1"), pinned: true };
+        op::new(0, bytes(&format!("{n:040}")), Kind::LoadScript(script))
+    };
+    replica.txn(op::txn((0..2_000).map(load).collect()));
+    replica.batch(each((0..2_000).map(|n| format!("set key{n} 1"))));
+    let flush = op::global(Kind::FlushScripts(Default::default()));
+    let deletes = (0..2_000).map(|n| parse(&format!("del key{n}")));
+    for ops in [vec![flush; 1_000], deletes.chain(vec![parse("scan key limit=1"); 1_000]).collect()]
+    {
+        assert_eq!(replica.txn(op::txn(ops)).refusal(), Refusal::TooMuchData);
     }
 }
 

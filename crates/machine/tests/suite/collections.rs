@@ -3,14 +3,18 @@
 
 use bytes::Bytes;
 use nxkv_machine::{
-    Conclusion, Speculation, check_invariants, check_op,
+    Conclusion, Speculation, apply, check_invariants, check_op,
     command::{
-        Add, Combine, Element, Members, Op, Pop, Push, Range, Ranks, Refusal, RemoveEqual, Sample,
-        ScanMembers, Size, ValueType, collection_op::Action, outcome::Kind, range,
+        Add, Batch, Combine, Element, Entry, Members, Op, Pop, Push, Range, Ranks, Refusal,
+        RemoveEqual, Sample, ScanMembers, Size, ValueType, collection_op::Action, outcome::Kind,
+        range,
     },
-    is_resident, op, summary,
+    is_resident,
+    limits::Capacities,
+    op, summary,
 };
 use proptest::{collection::vec, prelude::*, sample::select};
+use prost::Message;
 
 use crate::{
     replica::{Replica, bytes, parse},
@@ -220,6 +224,72 @@ fn a_transaction_pays_for_stepping_over_what_it_has_removed() {
     };
     let ops = [vec![between(range::Use::Remove)], vec![between(range::Use::Count); 9_000]].concat();
     assert_eq!(replica.txn(op::txn(ops)).refusal(), Refusal::TooManyMembers);
+
+    // Each removal of the lowest member has to find the next.
+    let comes_and_goes = [add("a", of, 7_000..7_001), remove("a", of, 7_000..7_001)];
+    let lowest =
+        Some(range::By::Scores(range::Scores { min: 0.0, max: 5.0, ..Default::default() }));
+    let range = Range { by: lowest, r#use: range::Use::Remove.into(), ..Range::default() };
+    let mut ops = vec![on("a", of, Action::Range(range))];
+    ops.extend(comes_and_goes.into_iter().cycle().take(400));
+    assert_eq!(replica.txn(op::txn(ops)).kind(), Kind::Refused);
+}
+
+#[test]
+fn one_operation_pays_for_each_time_that_it_steps_over_removed_members() {
+    let (mut replica, of) = (Replica::new(), ValueType::Set);
+    replica.op(add("a", of, 0..5_001));
+    let union = Action::Combine(Combine::default());
+    let union = op::collection(0, bytes("a"), vec![bytes("a"); 1_000], of, union);
+    let ops = vec![remove("a", of, 0..5_000), union];
+    assert_eq!(replica.txn(op::txn(ops)).refusal(), Refusal::TooManyMembers);
+}
+
+#[test]
+fn members_that_share_a_score_and_a_long_start_can_be_removed_one_by_one() {
+    let of = ValueType::SortedSet;
+    let name = |n: u32| bytes(&format!("{n:060}"));
+    let element =
+        |n| Element { member: name(n), score: f64::from(n / 2_000), ..Element::default() };
+    let both_ways =
+        |gone: std::ops::Range<u32>| [gone.clone().collect(), gone.rev().collect::<Vec<_>>()];
+    for gone in [0..2_000, 2_000..4_000].into_iter().flat_map(both_ways) {
+        let mut replica = Replica::new();
+        let elements = (0..4_000).map(element).collect();
+        replica.op(on("a", of, Action::Add(Add { elements, ..Add::default() })));
+        let removals = gone
+            .into_iter()
+            .map(|n| on("a", of, Action::Remove(Members { members: vec![name(n)] })));
+        assert_eq!(replica.txn(op::txn(removals.collect())).kind(), Kind::Done);
+        check_invariants(&replica.state);
+    }
+}
+
+#[test]
+fn moves_to_new_keys_grow_a_full_store_by_no_more_than_its_headroom() {
+    let mut replica = Replica::new();
+    replica.op(add("list", ValueType::List, 0..5_000));
+    replica.op(add("set", ValueType::Set, 0..100));
+    let last = "l".repeat(4_000);
+    replica.op(add(&last, ValueType::Set, 0..1));
+    replica.run("limit 1");
+    let mut move_to = |from: &str, to: usize| {
+        let (of, action) = match from {
+            "list" => (
+                ValueType::List,
+                Action::Pop(Pop { count: 1, push_at_end: Some(true), from_end: false }),
+            ),
+            _ => (ValueType::Set, Action::Move(bytes("m0"))),
+        };
+        let to = vec![bytes(&format!("{to:4000}"))];
+        replica.op(op::collection(0, bytes(from), to, of, action)).refusal()
+    };
+    let moved = (0..5_000).take_while(|&to| move_to("list", to) == Refusal::None).count();
+    assert!((4_000..4_300).contains(&moved), "{moved}");
+    assert_eq!((move_to("set", moved), move_to("list", 0)), (Refusal::Full, Refusal::None));
+    assert_eq!(move_to(&last, moved), Refusal::None);
+    let size = replica.op(on("list", ValueType::List, Action::Size(Size {})));
+    assert_eq!(size.number as usize, 5_000 - moved - 1);
 }
 
 #[test]
@@ -315,5 +385,19 @@ proptest! {
             let all = op::txn(all.chain([parse("scan ''")]).collect());
             prop_assert_eq!(visible(replica.txn(all.clone()).replies), visible(direct.txn(all).replies));
         }
+    }
+}
+
+#[test]
+fn no_stored_member_keeps_its_log_entry_in_memory() {
+    let replica = Replica::new();
+    for (of, count) in TYPES.into_iter().flat_map(|of| [(of, 3), (of, 100)]) {
+        let batch = Batch { txns: vec![op::txn(vec![add("a", of, 0..count)])], ..Batch::default() };
+        let entry = Entry { level: replica.level, batch: Some(batch), ..Entry::default() };
+        let encoded = Bytes::from(entry.encode_to_vec());
+        let entry = Entry::decode(encoded.clone()).unwrap();
+        let writes = apply(&replica.state, &entry, Capacities::DEFAULT).unwrap().writes;
+        let is_part = |value: &Bytes| encoded.as_ptr_range().contains(&value.as_ptr());
+        assert!(writes.len() > 1 && !writes.values().flatten().any(is_part), "{count} of {of:?}");
     }
 }

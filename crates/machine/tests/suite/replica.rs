@@ -161,7 +161,9 @@ pub fn parse(line: &str) -> Op {
             let ttl_ms = number("ttl").unwrap();
             Kind::Acquire(command::Acquire { owner: arg(2), ttl_ms, ticket, wait: flag("wait") })
         }
-        "cancel" => Kind::Cancel(command::Cancel { owner: arg(2), ticket }),
+        "cancel" => {
+            Kind::Cancel(command::Cancel { owner: arg(2), ticket, has_timed_out: flag("timedout") })
+        }
         "keepwaiting" => Kind::KeepWaiting(Unit {}),
         "limit" => Kind::SetLimit(words[1].parse().unwrap()),
         "open" => Kind::OpenSession(words[1].parse().unwrap()),

@@ -32,7 +32,7 @@ macro_rules! scenarios {
 
 scenarios! {
     strings expiry tokens transactions sessions scan_and_flush full_store
-    lock_queue lock_cancels dead_waiters reservations
+    lock_queue lock_cancels lock_timeouts dead_waiters reservations
     absolute_deadlines awaited_locks level_1 other_databases
 }
 

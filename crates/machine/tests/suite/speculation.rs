@@ -228,3 +228,45 @@ fn effects_that_are_only_for_one_leader_run_under_no_other() {
         assert_eq!(replica.run("count").number, count);
     }
 }
+
+#[test]
+fn a_key_that_it_wrote_is_known_as_such_when_another_writer_took_the_same_revision() {
+    let mut replica = Replica::new();
+    let mut speculation = Speculation::new(&replica.state, replica.clock());
+    replica.run("set job ann");
+    speculation.run(&replica.state, &parse("get job"));
+    assert!(!speculation.wrote(0, &bytes("job")));
+    speculation.run(&replica.state, &parse("set job bob"));
+    assert!(speculation.wrote(0, &bytes("job")));
+}
+
+#[test]
+fn the_keys_between_two_listed_ranges_are_not_reserved() {
+    let mut replica = Replica::new();
+    replica.run("set a:old 1");
+    let txn = speculate(&replica, &["scan a:", "scan z:"]).1.finish_reserving(100).into_inner();
+    replica.run("set a:new 1");
+    assert_eq!(replica.txn(txn).kind(), Kind::GuardFailed);
+    let is_held = |key| {
+        held_back_ms(&replica.state, 2, &op::txn(vec![parse(&format!("set {key} 1"))])).is_some()
+    };
+    assert_eq!(["a:1", "m:lock", "z:1"].map(is_held), [true, false, true]);
+}
+
+#[test]
+fn a_listing_of_a_whole_database_would_reserve_everything() {
+    let mut replica = Replica::new();
+    replica.run("set a:old 1");
+    let reserves_all = |line| speculate(&replica, &[line]).1.would_reserve_everything();
+    assert_eq!(["scan ''", "scan a:"].map(reserves_all), [true, false]);
+}
+
+#[test]
+fn the_patterns_that_its_commit_must_compile_count_as_work() {
+    let mut replica = Replica::new();
+    replica.run("set a 1");
+    let glob = Glob::new(format!("none{}", "?".repeat(500)).as_bytes()).unwrap();
+    let mut speculation = Speculation::new(&replica.state, replica.clock());
+    speculation.run_matching(&replica.state, &parse("scan none"), &glob);
+    assert_eq!(speculation.record_bytes(), 500 * 128);
+}

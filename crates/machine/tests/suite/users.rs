@@ -71,7 +71,7 @@ fn the_number_of_users_is_bounded() {
     let adds = (1..=u64::from(USERS_MAX)).map(|id| {
         op::global(Kind::ChangeUser(UserChange { action: Some(add(id, &id.to_string())) }.into()))
     });
-    replica.txn(op::txn(adds.collect()));
+    adds.for_each(|add| drop(replica.op(add)));
     assert_eq!(change(&mut replica, add(u64::MAX, "last")), Refusal::TooManyUsers);
 }
 

@@ -27,7 +27,9 @@ fn any_op(rng: &mut StdRng) -> Op {
         40..55 => op::del(0, key, op::always()),
         55..65 => op::new(0, key, Kind::Incr(1)),
         65..90 => op::new(0, key, Kind::Acquire(Acquire { owner, ttl_ms, ticket, wait: true })),
-        _ => op::new(0, key, Kind::Cancel(Cancel { owner, ticket })),
+        _ => {
+            op::new(0, key, Kind::Cancel(Cancel { owner, ticket, has_timed_out: ticket % 2 == 0 }))
+        }
     }
 }
 

@@ -167,6 +167,7 @@ pub fn move_member(keys: &mut Keyspace, at: Operand, member: &Bytes) -> Result<R
     if !is_there || *at.key == at.others[0] {
         return Ok(counted(is_there.into()));
     }
+    target.admit_move(keys, &source)?;
     remove(keys, &mut source, member)?;
     if get(keys, &target, member)?.is_none() {
         insert(keys, &mut target, &Element { member: member.clone(), ..Element::default() })?;

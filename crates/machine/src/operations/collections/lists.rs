@@ -134,6 +134,7 @@ pub fn move_one(
     }
     let mut target =
         (*at.key != at.others[0]).then(|| at.open_key(keys, &at.others[0])).transpose()?;
+    target.iter().try_for_each(|target| target.admit_move(keys, &source))?;
     let moved = take(keys, &mut source, from_end, 1)?;
     put_back(keys, target.as_mut().unwrap_or(&mut source), push_at_end, moved.clone())?;
     for list in [Some(source), target].into_iter().flatten() {

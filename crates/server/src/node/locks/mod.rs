@@ -16,7 +16,8 @@ use anyhow::Result;
 use bytes::Bytes;
 use nxkv_machine::{
     CheckedTxn, Principal, Wake,
-    command::{Acquire, Item, Op, Reply, Unit, op::Kind},
+    command::{Acquire, Cancel, Item, Op, Reply, Txn, Unit, guard, op::Kind},
+    limits::OWNER_BYTES_MAX,
     op,
 };
 use parking_lot::Mutex;
@@ -145,12 +146,13 @@ impl Locks {
         let (LockClaim { db, key, owner, ttl_ms }, ticket) = (claim, self.env.random());
         let withdrawal = cancel(db, key.clone(), owner.clone(), ticket);
         // Asking is the caller's act. Withdrawing is this node's, and must work once the token has ended.
-        let asking = |may_queue| -> Result<CheckedTxn, Error> {
+        let asking = |may_queue, guards| -> Result<CheckedTxn, Error> {
             let acquire = Acquire { owner: owner.clone(), ttl_ms, ticket, wait: may_queue };
-            let txn = CheckedTxn::of(op::new(db, key.clone(), Kind::Acquire(acquire)))?;
+            let ops = vec![op::new(db, key.clone(), Kind::Acquire(acquire))];
+            let txn = CheckedTxn::new(Txn { guards, all_or_nothing: true, ..op::txn(ops) })?;
             Ok(by.permit(txn)?.into_checked())
         };
-        let ask = asking(!wait.is_zero())?;
+        let ask = asking(!wait.is_zero(), Vec::new())?;
         let waiters = &*self.waiters;
         if waiters.table.lock().len() >= LOCK_CALLS_MAX {
             return Err(Error::not_applied(
@@ -177,10 +179,10 @@ impl Locks {
             if reply.done {
                 return call.end(Ok(LockResult::Granted { token: reply.token }));
             }
-            holder = holder.or(reply.item);
             if wait.is_zero() {
-                return call.end(Ok(LockResult::Busy { holder }));
+                return call.end(Ok(LockResult::Busy { holder: reply.item }));
             }
+            holder = holder.or(reply.item.map(small_copy));
 
             let waited = tokio::select! {
                 biased;
@@ -195,14 +197,19 @@ impl Locks {
                 Err(_) => break,
             }
         }
+        let wait_limit = self.stalls.arrival().min(give_up) + WAIT;
         // "Not acquired" is true only once the call is out of the queue.
-        let withdrawal = call.cancel.clone().expect("the call has not ended");
-        if self.conclude(CheckedTxn::of(withdrawal)?).await?.token == 0 {
+        let cancel =
+            Cancel { owner: owner.clone(), ticket, has_timed_out: Instant::now() >= give_up };
+        let withdrawal = CheckedTxn::of(op::new(db, key.clone(), Kind::Cancel(cancel)))?;
+        let token = self.conclude(withdrawal, Instant::now() + WAIT).await?.token;
+        if token == 0 {
             return call.end(Ok(LockResult::Busy { holder }));
         }
-        // It was granted the lock meanwhile, and somebody has seen that. Nobody can tell how much of the
-        // TTL is left, so asking again starts it afresh.
-        let confirmed = self.conclude(asking(false)?).await?;
+        // It was granted the lock meanwhile, and somebody may have seen that. Nobody can tell how much of the
+        // TTL is left, so asking again starts it afresh. That is a write, and must not come late.
+        let is_still_held = op::guard(db, key.clone(), guard::Kind::Token(token));
+        let confirmed = self.conclude(asking(false, vec![is_still_held])?, wait_limit).await?;
         call.end(Ok(if confirmed.done {
             LockResult::Granted { token: confirmed.token }
         } else {
@@ -211,8 +218,8 @@ impl Locks {
     }
 
     /// Commits a last step of a call that has been in the queue, and so may hold the lock if this fails.
-    async fn conclude(&self, step: CheckedTxn) -> Result<Reply, Error> {
-        let outcome = self.submitter.transact(step, Instant::now() + WAIT).await;
+    async fn conclude(&self, step: CheckedTxn, deadline: Instant) -> Result<Reply, Error> {
+        let outcome = self.submitter.transact(step, deadline).await;
         outcome.and_then(only_reply).map_err(Error::unknown)
     }
 
@@ -275,6 +282,12 @@ impl Locks {
             sleep(BACKOFF_MIN).await;
         }
     }
+}
+
+/// What a waiter keeps of the holder. The key's value may be large, or a slice of something that is.
+fn small_copy(holder: Item) -> Item {
+    let owner = &holder.value[..holder.value.len().min(OWNER_BYTES_MAX)];
+    Item { value: Bytes::copy_from_slice(owner), ..holder }
 }
 
 impl LockCall<'_> {

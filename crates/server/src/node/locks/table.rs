@@ -47,7 +47,7 @@ pub enum WakeAction<C> {
 }
 
 pub fn cancel(db: u32, key: Bytes, owner: Bytes, ticket: u64) -> Op {
-    op::new(db, key, Kind::Cancel(Cancel { owner, ticket }))
+    op::new(db, key, Kind::Cancel(Cancel { owner, ticket, has_timed_out: false }))
 }
 
 impl<C> Default for CallTable<C> {
