@@ -31,7 +31,7 @@ pub const SENTINEL_SUBSCRIPTIONS_MAX: usize = 32;
 pub const PATTERNS_MAX: usize = 16;
 /// How many commands a costly one, such as INFO or SCAN, counts for in a MULTI or a batch.
 pub const COSTLY_WEIGHT: usize = 100;
-/// The same for one that goes through every connection. No command follows it in its batch.
+/// The same for one that goes through every connection or channel. No command follows it in its batch.
 pub const HEAVY_WEIGHT: usize = 1_000;
 /// SLOWLOG keeps the latest commands that took this long, with the start of their first keys. Every write
 /// waits for disks, so Redis's 10 ms would fill it with ordinary ones.

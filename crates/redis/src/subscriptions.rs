@@ -109,7 +109,7 @@ impl Subscriptions {
 fn check_topic(principal: &Principal, kind: TopicKind, name: &Bytes) -> Result<(), Value> {
     let start = match kind {
         TopicKind::Channel => name.clone(),
-        TopicKind::Pattern => Glob::new(name).map_err(Value::err)?.prefix().clone(),
+        TopicKind::Pattern => Glob::prefix_of(name).map_err(Value::err)?,
     };
     principal.check_channel(&start).map_err(|_| no_permission(Denied::Channel(name.clone())))
 }

@@ -211,3 +211,18 @@ async fn a_deposed_leader_answers_no_script_from_its_old_state() {
     assert!(read.starts_with('(') && written.starts_with('('), "{read}, {written}");
     assert_eq!(new.send(&["EXISTS", "runs"]), "0");
 }
+
+#[tokio::test]
+async fn slow_scripts_that_have_waited_away_their_time_are_refused_unrun() {
+    let cluster = Cluster::solo().await;
+    // Each would have the thread for a second.
+    let wires = std::array::from_fn::<_, 20, _>(|key| {
+        let mut wire = Wire::to(cluster.node(1).redis_address());
+        wire.write(&encode(&["EVAL", "while true do end", "1", &key.to_string()]));
+        wire
+    });
+    let replies = wires.map(|mut wire| wire.read());
+    let count = |text| replies.iter().filter(|reply| reply.contains(text)).count();
+    let (ran, refused) = (count("had no effect"), count("other scripts kept this one waiting"));
+    assert!(ran + refused == replies.len() && refused > replies.len() / 2, "{replies:?}");
+}

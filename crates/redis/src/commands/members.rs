@@ -184,11 +184,16 @@ struct ScanOptions {
 impl ScanOptions {
     fn parse(mut words: &[Bytes], of: ValueType) -> Result<Self, Value> {
         let mut options = Self { glob: None, count: SCAN_MEMBERS_DEFAULT, has_values: true };
+        let mut last_pattern: Option<&Bytes> = None;
         loop {
             words = match words {
-                [] => return Ok(options),
+                [] => {
+                    let glob =
+                        last_pattern.map(|it| Glob::new(it)).transpose().map_err(Value::err)?;
+                    return Ok(Self { glob, ..options });
+                }
                 [word, pattern, rest @ ..] if is(word, "match") => {
-                    options.glob = Some(Glob::new(pattern).map_err(Value::err)?);
+                    last_pattern = Some(pattern);
                     rest
                 }
                 [word, count, rest @ ..] if is(word, "count") && integer(count)? > 0 => {

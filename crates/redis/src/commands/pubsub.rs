@@ -23,7 +23,7 @@ pub(super) const COMMANDS: &[CommandSpec] = &[
     in_session("punsubscribe", -1, 0, NONE, Subscription(Unsubscribe, Pattern)),
     command("publish", 3, WRITE, NONE, publish),
     group("pubsub", -2),
-    command("pubsub|channels", -2, COSTLY, NONE, channels),
+    command("pubsub|channels", -2, HEAVY, NONE, channels),
     command("pubsub|numsub", -2, 0, NONE, numsub),
     command("pubsub|numpat", 2, 0, NONE, numpat),
     command("pubsub|help", 2, 0, NONE, help),

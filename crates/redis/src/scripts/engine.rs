@@ -38,6 +38,16 @@ pub enum ScriptLane {
     Slow,
 }
 
+impl ScriptLane {
+    /// How long a job may run in it.
+    pub fn time_max(self) -> Duration {
+        match self {
+            Self::Quick => limits::QUICK_TIME_MAX,
+            Self::Slow => limits::SCRIPT_TIME_MAX,
+        }
+    }
+}
+
 /// What became of a list of jobs.
 #[derive(Debug)]
 pub enum RoundResult {
@@ -62,11 +72,11 @@ impl ScriptEngine {
     pub const STACK_BYTES: usize = limits::LUA_STACK_BYTES;
 
     pub fn new(host: Arc<dyn Host>, lane: ScriptLane) -> ScriptEngine {
-        let (time_max, memory_bytes) = match lane {
-            ScriptLane::Quick => (limits::QUICK_TIME_MAX, limits::QUICK_MEMORY_BYTES_MAX),
-            ScriptLane::Slow => (limits::SCRIPT_TIME_MAX, limits::SCRIPT_MEMORY_BYTES_MAX),
+        let memory_bytes = match lane {
+            ScriptLane::Quick => limits::QUICK_MEMORY_BYTES_MAX,
+            ScriptLane::Slow => limits::SCRIPT_MEMORY_BYTES_MAX,
         };
-        ScriptEngine { host, lane, time_max, lua: Interpreter::new(memory_bytes) }
+        ScriptEngine { host, lane, time_max: lane.time_max(), lua: Interpreter::new(memory_bytes) }
     }
 
     /// Gives each job this long in place of its lane's time.

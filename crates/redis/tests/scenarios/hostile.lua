@@ -44,3 +44,6 @@ local s, t = string.rep('x', 1e6), {} for i = 1, 7000 do t[i] = s end return str
 return struct.unpack(string.rep('c1', 1e6), string.rep('x', 1e6)) -- too many results
 local s, t = string.rep('0', 4e6), {} for i = 1, 7000 do t[i] = s end return struct.pack(string.rep('b', 7000), unpack(t)) -- 1 second
 local s, t = string.rep('0', 4e6), {} for i = 1, 7000 do t[i] = s end return bit.bor(unpack(t)) -- 1 second
+local s, t = string.rep('0', 4e6), {} for i = 1, 7000 do t[i] = s end return math.max(unpack(t)) + math.min(unpack(t)) -- 1 second
+local s, t = string.rep('0', 4e6), {} for i = 1, 7000 do t[i] = s end return string.format(string.rep('%d', 7000), unpack(t)) -- 1 second
+redis.call('dbsize') local p = string.rep('x', 4080) for i = 1, 2e4 do redis.call('exists', i .. p) end -- 32 MiB

@@ -52,6 +52,7 @@ use crate::{
 /// One lane's thread, and the submissions that wait for it.
 pub struct ScriptScheduler {
     node: Node,
+    lane: ScriptLane,
     rounds: mpsc::Sender<RoundRequest>,
     /// Dropped after `rounds`, so that it wakes to find them closed.
     thread: Box<dyn Thread>,
@@ -96,7 +97,9 @@ pub enum JobResults {
 struct RoundRequest {
     clock: Clock,
     submissions: VecDeque<Submission>,
-    done: oneshot::Sender<(VecDeque<Submission>, RoundResult)>,
+    /// If the thread comes to it no sooner than this, it is not run and has no result.
+    last_start: Instant,
+    done: oneshot::Sender<(VecDeque<Submission>, Option<RoundResult>)>,
 }
 
 impl Submission {
@@ -135,6 +138,7 @@ impl ScriptScheduler {
         let thread = node.env().threads().0.start(job).expect("a thread starts");
         Arc::new(Self {
             node,
+            lane,
             rounds,
             thread,
             queues: Mutex::default(),
@@ -188,17 +192,22 @@ impl ScriptScheduler {
         !submissions.is_empty()
     }
 
+    /// The moment after which a job might not end in time to commit. If such jobs still ran, a lane that
+    /// is overloaded would run nothing else, as the first in line would always be nearly out of time.
+    fn last_start(&self, arrival: Instant) -> Instant {
+        arrival + SCRIPT_WAIT - LAST_CHANCE - self.lane.time_max()
+    }
+
     /// Returns the submissions that are still unanswered, oldest first.
     async fn round(&self, mut submissions: VecDeque<Submission>) -> VecDeque<Submission> {
         // The commit's deadline is that of the oldest submission, so one with no time left would fail all.
-        let has_time = |submission: &Submission| {
-            submission.arrival + SCRIPT_WAIT > Instant::now() + LAST_CHANCE
-        };
+        let has_time =
+            |submission: &Submission| Instant::now() < self.last_start(submission.arrival);
         let late: VecDeque<_>;
         (submissions, late) = submissions.into_iter().partition(has_time);
         for submission in late {
             let why = match submission.losses {
-                0 => "other scripts kept this one waiting past its limit of 5 s",
+                0 => "other scripts kept this one waiting until too little of its 5 s was left",
                 _ => "the script's keys keep changing",
             };
             submission.fail(Error::not_applied(Reason::Overloaded, why));
@@ -214,11 +223,12 @@ impl ScriptScheduler {
             Err(error) => return self.fail_due(submissions, deadline, &error),
         };
 
-        let (done, ran) = oneshot::channel();
+        let ((done, ran), last_start) = (oneshot::channel(), self.last_start(arrival));
         // If the thread has died, the submissions are dropped and their connections close.
-        let _ = self.rounds.send(RoundRequest { clock, submissions, done }).await;
+        let _ = self.rounds.send(RoundRequest { clock, submissions, last_start, done }).await;
         self.thread.wake();
         let Ok((mut submissions, round)) = ran.await else { return VecDeque::new() };
+        let Some(round) = round else { return submissions };
         let RoundResult::Ran(replies, conclusion) = round else {
             submissions
                 .pop_front()
@@ -244,6 +254,9 @@ impl ScriptScheduler {
             }
             Conclusion::Valid => Ok(true),
             Conclusion::Stale => Ok(false),
+            Conclusion::Commit(_) if arrival + SCRIPT_WAIT <= Instant::now() + LAST_CHANCE => {
+                return submissions;
+            }
             Conclusion::Commit(txn) => {
                 let txn = match unconfirmed {
                     Some(leader) => txn.only_under(leader),
@@ -318,9 +331,6 @@ impl ScriptScheduler {
         txn: CheckedTxn,
         deadline: Instant,
     ) -> Result<bool, Error> {
-        if deadline <= Instant::now() + LAST_CHANCE {
-            return Ok(false);
-        }
         let mut txn = submissions[0].jobs[0].principal().permit_effects(txn)?;
         for submission in submissions {
             if jobs == 0 {
@@ -362,14 +372,15 @@ fn settle(
 }
 
 fn run_round(engine: &mut ScriptEngine, rounds: &mut mpsc::Receiver<RoundRequest>) -> Next {
-    let RoundRequest { clock, submissions, done } = match rounds.try_recv() {
+    let RoundRequest { clock, submissions, last_start, done } = match rounds.try_recv() {
         Ok(request) => request,
         Err(TryRecvError::Empty) => return Next::WhenWoken,
         Err(TryRecvError::Disconnected) => return Next::Never,
     };
     let jobs =
         submissions.iter().flat_map(|submission| &submission.jobs).take(SCRIPT_ROUND_JOBS_MAX);
-    let round = engine.run(clock, &jobs.collect::<Vec<_>>(), submissions[0].losses);
+    let round = (Instant::now() < last_start)
+        .then(|| engine.run(clock, &jobs.collect::<Vec<_>>(), submissions[0].losses));
     let _ = done.send((submissions, round));
     Next::Now
 }

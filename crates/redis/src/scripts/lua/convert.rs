@@ -9,16 +9,27 @@ use crate::{RespVersion, Value, protocol::number};
 
 /// Tables in a result nest at most this deep, which also ends one that contains itself.
 const DEPTH_MAX: usize = 128;
+const STEPS_A_VALUE: usize = 64;
 
 /// What a script gets for a command's reply, in the protocol that it chose with `redis.setresp`.
-pub(super) fn to_lua(lua: &Lua, reply: Value, protocol: RespVersion) -> Result<LuaValue> {
+pub(super) fn to_lua(
+    lua: &Lua,
+    meter: &Meter,
+    reply: Value,
+    protocol: RespVersion,
+) -> Result<LuaValue> {
     let resp3 = protocol == RespVersion::Resp3;
     let string = |bytes: &[u8]| lua.create_string(bytes).map(LuaValue::String);
     let tagged = |tag, value: LuaValue| lua.create_table_from([(tag, value)])?.into_lua(lua);
     let table = |pairs: &mut dyn Iterator<Item = (Value, Value)>| {
         let table = lua.create_table()?;
         for (key, value) in pairs {
-            table.raw_set(to_lua(lua, key, protocol)?, to_lua(lua, value, protocol)?)?;
+            // Lua hashes only part of a string, so to make many that are alike can take quadratic time.
+            meter.spend(STEPS_A_VALUE)?;
+            table.raw_set(
+                to_lua(lua, meter, key, protocol)?,
+                to_lua(lua, meter, value, protocol)?,
+            )?;
         }
         Ok::<_, mlua::Error>(LuaValue::Table(table))
     };

@@ -8,7 +8,7 @@ use mlua::{Lua, MultiValue, Result, Table, Value as LuaValue};
 use super::{
     RunState, convert,
     errors::{function, raise},
-    meter::Limit,
+    meter::{Limit, Meter},
 };
 use crate::{
     limits,
@@ -37,7 +37,7 @@ pub(super) fn table(lua: &Lua, run: &Rc<RunState>) -> Result<Table> {
         let run = run.clone();
         let call = lua.create_function(move |lua, args| match call(&run, args)? {
             Value::Error(text) if raises => Err(raise(text)),
-            reply => convert::to_lua(lua, reply, run.protocol.get()),
+            reply => convert::to_lua(lua, &run.meter, reply, run.protocol.get()),
         })?;
         redis.set(name, call)?;
     }
@@ -45,8 +45,14 @@ pub(super) fn table(lua: &Lua, run: &Rc<RunState>) -> Result<Table> {
     redis.set("setresp", lua.create_function(move |lua, args| setresp(lua, &shared, args))?)?;
 
     let meter = &run.meter;
-    redis.set("error_reply", function(lua, meter, |lua, _, text| reply(lua, text, error))?)?;
-    redis.set("status_reply", function(lua, meter, |lua, _, text| reply(lua, text, status))?)?;
+    redis.set(
+        "error_reply",
+        function(lua, meter, |lua, meter, text| reply(lua, meter, text, error))?,
+    )?;
+    redis.set(
+        "status_reply",
+        function(lua, meter, |lua, meter, text| reply(lua, meter, text, status))?,
+    )?;
     redis.set("sha1hex", function(lua, meter, |lua, _, text| sha1hex(lua, text))?)?;
     redis.set("log", function(lua, meter, |lua, _, args| log(lua, args))?)?;
     // Effects are all that is ever replicated.
@@ -119,12 +125,12 @@ fn setresp(lua: &Lua, run: &RunState, version: LuaValue) -> Result<()> {
     Ok(())
 }
 
-fn reply(lua: &Lua, text: LuaValue, make: fn(&[u8]) -> Value) -> Result<LuaValue> {
+fn reply(lua: &Lua, meter: &Meter, text: LuaValue, make: fn(&[u8]) -> Value) -> Result<LuaValue> {
     let reply = match text {
         LuaValue::String(text) => make(&text.as_bytes()),
         _ => Value::error("ERR wrong number or type of arguments"),
     };
-    convert::to_lua(lua, reply, RespVersion::Resp2)
+    convert::to_lua(lua, meter, reply, RespVersion::Resp2)
 }
 
 fn status(text: &[u8]) -> Value {

@@ -107,6 +107,22 @@ function string.gmatch(s, pattern)
   return function() return found(next_match(s, pattern, from)) end
 end
 
+-- These read thousands of strings as numbers in one call. Reading them here first shows whether there is time.
+
+local char, format, max, min = string.char, string.format, math.max, math.min
+
+local function try_numbers(...)
+  if select("#", ...) <= 8 then return end
+  for _, argument in pairs({...}) do
+    if type(argument) == "string" then tonumber(argument) check() end
+  end
+end
+
+function string.char(...) try_numbers(...) return char(...) end
+function string.format(...) try_numbers(...) return format(...) end
+function math.max(...) try_numbers(...) return max(...) end
+function math.min(...) try_numbers(...) return min(...) end
+
 -- Tables. A table with a few dozen keys can have a length of a billion.
 
 local concat, maxn, sort = table.concat, table.maxn, table.sort
