@@ -94,3 +94,32 @@ async fn what_came_behind_a_command_that_found_no_quorum_fails_with_it() {
     assert!((1..1_000).all(|_| wire.read() != "OK"));
     assert_done(&leader).await;
 }
+
+#[tokio::test]
+async fn a_subscriber_that_reads_late_may_unsubscribe_but_its_old_write_is_refused() {
+    const MESSAGES: usize = 24;
+    let cluster = Cluster::solo().await;
+    let node = cluster.node(1);
+    let [mut writes, mut leaves] = [(); 2].map(|()| {
+        let mut wire = Wire::to(node.redis_address());
+        wire.pipeline(&[vec!["HELLO", "3"], vec!["SUBSCRIBE", "c"]]);
+        wire
+    });
+    // Far more than the sockets take.
+    let (mut publisher, message) = (Wire::to(node.redis_address()), "m".repeat(1 << 20));
+    for _ in 0..MESSAGES {
+        assert_eq!(publisher.send(&["PUBLISH", "c", &message]), "2");
+    }
+    writes.write(&encode(&["SET", "k", "pending"]));
+    leaves.write(&[encode(&["PING"]), encode(&["UNSUBSCRIBE", "c"])].concat());
+    sleep(PAST_THE_LIMIT).await;
+    set_done(&node).await;
+
+    let replies = |wire: &mut Wire, count| -> Vec<_> {
+        (0..MESSAGES + count).map(|_| wire.read()).filter(|it| it.len() < message.len()).collect()
+    };
+    let refused = replies(&mut writes, 1).remove(0);
+    assert!(refused.starts_with("(TRYAGAIN "), "{refused}");
+    assert_done(&node).await;
+    assert_eq!(replies(&mut leaves, 2), ["PONG", r#">["unsubscribe", "c", 0]"#]);
+}

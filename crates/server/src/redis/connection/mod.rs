@@ -56,8 +56,8 @@ pub struct RedisConnection<S> {
     /// Set when a command has waited out its limit. The commands behind it have waited as long, and their
     /// client may have given up, so they fail with this error. It is cleared once the input runs dry.
     outage: Option<Error>,
-    /// How long the next request may have lain in the socket while the connection waited for turns.
-    /// It counts until the client is sent a reply.
+    /// How long the next request may have lain in the socket while the connection waited for turns, or
+    /// delivered messages. It counts until the client is sent a reply.
     held_back: Duration,
     /// Cancelled when the client should go to another node.
     closing: CancellationToken,
@@ -168,11 +168,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
     async fn answer_batch(&mut self) -> io::Result<()> {
         self.client.begin_batch();
         if self.feed.is_subscribed() {
-            // What was published through this node before a request comes before its reply.
-            if !self.batch.is_empty() {
-                self.node.pubsub().catch_up().await;
-            }
-            self.feed.deliver(&mut self.socket).await?;
+            self.deliver_messages().await?;
         }
         self.note_lateness();
         if self.batch.len() > 1 && self.batch.iter().any(is_script) {
@@ -215,10 +211,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RedisConnection<S> {
         self.flush().await
     }
 
+    /// What was published through this node before a request comes before its reply.
+    async fn deliver_messages(&mut self) -> io::Result<()> {
+        let began = Instant::now();
+        if !self.batch.is_empty() {
+            self.node.pubsub().catch_up().await;
+        }
+        self.feed.deliver(&mut self.socket).await?;
+        self.socket.flush().await?;
+        self.held_back += began.elapsed();
+        Ok(())
+    }
+
     /// A command's wait limit counts from its arrival, or from the reply to the one before it. If this
     /// node has been stalled for longer, the client may have given up on all that it has sent.
     fn note_lateness(&mut self) {
-        if self.outage.is_none() && self.arrival().elapsed() >= WAIT {
+        let arrival = match self.batch.front() {
+            // These write nothing, so a subscriber that is slow to read may still send them.
+            None | Some((_, Dispatch::Reply(_) | Dispatch::Subscriptions(_))) => {
+                self.node.arrival()
+            }
+            Some(_) => self.arrival(),
+        };
+        if self.outage.is_none() && arrival.elapsed() >= WAIT {
             self.outage = Some(Error::late());
         }
     }
