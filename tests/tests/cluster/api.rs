@@ -105,3 +105,28 @@ async fn reflection_lists_the_public_services_only() {
     assert_eq!(services!(v1), public);
     assert_eq!(services!(v1alpha), public);
 }
+
+#[tokio::test]
+async fn a_pipelines_messages_that_wait_share_commits() {
+    const CALLS: u64 = 2_000;
+    let cluster = Cluster::start_with(3, STEADY).await;
+    let leader = cluster.leader().await;
+    for follower in cluster.others(&leader) {
+        cluster.delay(&leader, &follower, std::time::Duration::from_millis(20));
+    }
+    let message = |tag: u64| {
+        let incr = IncrRequest { key: bytes("n"), ..Default::default() };
+        let then = vec![Operation { request: Some(operation::Request::Incr(incr)) }];
+        let txn = Some(TxnRequest { then, ..Default::default() });
+        PipelineRequest { calls: vec![pipeline_request::Call { tag, txn, timeout_ms: 90_000 }] }
+    };
+    let before = leader.status().await.applied_index;
+    let answers = leader.kv().pipeline(stream::iter((0..CALLS).map(message))).await;
+    let mut answers = answers.unwrap().into_inner();
+    while answers.message().await.unwrap().is_some() {}
+
+    assert_eq!(value(&cluster.client(), "n").await, Some(bytes(CALLS.to_string())));
+    // Sixteen messages run at once. If each ran alone, no entry could have more calls than that.
+    let entries = leader.status().await.applied_index - before;
+    assert!(entries < CALLS / 16, "{entries}");
+}

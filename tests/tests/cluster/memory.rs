@@ -8,7 +8,7 @@ use futures::{
     stream::{self, FuturesUnordered},
 };
 use nxkv_proto::v1::{pipeline_response::answer, *};
-use nxkv_tests::{Cluster, Node, PATIENCE, Refusal, eventually, refusal, within};
+use nxkv_tests::{Cluster, Node, PATIENCE, Refusal, eventually, eventually_some, refusal, within};
 use tonic::{Request, Status, Streaming, client::Grpc};
 use tonic_prost::ProstCodec;
 
@@ -109,19 +109,25 @@ async fn unread_reads_are_bounded_and_hold_up_no_write() {
 
 #[tokio::test]
 async fn a_watch_waits_for_memory_for_a_large_event() {
+    let next = async |watch: &mut Streaming<_>| -> WatchResponse {
+        within("a response", watch.message()).await.unwrap().unwrap()
+    };
     let (_cluster, node) = with_a_large_value().await;
     let (mut unread, _) = hoard(&node, "Get", || Request::new(get("large"))).await;
-    // Sockets have taken some of those replies since.
-    node.client().del(["small"]).await.unwrap();
-    unread.extend(hoard(&node, "Get", || Request::new(get("large"))).await.0);
-    let request = WatchRequest { key: bytes("large"), from_revision: 1, ..Default::default() };
-    let mut watch = node.watches().watch(request).await.unwrap().into_inner();
-    let mut next = async || within("a response", watch.message()).await.unwrap().unwrap();
-    let mut responses = vec![next().await, next().await];
+    let (mut watch, mut responses) = eventually_some("a watch with no room", async || {
+        // Sockets have taken some of those replies since.
+        node.client().del(["small"]).await.unwrap();
+        unread.extend(hoard(&node, "Get", || Request::new(get("large"))).await.0);
+        let request = WatchRequest { key: bytes("large"), from_revision: 1, ..Default::default() };
+        let mut watch = node.watches().watch(request).await.unwrap().into_inner();
+        let responses = vec![next(&mut watch).await, next(&mut watch).await];
+        responses.iter().all(|it| it.events.is_empty()).then_some((watch, responses))
+    })
+    .await;
 
     drop(unread);
     eventually("the event", async || {
-        responses.push(next().await);
+        responses.push(next(&mut watch).await);
         responses.iter().any(|response| response.revision > 0)
     })
     .await;
@@ -200,4 +206,51 @@ async fn requests_that_wait_for_a_quorum_are_bounded() {
     let mut writes: FuturesUnordered<_> = (0..CALLS).map(write).collect();
     let first = within("a refusal", writes.next()).await.unwrap();
     assert_refused(first, Reason::Overloaded, "256 MiB");
+}
+
+#[tokio::test]
+async fn an_open_stream_does_not_keep_its_request() {
+    /// To a health watch, the name of a service. To a watch of keys, a key and an unknown field.
+    #[derive(Clone, prost::Message)]
+    struct Padded {
+        #[prost(bytes, tag = 1)]
+        name: Vec<u8>,
+        #[prost(bytes, tag = 99)]
+        unknown: Vec<u8>,
+    }
+    const STREAMS: u64 = 100;
+    let cluster = Cluster::solo().await;
+    let (node, large) = (cluster.node(1), vec![b'x'; 3 * MIB]);
+    for (path, request) in [
+        ("/grpc.health.v1.Health/Watch", Padded { name: large.clone(), unknown: Vec::new() }),
+        ("/nxkv.v1.Watch/Watch", Padded { name: b"k".into(), unknown: large }),
+    ] {
+        let (before_mib, mut grpc) = (node.resident_mib(), Grpc::new(node.channel()));
+        let mut open = Vec::<Streaming<()>>::new();
+        for _ in 0..STREAMS {
+            grpc.ready().await.unwrap();
+            let (request, path) = (Request::new(request.clone()), path.parse().unwrap());
+            let stream = grpc.server_streaming(request, path, ProstCodec::default()).await;
+            open.push(stream.unwrap().into_inner());
+        }
+        assert!(node.resident_mib() < before_mib + STREAMS, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_message_of_more_calls_than_there_is_memory_for_ends_its_pipeline() {
+    let cluster = Cluster::solo().await;
+    // Two bytes each, until they are decoded.
+    let request = PipelineRequest { calls: vec![Default::default(); 2_000_000] };
+    let mut unread = Vec::new();
+    let failure = loop {
+        assert!(unread.len() < 3, "the node holds them all");
+        let answers = cluster.node(1).kv().pipeline(stream::iter([request.clone()])).await;
+        let mut answers = answers.unwrap().into_inner();
+        match within("an answer", answers.message()).await {
+            Ok(_) => unread.push(answers),
+            Err(status) => break status,
+        }
+    };
+    assert_eq!(refusal(&failure), Some(OVER_BUDGET));
 }

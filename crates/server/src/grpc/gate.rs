@@ -2,14 +2,16 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{Extensions, HeaderMap, HeaderValue};
 use nxkv_machine::{Denied, Principal};
+use tokio::time::Instant;
 use tonic::{Code, Status, body::Body};
 
 use super::{
     GrpcService,
     ending::{UntilEnded, dropped_when_ended, token_ended},
     router::{Request, Response, Router},
+    time_limit,
 };
 use crate::{
     access::bearer_token,
@@ -46,13 +48,23 @@ fn check_method(principal: &Principal, path: &str) -> Result<(), Denied> {
     if allowed { Ok(()) } else { Err(denied) }
 }
 
-async fn log_in(service: &GrpcService, headers: &HeaderMap) -> Result<Arc<Principal>, Error> {
-    let (node, token) = (&service.node, bearer_token(headers).unwrap_or_default().as_bytes());
+/// On a call that waited for its login: when it arrived. Its wait limit does not begin again.
+#[derive(Clone, Copy)]
+pub struct WaitedSince(pub Instant);
+
+async fn log_in(
+    node: &Node,
+    headers: &HeaderMap,
+    extensions: &mut Extensions,
+) -> Result<Arc<Principal>, Error> {
+    let token = bearer_token(headers).unwrap_or_default().as_bytes();
     if let Some(principal) = node.access().principal(token) {
         return Ok(principal);
     }
+    let arrival = node.arrival();
+    extensions.insert(WaitedSince(arrival));
     // Boxed, as this wait is rare and would enlarge every call's future.
-    Box::pin(node.catch_up_for(token, service.deadline_in(headers))).await?;
+    Box::pin(node.catch_up_for(token, arrival + time_limit(headers))).await?;
     let unknown =
         || Error::not_applied(Reason::Unauthenticated, node.access().why_unknown(headers));
     node.access().principal(token).ok_or_else(unknown)
@@ -96,22 +108,22 @@ impl Gate {
         Ok(response.unwrap_or_else(|error| Status::from(error).into_http()))
     }
 
-    async fn run_logged_in(&self, mut request: Request) -> Result<Response, Error> {
-        let address =
-            *request.extensions().get().expect("tonic passes on the connection's address");
-        let (service, headers, path) = (&self.service, request.headers(), request.uri().path());
-        let principal = log_in(service, headers).await;
+    async fn run_logged_in(&self, request: Request) -> Result<Response, Error> {
+        let (mut head, body) = request.into_parts();
+        let address = *head.extensions.get().expect("tonic passes on the connection's address");
+        let (service, headers, path) = (&self.service, &head.headers, head.uri.path());
+        let principal = log_in(&service.node, headers, &mut head.extensions).await;
         // A caller that is refused again and again is worth finding too.
         service.tally(principal.as_ref().map_or("", |it| &it.name), address, headers).add(1);
         let principal = principal?;
         check_method(&principal, path)?;
         let (ended, is_stream) = (service.node.access().ended(&principal), is_stream(path));
-        request.extensions_mut().insert(Caller { principal, address });
+        head.extensions.insert(Caller { principal, address });
 
         let response = tokio::select! {
             biased;
             () = ended.cancelled() => return Err(token_ended()),
-            response = self.run(request) => response?,
+            response = self.run(Request::from_parts(head, body)) => response?,
         };
         Ok(response.map(|body| match is_stream {
             true => dropped_when_ended(body, ended),

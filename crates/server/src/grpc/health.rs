@@ -23,9 +23,14 @@ const SERVICES: [&str; 7] = [
     "nxkv.v1.Insight",
 ];
 
+/// It takes the request, so that a watch does not keep a name of any length.
+fn is_known(request: Request<HealthCheckRequest>) -> bool {
+    SERVICES.contains(&&*request.get_ref().service)
+}
+
 impl GrpcService {
-    async fn health(&self, service: &str) -> ServingStatus {
-        match SERVICES.contains(&service) {
+    async fn health(&self, is_known: bool) -> ServingStatus {
+        match is_known {
             true if self.node.probe().await.is_ok() => ServingStatus::Serving,
             true => ServingStatus::NotServing,
             false => ServingStatus::ServiceUnknown,
@@ -38,20 +43,20 @@ impl Health for GrpcService {
     type WatchStream = RpcStream<HealthCheckResponse>;
 
     async fn check(&self, request: Request<HealthCheckRequest>) -> RpcResult<HealthCheckResponse> {
-        match self.health(&request.get_ref().service).await {
+        match self.health(is_known(request)).await {
             ServingStatus::ServiceUnknown => Err(Status::not_found("there is no such service")),
             status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
         }
     }
 
     async fn watch(&self, request: Request<HealthCheckRequest>) -> RpcResult<Self::WatchStream> {
-        let start = (self.clone(), request.into_inner().service, None);
-        let changes = stream::unfold(start, |(this, service, last)| async move {
+        let start = (self.clone(), is_known(request), None);
+        let changes = stream::unfold(start, |(this, is_known, last)| async move {
             loop {
-                let status = this.health(&service).await;
+                let status = this.health(is_known).await;
                 if last != Some(status) {
                     let response = HealthCheckResponse { status: status.into() };
-                    return Some((Ok(response), (this, service, Some(status))));
+                    return Some((Ok(response), (this, is_known, Some(status))));
                 }
                 this.node.stopping().run_until_cancelled(sleep(Duration::from_secs(1))).await?;
             }

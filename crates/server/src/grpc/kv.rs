@@ -15,6 +15,7 @@ use super::{
     caller,
     methods::KvMethod,
     pipeline,
+    pipeline_input::Input,
     txn::{self, Translated},
 };
 use crate::{
@@ -124,6 +125,7 @@ impl Kv for GrpcService {
         let by = caller(&request).principal.clone();
         let caller = caller(&request);
         let tally = self.tally(&caller.principal.name, caller.address, request.metadata().as_ref());
-        Ok(pipeline::serve(self.clone(), by, tally, request.into_inner()))
+        let opened = self.arrival(&request);
+        Ok(pipeline::serve(self.clone(), by, tally, Input::new(request.into_inner(), opened)))
     }
 }

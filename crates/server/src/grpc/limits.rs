@@ -14,6 +14,8 @@ pub const RESULT_OVERHEAD_BYTES: usize = 96;
 /// The groups of one pipeline that run at once. A client that does not read is held back at that point.
 pub const GROUPS_MAX: usize = 16;
 pub const GROUP_CALLS_MAX: usize = 1_024;
+/// More calls than this at once end their pipeline if the budget has no room for them, however small each is.
+pub const UNCOUNTED_CALLS_MAX: usize = 2 * GROUP_CALLS_MAX;
 /// What one group of a pipeline reserves for replies at a time.
 pub const GROUP_RESERVED_BYTES_MAX: usize = 64 << 20;
 /// The responses of one pipeline that wait for its client.

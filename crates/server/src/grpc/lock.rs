@@ -65,7 +65,7 @@ impl Lock for GrpcService {
         // A caller's deadline covers its time in line too, which is no reason to wait longer for a quorum.
         let deadline = match request.get_ref().wait_ms {
             0 => self.deadline(&request),
-            _ => self.deadline(&request).min(self.node.arrival() + WAIT),
+            _ => self.deadline(&request).min(self.arrival(&request) + WAIT),
         };
         let by = caller(&request).principal.clone();
         let AcquireRequest { key, owner, ttl_ms, wait_ms, db } = request.into_inner();

@@ -31,6 +31,7 @@ mod limits;
 mod lock;
 mod methods;
 mod pipeline;
+mod pipeline_input;
 mod router;
 mod status;
 mod txn;
@@ -49,7 +50,7 @@ use tonic::{Request, Response, Status};
 
 use self::{
     admission::{Admission, respond},
-    gate::Gate,
+    gate::{Gate, WaitedSince},
     limits::DEADLINE_MARGIN_MAX,
     watch_frames::SharedEvents,
 };
@@ -104,6 +105,11 @@ fn with_margin(timeout: Duration) -> Duration {
     timeout - (timeout / 10).min(DEADLINE_MARGIN_MAX)
 }
 
+fn time_limit(headers: &HeaderMap) -> Duration {
+    let header = headers.get("grpc-timeout").and_then(|header| header.to_str().ok());
+    header.and_then(parse_timeout).map_or(WAIT, with_margin)
+}
+
 /// Parses a `grpc-timeout` header, which is up to eight digits and a unit.
 fn parse_timeout(header: &str) -> Option<Duration> {
     let (digits, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
@@ -137,12 +143,12 @@ fn in_chunks<M: Message>(messages: impl IntoIterator<Item = M>) -> impl Iterator
 impl GrpcService {
     /// When to give up on a call: a little before its caller does, so that the caller learns why.
     fn deadline<T>(&self, request: &Request<T>) -> Instant {
-        self.deadline_in(request.metadata().as_ref())
+        self.arrival(request) + time_limit(request.metadata().as_ref())
     }
 
-    fn deadline_in(&self, headers: &HeaderMap) -> Instant {
-        let header = headers.get("grpc-timeout").and_then(|header| header.to_str().ok());
-        self.node.arrival() + header.and_then(parse_timeout).map_or(WAIT, with_margin)
+    /// When a call's wait limit began.
+    fn arrival<T>(&self, request: &Request<T>) -> Instant {
+        request.extensions().get().map_or_else(|| self.node.arrival(), |&WaitedSince(it)| it)
     }
 
     /// Where a caller's requests are counted.

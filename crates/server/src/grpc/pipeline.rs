@@ -3,12 +3,12 @@
 //! The work is done on tasks of its own. A response stream is not polled while its client is not
 //! reading, and a write that was stopped half way would keep its place in the node's queue.
 
-use std::{collections::BTreeMap, mem, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, future::poll_immediate};
+use futures::{StreamExt, TryStreamExt};
 use nxkv_machine::{PermittedTxn, Principal};
 use nxkv_proto::v1::{
-    PipelineRequest, PipelineResponse, TxnResponse,
+    PipelineResponse, TxnResponse,
     pipeline_request::Call,
     pipeline_response::{Answer, answer},
 };
@@ -16,7 +16,7 @@ use prost::Message;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Response, Status, Streaming};
+use tonic::{Response, Status};
 
 use super::{
     GrpcService, RpcStream,
@@ -25,8 +25,9 @@ use super::{
     in_chunks,
     limits::{
         GROUP_CALLS_MAX, GROUP_RESERVED_BYTES_MAX, GROUPS_MAX, OUTBOX_RESPONSES_MAX, SMALL_BYTES,
-        UNREAD_MAX,
+        UNCOUNTED_CALLS_MAX,
     },
+    pipeline_input::Input,
     txn::{self, Translated, TxnDecoder},
     with_margin,
 };
@@ -69,37 +70,17 @@ struct PendingCall {
     decoder: TxnDecoder,
 }
 
-/// Tells how old a stream's messages may be, so that none is applied past its wait limit.
-///
-/// A message that is there already when the stream is polled may have come at any time since the last
-/// one was taken. If that was long ago, the same goes for all that are behind it, until the stream is
-/// next found empty.
-struct InputAge {
-    taken: Instant,
-    since: Option<Instant>,
-}
-
-impl InputAge {
-    /// The earliest that the message just taken may have arrived. `read` is what the node says of that.
-    fn arrival(&mut self, read: Instant, was_waiting: bool) -> Instant {
-        let earliest = if was_waiting { self.since.unwrap_or(self.taken).min(read) } else { read };
-        self.taken = Instant::now();
-        self.since = Some(earliest).filter(|earliest| self.taken - *earliest > UNREAD_MAX);
-        earliest
-    }
-}
-
 pub fn serve(
     service: GrpcService,
     by: Arc<Principal>,
     tally: Arc<Tally>,
-    requests: Streaming<PipelineRequest>,
+    input: Input,
 ) -> Response<RpcStream<PipelineResponse>> {
     let (outbox, responses) = mpsc::channel(OUTBOX_RESPONSES_MAX);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
         // The gate ends the responses, but cannot while the client does not read them.
         let ended = service.node.access().ended(&by);
-        let taking = take_calls(&service, &by, &tally, requests, &outbox);
+        let taking = take_calls(&service, &by, &tally, input, &outbox);
         let taken = ended.run_until_cancelled(taking).await;
         if let Err(status) = taken.unwrap_or_else(|| Err(token_ended().into())) {
             let _ = outbox.send(Err(status)).await;
@@ -122,45 +103,48 @@ async fn take_calls(
     service: &GrpcService,
     by: &Principal,
     tally: &Tally,
-    mut requests: Streaming<PipelineRequest>,
+    mut input: Input,
     outbox: &Outbox,
 ) -> Result<(), Status> {
     let node = &service.node;
     let mut running = JoinSet::new();
-    let mut input_age = InputAge { taken: Instant::now(), since: None };
     let ending = loop {
-        let (request, arrival) = {
-            let mut next = pin!(node.stopping().run_until_cancelled(requests.message()));
-            match poll_immediate(&mut next).await {
-                Some(request) => (request, input_age.arrival(node.arrival(), true)),
-                None => (next.await, input_age.arrival(node.arrival(), false)),
-            }
-        };
-        let mut calls = match request {
-            Some(Ok(Some(request))) => request.calls.into_iter(),
-            Some(Ok(None)) => break Ok(()),
-            Some(Err(status)) => break Err(status),
-            // Calls may have been on their way, so this says nothing of their outcomes.
-            None => break Err(Error::stopping().unknown().into()),
+        // What comes while every place is taken goes together. One message for each place would hold a
+        // steady caller to a few calls a commit.
+        let has_waited = await_place(&mut running).await;
+        let (calls, arrival) = match input.next(node, has_waited).await {
+            Ok(Some(taken)) => taken,
+            Ok(None) => break Ok(()),
+            Err(status) => break Err(status),
         };
         tally.add(calls.len() as u64);
         let mut permit = service.admission.permit();
-        let fits_budget = permit.try_hold(calls.as_slice().iter().map(Message::encoded_len).sum());
-        let permit = Arc::new(permit);
+        let fits_budget = permit.try_hold(calls.iter().map(held_bytes).sum());
+        if !fits_budget && calls.len() > UNCOUNTED_CALLS_MAX {
+            break Err(over_budget().into());
+        }
+        let (permit, mut calls) = (Arc::new(permit), calls.into_iter());
         while calls.len() > 0 {
             let (groups, refused) = sort(calls.by_ref().take(GROUP_CALLS_MAX), by, fits_budget);
             send(service, refused, outbox).await;
             for group in groups {
-                while running.try_join_next().is_some() {}
-                if running.len() == GROUPS_MAX {
-                    running.join_next().await;
-                }
+                await_place(&mut running).await;
                 running.spawn(run(service.clone(), group, arrival, permit.clone(), outbox.clone()));
             }
         }
     };
     running.join_all().await;
     ending
+}
+
+/// Returns once one more group may run, and tells whether it had to wait.
+async fn await_place(running: &mut JoinSet<()>) -> bool {
+    while running.try_join_next().is_some() {}
+    running.len() == GROUPS_MAX && running.join_next().await.is_some()
+}
+
+fn held_bytes(call: &Call) -> usize {
+    size_of::<Call>() + call.encoded_len()
 }
 
 fn answer(tag: u64, result: Result<TxnResponse, Error>) -> Answer {

@@ -144,6 +144,8 @@ async fn start(
         (from, false) => Start::From(from),
         _ => return Err(Error::invalid("from_revision and initial_state exclude each other")),
     };
+    // A slice would keep the whole request in memory for as long as the watch lasts.
+    let key = Bytes::copy_from_slice(&key);
     let (node, shared) = (service.node.clone(), service.shared_events.clone());
     let (watch, state) = node.watch(&by, Filter { db, key, prefix }, start, deadline).await?;
 

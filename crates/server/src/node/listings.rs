@@ -39,7 +39,7 @@ pub struct Listings {
     replica: Replica,
     threads: Threads,
     /// A permit for each listing that is being made.
-    under_way: Semaphore,
+    under_way: Arc<Semaphore>,
 }
 
 type FoundItems<'a> = &'a mut dyn Iterator<Item = Item>;
@@ -51,7 +51,7 @@ impl Listings {
         replica: Replica,
         threads: Threads,
     ) -> Self {
-        Self { submitter, reads, replica, threads, under_way: Semaphore::new(LISTINGS_MAX) }
+        Self { submitter, reads, replica, threads, under_way: Semaphore::new(LISTINGS_MAX).into() }
     }
 
     /// The keys with their values.
@@ -100,7 +100,8 @@ impl Listings {
         consume: impl FnOnce(u64, FoundItems) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let busy = || Error::not_applied(Reason::Overloaded, "too many listings are under way");
-        let _turn = timeout_at(deadline, self.under_way.acquire()).await.map_err(|_| busy())?;
+        let turn = self.under_way.clone().acquire_owned();
+        let turn = timeout_at(deadline, turn).await.map_err(|_| busy())?;
         let clock = self.reads.barrier(deadline).await?;
         // Only a time in the log may decide that a key has expired.
         if self.replica.progress().summary.due_ms.is_some_and(|due_ms| due_ms <= clock.now_ms) {
@@ -119,6 +120,8 @@ impl Listings {
             (summary(&view).revision, keys.iter().map(freeze).collect::<Vec<_>>())
         };
         let read = self.threads.blocking(move || {
+            // This goes on even if the caller has gone.
+            let _turn = turn;
             let mut items = ranges.into_iter().flat_map(|(records, range)| {
                 records.filter_map(move |(stored, record)| range.item(&stored, record, with_values))
             });

@@ -18,6 +18,7 @@ mod tests;
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
 use nxkv_machine::Message;
 use parking_lot::Mutex;
 use tokio::{
@@ -46,7 +47,11 @@ pub struct SharedBacklog {
 
 impl SharedBacklog {
     pub fn post(&self, messages: Vec<Message>) {
-        messages.into_iter().for_each(|message| self.push(News::Message(message)));
+        for Message { channel, payload } in messages {
+            // They are copied, as they would otherwise keep their whole log entry in memory.
+            let [channel, payload] = [channel, payload].map(|it| Bytes::copy_from_slice(&it));
+            self.push(News::Message(Message { channel, payload }));
+        }
     }
 
     pub fn post_gap(&self, reason: &'static str) {

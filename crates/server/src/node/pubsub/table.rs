@@ -332,12 +332,10 @@ impl SubscriberTable {
     }
 }
 
-/// Copies the message, which would otherwise keep its whole log entry in memory.
 fn share(message: &Message, budget: &MemoryBudget) -> Arc<SharedMessage> {
     let mut permit = budget.permit(0);
     let permit = permit.hold_spare(size_bytes(message)).then_some(permit);
-    let [channel, payload] = [&message.channel, &message.payload].map(|it| it.to_vec().into());
-    Arc::new(SharedMessage { message: Message { channel, payload }, permit })
+    Arc::new(SharedMessage { message: message.clone(), permit })
 }
 
 /// The patterns that may match `channel`, found with a bounded amount of work, so that one

@@ -147,3 +147,11 @@ fn a_backlog_that_overflows_becomes_a_gap_and_goes_on() {
     assert!(matches!(left[0], (number, News::Gap(_)) if number == last - 1));
     assert_eq!(left[1..], [(last, News::Message(message("a", "after")))]);
 }
+
+#[test]
+fn a_message_in_the_backlog_does_not_keep_its_log_entry_in_memory() {
+    let (backlog, entry) = (super::SharedBacklog::default(), Bytes::from(vec![b'x'; 100]));
+    backlog.post(vec![Message { channel: entry.slice(..1), payload: entry.slice(1..3) }]);
+    assert!(entry.is_unique());
+    assert_eq!(backlog.pop(), Some((1, News::Message(message("x", "xx")))));
+}
