@@ -72,7 +72,11 @@ pub async fn serve(
             take_identity(&node, &dir, &config).await?;
             peer_port::check_admits_peers(&node)?;
             check_eligibility(&node, &eligibility).await?;
-            bind_all(&env, &mut config).await
+            let listeners = bind_all(&env, &mut config).await?;
+            if let Ok(member) = node.control().consensus.member() {
+                member.begin_standing().await?;
+            }
+            anyhow::Ok(listeners)
         };
         let listeners = listeners.await;
         if listeners.is_err() {

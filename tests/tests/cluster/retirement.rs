@@ -1,6 +1,6 @@
 //! Nodes that must stop for good: one that was removed, and one whose directory is an old copy.
 
-use std::{fs, path::PathBuf};
+use std::{fs, net::TcpStream, path::PathBuf};
 
 use futures::channel::mpsc;
 use nxkv_proto::{
@@ -204,6 +204,28 @@ async fn an_old_copy_is_noticed_under_a_leader_that_it_has_never_followed() {
     put_back(copy, &node);
     assert_retires_at_its_start(&node, "old copy").await;
     assert_status_says_why(&cluster, id).await;
+}
+
+#[tokio::test]
+async fn a_former_leader_asks_whether_it_is_an_old_copy_before_it_asks_for_votes() {
+    let cluster = Cluster::start_with(3, STEADY).await;
+    let leader = cluster.leader().await;
+    let [silent, voter] = &cluster.others(&leader)[..] else { panic!("there are three") };
+    leader.client().set("known", "to all").await.unwrap();
+    let term = leader.status().await.term;
+    // The leader will wait for this one's answer.
+    silent.pause();
+    leader.kill();
+
+    leader.spawn();
+    eventually("the start", async || {
+        let now = voter.status().await.term;
+        let has_asked = TcpStream::connect(leader.http_address()).is_ok();
+        assert!(now <= term || has_asked, "it stood in term {now}");
+        has_asked && leader.describe().await.is_some()
+    })
+    .await;
+    cluster.leader().await.client().set("led", "again").await.unwrap();
 }
 
 #[tokio::test]

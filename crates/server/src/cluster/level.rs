@@ -11,16 +11,17 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use nxkv_machine::level::{LEVEL_1, LEVEL_MAX};
 use nxkv_proto::peer::Greeting;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::info;
 
 use super::greeting::greet_member;
-use crate::{error::Error, node::Node};
+use crate::{error::Error, limits::WAIT, node::Node};
 
 /// How often a leader whose cluster could be at a higher level asks the members.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// How long the members' answers count for, from when they were asked.
-const ANSWERS_LAST: Duration = Duration::from_secs(1);
+/// How long the members' answers count for, from when they were asked. A membership change waits as long.
+const ANSWERS_LAST: Duration = Duration::from_secs(2);
+const _: () = assert!(ANSWERS_LAST.as_millis() < WAIT.as_millis());
 
 /// Runs for ever.
 pub async fn raise(node: Node) -> Result<()> {
@@ -32,7 +33,7 @@ pub async fn raise(node: Node) -> Result<()> {
         }
         let Ok(_no_changes) = node.control().changing_members.try_lock() else { continue };
         let deadline = Instant::now() + ANSWERS_LAST;
-        let Ok(allowed) = allowed_by_all(&node).await else { continue };
+        let Ok(Ok(allowed)) = timeout_at(deadline, allowed_by_all(&node)).await else { continue };
         if allowed > level {
             info!("every member allows feature level {allowed}, so the cluster rises to it");
             node.control().leadership.propose_level(allowed, deadline).await;

@@ -15,7 +15,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 use nxkv_proto::peer::Enrollment;
 use nxkv_store::{DataDir, Identity, Log, Membership, StateMachine, Types, Vote};
-use openraft::{SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal};
+use openraft::{RaftLogReader, SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal};
 use tokio::{
     sync::{Mutex, SetOnce, watch},
     time::timeout,
@@ -36,6 +36,9 @@ pub struct Member {
     pub cluster_id: u64,
     pub id: u64,
     pub raft: Raft,
+    /// It was the leader when it last stopped.
+    has_led_last: bool,
+    may_stand: SetOnce<()>,
 }
 
 /// Who leads, as far as this node knows.
@@ -47,6 +50,21 @@ pub struct KnownLeader {
 }
 
 impl Member {
+    /// Lets it stand for election, which a former leader does at once. Until the others have been asked, its
+    /// directory may be an old copy, and to win with that would lose acknowledged writes.
+    pub async fn begin_standing(&self) -> Result<()> {
+        self.may_stand.set(()).ok();
+        self.raft.runtime_config().elect(true);
+        if self.has_led_last {
+            self.raft.trigger().elect(false).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn await_standing(&self) {
+        self.may_stand.wait().await;
+    }
+
     /// The latest in this node's log.
     pub fn membership(&self) -> Membership {
         self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
@@ -59,6 +77,9 @@ fn raft_config(election_timeout: Duration) -> Result<openraft::Config> {
         heartbeat_interval: timeout_ms / 6,
         election_timeout_min: timeout_ms / 2,
         election_timeout_max: timeout_ms,
+        // See `Member::begin_standing`.
+        enable_elect: false,
+        enable_leader_restore: Some(false),
         // A node that was cut off comes back without forcing an election.
         enable_pre_vote: Some(true),
         // A leader with no quorum falls silent, so that the followers that it still reaches can vote.
@@ -173,6 +194,7 @@ impl Consensus {
             let (dir, stored) = (self.dir.clone(), identity.clone());
             self.dir.threads().blocking(move || dir.set_identity(&stored)).await??;
             self.start_raft(&identity, machine).await?;
+            self.member()?.begin_standing().await?;
         }
         let member = self.member.get().context("this node failed to start; see its log")?;
         Ok(Enrollment { cluster_id: member.cluster_id, node_id: member.id })
@@ -190,11 +212,14 @@ impl Consensus {
         let config = Arc::new(raft_config(self.election_timeout())?);
         self.peers.call_as(id);
         let network = Network { peers: self.peers.clone(), cluster_id };
+        let vote = self.log.clone().read_vote().await?;
+        let has_led_last = vote.is_some_and(|vote| vote.committed && vote.leader_id.node_id == id);
         let raft = Raft::new(id, config, network, self.log.clone(), machine).await?;
         // The first metrics are blank. A round trip through Raft's loop ends after the real ones are out.
         raft.is_initialized().await?;
         info!("this is node {id} of cluster {cluster_id:016x}");
-        self.member.set(Member { cluster_id, id, raft }).ok().context("Raft is running already")
+        let member = Member { cluster_id, id, raft, has_led_last, may_stand: SetOnce::new() };
+        self.member.set(member).ok().context("Raft is running already")
     }
 
     /// Publishes who leads, and fails when Raft does.

@@ -43,6 +43,8 @@ impl Failover {
 
     pub(super) async fn replace_dead_leaders(self: Arc<Self>) -> Result<()> {
         let member = self.consensus.await_member().await;
+        // It may choose itself.
+        member.await_standing().await;
         loop {
             self.leader_lost.notified().await;
             if let Some(leader) = self.consensus.leader() {
