@@ -69,6 +69,26 @@ class Blocking(Case):
         with left, first_call_raises(_threads._Channel, "call", KeyboardInterrupt()):
             self.assertRaises(KeyboardInterrupt, self.kv.get, self.key)
 
+    def test_a_watch_that_is_interrupted_within_a_response_loses_and_repeats_nothing(self):
+        keys, real, decoded = [f"{self.key}/{number}".encode() for number in range(4)], _watch.event, []
+
+        def event(message):
+            decoded.append(message)
+            if len(decoded) == 2:
+                raise KeyboardInterrupt
+            return real(message)
+
+        with self.kv.watch(self.key, prefix=True) as watch, mock.patch.object(_watch, "event", event):
+            self.kv.txn(then=[nxkv.op.set(key, "") for key in keys[:3]])
+            seen = []
+            with self.assertRaises(KeyboardInterrupt):
+                while True:
+                    seen.append(watch.next(PATIENCE).key)
+            self.kv.set(keys[3], "")
+            while keys[3] not in seen:
+                seen.append(watch.next(PATIENCE).key)
+        self.assertEqual(seen, keys)
+
     def test_a_polled_watch_resumes_over_a_slow_link(self):
         real = _threads._Stream.read
 

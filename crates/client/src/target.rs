@@ -31,7 +31,9 @@ impl Target {
         token: Option<&str>,
         connector: Connector,
     ) -> Result<Self> {
-        let malformed = || Error::invalid(format!("the endpoint {address:?} is not HOST:PORT"));
+        // A URL that is given by mistake may have a password.
+        let shown = address.rsplit_once('@').map_or(address.into(), |(_, it)| format!("...@{it}"));
+        let malformed = || Error::invalid(format!("the endpoint {shown:?} is not HOST:PORT"));
         let scheme = if tls_ca.is_some() { "https" } else { "http" };
         let uri: Uri = format!("{scheme}://{address}").parse().map_err(|_| malformed())?;
         let host = uri.host().unwrap_or_default();

@@ -1,6 +1,7 @@
 //! An application that has switched early, and a second import.
 
 use nix::sys::signal::Signal::SIGINT;
+use nxkv_tests::eventually;
 
 use super::{
     failures::source_with_a_long_list,
@@ -98,4 +99,20 @@ async fn a_freeze_that_an_import_into_another_cluster_relies_on_stays() {
     assert!(redis.is_frozen().await);
     unfreeze_as_told(&finished).await;
     assert!(!redis.is_frozen().await);
+}
+
+#[tokio::test]
+async fn copies_that_have_expired_hide_no_key_of_another_writer() {
+    let (cluster, redis) = source_with_a_long_list("").await;
+    let mut target = Console::of(&cluster).await;
+    redis.console().await.run("SET brief:1 1 EX 8; SET brief:2 1 EX 8").await;
+    let held = HeldImport::start(&cluster, &redis, "--freeze --timeout 1m").await;
+    eventually("the copies to expire", async || {
+        target.get::<u64>("EXISTS brief:1 brief:2").await == 0
+    })
+    .await;
+    target.run("SET claim:1 eve").await;
+    held.signal(SIGINT);
+    assert_ends(&held.release().await, 4, &["added keys", "nothing is undone"]);
+    assert!(redis.is_frozen().await);
 }

@@ -105,3 +105,13 @@ async fn candidates_lead_in_order_across_a_failover_and_an_observer_sees_each() 
     leadership.resign().await.unwrap();
     assert_eq!(within("the resignation", observer.next()).await.unwrap(), None);
 }
+
+#[tokio::test]
+async fn a_lock_that_lapsed_in_an_outage_is_lost_to_its_release() {
+    let cluster = Cluster::solo().await;
+    let client = cluster.client().with_timeout(SHORT * 2);
+    let guard = client.lock("name", SHORT).acquire().await.unwrap();
+    cluster.kill_all();
+    within("the loss", guard.lost()).await;
+    assert!(!guard.release().await.unwrap());
+}

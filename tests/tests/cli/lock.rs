@@ -271,3 +271,18 @@ async fn on_a_terminal_the_command_reads_it_and_gets_ctrl_c_once() {
     assert_eq!(holder.finish().await.code, Some(9));
     assert_free(&cluster).await;
 }
+
+#[tokio::test]
+async fn ctrl_c_reaches_a_command_that_has_its_own_process_group() {
+    let cluster = Cluster::solo().await;
+    let mut terminal = inheriting(&cluster, "script");
+    terminal.args(["--quiet", "--return", "--echo=never", "/dev/null", "--command"]);
+    terminal.arg(r#"exec "$NXKV" lock name -- timeout 600 sh -c "$SCRIPT""#);
+    let script = "trap 'exit 9' INT; echo ready; while true; do sleep 0.05; done";
+    terminal.env("SHELL", "/bin/sh").env("NXKV", binary()).env("SCRIPT", script);
+    let mut holder = Running::start(&mut terminal);
+    while holder.line().await != "ready" {}
+    holder.type_in("\x03").await;
+    assert_eq!(holder.finish().await.code, Some(9));
+    assert_free(&cluster).await;
+}

@@ -86,3 +86,11 @@ async fn it_prints_its_version_and_completions() {
         assert!(script.contains("setnx") && !script.contains("supervisor"), "{shell}");
     }
 }
+
+#[tokio::test]
+async fn a_url_that_is_given_as_an_endpoint_does_not_show_its_password() {
+    let finished =
+        run(nxkv().args(["get", "k", "--endpoints", "redis://:secret@127.0.0.1:1"])).await;
+    assert!(finished.stderr.contains("is not HOST:PORT"), "{finished:?}");
+    assert!(!finished.stderr.contains("secret"), "{finished:?}");
+}

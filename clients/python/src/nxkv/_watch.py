@@ -49,21 +49,23 @@ class _Feed:
             self.close()
 
     async def next(self, deadline: float) -> WatchResponse | None:
-        """None if the deadline comes first."""
+        """None if the deadline comes first. It is the same until `advance`, so that an interrupt cannot lose it."""
         silent_at = self._heard + limits.WATCH_SILENCE_MAX
         await self._changed.wait(
             lambda: self._message is not None or self._error, min(deadline, silent_at) - time.monotonic()
         )
         self._core.router.check(self.node)
         if (message := self._message) is not None:
-            self._message, self._heard = None, time.monotonic()
-            self._changed.notify()
             return WatchResponse.FromString(message)
         if self._error is not None:
             raise self._error.with_outcome(Outcome.NOT_APPLIED)
         if silent_at <= deadline:
             raise UnavailableError(f"{self.node.address}: no answer in time")
         return None
+
+    def advance(self) -> None:
+        self._message, self._heard = None, time.monotonic()
+        self._changed.notify()
 
     def close(self) -> None:
         self._error = self._error or ClosedError("the watch is closed")
@@ -135,6 +137,7 @@ class Watcher:
                 if (response := await feed.next(deadline)) is None:
                     return None
                 self._receive(response)
+                feed.advance()
             except Error as error:
                 feed.close()
                 self._feed = None
@@ -167,6 +170,7 @@ class Watcher:
         try:
             while (response := await feed.next(end)) is not None and response.initial:
                 state += map(event, response.events)
+                feed.advance()
                 # A large state may take long, so only silence ends it.
                 end = time.monotonic() + limits.WATCH_SILENCE_MAX
             if response is None:
@@ -178,13 +182,18 @@ class Watcher:
         self._request.initial_state = False
         self._feed, self._cluster_id = feed, node.cluster_id
         self._receive(response)
+        feed.advance()
         if self._closed:
             feed.close()
 
     def _receive(self, response: WatchResponse) -> None:
-        self.received += map(event, response.events)
-        last = max(response.revision, response.events[-1].revision if response.events else 0)
-        self._request.from_revision = max(self._request.from_revision, last + 1)
+        """It takes all of a response or none, and a second time nothing."""
+        first = self._request.from_revision
+        events = [event(it) for it in response.events if it.revision >= first]
+        unreceived = max(first, response.revision + 1, events[-1].revision + 1 if events else 0)
+        # No signal's handler runs between these, as they make no call.
+        self.received += events
+        self._request.from_revision = unreceived
 
     def close(self) -> None:
         self._closed = True

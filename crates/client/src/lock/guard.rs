@@ -83,13 +83,15 @@ impl LockGuard {
         validity::lapse(self.validity.subscribe(), margin)
     }
 
-    /// Frees the lock for the next waiter. False if it had been lost.
+    /// Frees the lock for the next waiter. False if it had been lost, or had lapsed and the cluster cannot
+    /// be asked.
     pub async fn release(mut self) -> Result<bool> {
+        let has_lapsed = self.time_left().is_err();
         self.stop();
         let Claim { client, key, owner, .. } = &self.claim;
         let released = client.release_lock(key, owner, self.token).await;
         self.claim.runtime = None;
-        released
+        if has_lapsed { released.or(Ok(false)) } else { released }
     }
 
     /// Stops the renewals, and leaves the key as it is.

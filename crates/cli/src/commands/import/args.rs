@@ -77,7 +77,13 @@ impl Args {
     }
 
     pub async fn target(&self) -> Result<Target> {
-        Target::connect(&self.options, self.redis.as_deref().map(str::trim)).await
+        let address = self.redis.as_deref().map(str::trim);
+        // Errors quote it, and a URL may have a password.
+        ensure!(
+            !address.is_some_and(|it| it.contains(['@', '/'])),
+            "--redis takes HOST:PORT, not a URL"
+        );
+        Target::connect(&self.options, address).await
     }
 
     /// What to say of the keys in the way that no flag lets pass.

@@ -121,12 +121,16 @@ impl Ledger {
         Ok(())
     }
 
-    /// Fails if a key that this run created has been changed, renewed or deleted.
-    pub async fn ensure_untouched(&self, lease: &Lease) -> Result<()> {
+    /// The most keys of this run's making that nxkv can have. It fails if one has been changed, renewed or
+    /// deleted.
+    pub async fn count_untouched(&self, lease: &Lease) -> Result<usize> {
+        let is_unconfirmed = |it: &&Record| it.fate == Fate::Created && it.created_by.is_none();
+        let mut count =
+            if self.is_in_doubt { self.records.iter().filter(is_unconfirmed).count() } else { 0 };
         for group in self.groups() {
-            untouched(group, lease).await?;
+            count += untouched(group, lease).await?.len();
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Deletes the keys that this run created. Left there, they would be out of date by the next run: a

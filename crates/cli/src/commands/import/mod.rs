@@ -281,12 +281,12 @@ impl<'a> Import<'a> {
             // The ledger has noted what any other error means.
             _ => lease.confirm().await?,
         }
-        self.ledger.ensure_untouched(lease).await?;
+        let created = self.ledger.count_untouched(lease).await?;
         // The failure may have been that of the node or the connection.
         self.target = self.args.target().await?;
         if let Some(held) = survey.held {
             let partials: usize = self.target.partials().await?.iter().map(Vec::len).sum();
-            let own = self.ledger.count(Fate::Created) + partials;
+            let own = created + partials;
             // An unanswered write may make a partial collection at any moment.
             let most = held + own as u64 + u64::from(self.ledger.is_in_doubt);
             ensure!(

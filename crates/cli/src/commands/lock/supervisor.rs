@@ -25,7 +25,7 @@ use nix::{
     errno::Errno,
     libc,
     sys::signal::{SigSet, SigmaskHow, Signal, kill},
-    unistd::{Pid, getpid, getppid},
+    unistd::{Pid, getpgid, getpgrp, getpid, getppid},
 };
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
 
@@ -120,8 +120,13 @@ pub fn run(Args { holder, added_to_mask, command }: Args) -> Result<Exit> {
                 }
                 signal => {
                     was_told_to_end |= !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
-                    // What was sent to the whole group has reached the command already.
-                    if origin.process.is_some_and(|sender| sender.pid == holder) {
+                    // What was sent to the whole group has reached the command already, unless it has
+                    // left the group, as `timeout` does.
+                    let has_missed_it = match origin.process {
+                        Some(sender) => sender.pid == holder,
+                        None => getpgid(Some(child)) != Ok(getpgrp()),
+                    };
+                    if has_missed_it {
                         let _ = kill(child, signal);
                     }
                 }
