@@ -22,7 +22,7 @@ pub struct Limits {
     pub replication_bytes: u64,
     /// The write buffer is sealed at this size, overhead included. Apply does that, so it is small.
     pub buffer_bytes: usize,
-    /// The buffer and the runs in memory together, less what is in sled already. Past this, apply waits.
+    /// The buffer and the runs in memory together, less what has been copied to sled so far. Past this, apply waits.
     pub buffered_bytes_max: usize,
     /// How long a record may stay in those after its last change.
     pub buffer_age: Duration,

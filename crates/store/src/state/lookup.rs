@@ -75,8 +75,8 @@ impl Seen {
         self.0.borrow_mut().insert(Key::from_slice(key), found.clone());
     }
 
-    /// For a record from a scan of all the runs. A sweep or a pop goes on to delete what it has come to,
-    /// but a long range is seldom written.
+    /// The scan must be of all the runs, so that the record's `run` is its place among them. A sweep or a pop
+    /// goes on to delete what it has come to, but a long range is seldom written.
     pub fn note_scanned(&self, record: &Record) {
         if self.0.borrow().len() < SEEN_RECORDS_MAX {
             let &Record { run, number, key, ref value, .. } = record;

@@ -115,12 +115,14 @@ impl Merger {
             Tier::Memory => {
                 // The oldest, up to half of the bound. That is how far memory can pass the bound.
                 let (mut bytes, half) = (0, self.shared.limits.buffered_bytes_max / 2);
-                runs.retain(|run| {
+                let fills_half = |run: &&Run| {
                     bytes += run.sorted.bytes;
-                    bytes - run.sorted.bytes < half
-                });
-                let are_large = bytes >= half;
-                runs.retain(|run| are_many || are_large || Some(run.id) <= self.aged_id);
+                    bytes >= half
+                };
+                match runs.iter().position(fills_half) {
+                    Some(last) => runs.truncate(last + 1),
+                    None => runs.retain(|run| are_many || Some(run.id) <= self.aged_id),
+                }
             }
             Tier::Growing(_) if are_many => runs.truncate(MERGE_RUNS),
             Tier::Growing(_) => {

@@ -88,9 +88,9 @@ impl Scan {
 
     pub fn next(&mut self) -> Option<Record<'_>> {
         self.catch_up();
-        let first = self.waiting.pop()?;
-        self.behind.push(first);
-        let Cursor { place, run, block, first, number, .. } = &self.cursors[first];
+        let cursor = self.waiting.pop()?;
+        self.behind.push(cursor);
+        let Cursor { place, run, block, first, number, .. } = &self.cursors[cursor];
         let (key, value) = block.record(number - first);
         Some(Record { run: *place, number: *number, key, value, sorted: &run.sorted })
     }
