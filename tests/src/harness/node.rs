@@ -12,7 +12,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{Id, WaitPidFlag, waitid},
+    },
     unistd::Pid,
 };
 use parking_lot::Mutex;
@@ -286,9 +289,12 @@ impl Node {
         self.state.lock().process.as_mut()?.try_wait().expect("the node can be waited for")
     }
 
-    /// Freezes the process with SIGSTOP.
+    /// Freezes the process with SIGSTOP, and returns once all of its threads have stopped.
     pub fn pause(&self) {
+        let pid = self.pid();
         self.signal(Signal::SIGSTOP);
+        let stopped = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(pid), stopped).expect("the node can be waited for");
         self.state.lock().paused = true;
     }
 

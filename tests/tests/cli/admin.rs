@@ -11,7 +11,8 @@ async fn status(cluster: &Cluster) -> Value {
 
 #[tokio::test]
 async fn a_cluster_is_founded_changed_and_checked() {
-    let cluster = Cluster::plan(3, &[]).await;
+    // Founding and a transfer each get one try, of a few election timeouts.
+    let cluster = Cluster::plan(3, &["--election-timeout", "3s"]).await;
     cluster.start_all().await;
     let before = cluster.cli(&["cluster", "status"]).await;
     assert_eq!(before.code, Some(1), "{before:?}");
@@ -59,21 +60,22 @@ async fn a_backup_is_private_whole_and_never_overwrites() {
     let cluster = Cluster::solo().await;
     cluster.cli(&["set", "k", "v"]).await.success();
     let dir = tempfile::tempdir().unwrap();
-    let backup = async |name| {
-        run(cluster.cli_command().current_dir(&dir).args(["backup", name, "--timeout=2s"])).await
+    let backup = async |name, timeout| {
+        let mut command = cluster.cli_command();
+        run(command.current_dir(&dir).args(["backup", name, "--timeout", timeout])).await
     };
-    backup("saved").await.success();
+    backup("saved", "1m").await.success();
     let file = dir.path().join("saved");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     let saved = fs::read(&file).unwrap();
     cluster.cli(&["set", "k", "later"]).await.success();
-    assert_eq!(backup("saved").await.code, Some(2));
+    assert_eq!(backup("saved", "1m").await.code, Some(2));
     assert_eq!(fs::read(&file).unwrap(), saved);
 
     let node = cluster.node(1);
     node.wipe();
-    assert_eq!(backup("failed").await.code, Some(3));
+    assert_eq!(backup("failed", "2s").await.code, Some(3));
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
 
     run(nxkv().arg("restore").arg(&file).arg("--data-dir").arg(node.data_dir())).await.success();

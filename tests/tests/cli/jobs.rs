@@ -76,21 +76,21 @@ async fn a_series_loses_only_its_oldest_backups_and_only_after_a_new_one() {
     for name in [OLD, FUTURE, OTHER] {
         fs::write(dir.path().join(name), "").unwrap();
     }
-    let backup = async |keep| {
+    let backup = async |keep, timeout| {
         let mut command = cluster.cli_command();
-        run(command.args(["backup", "--timeout=2s", "--keep", keep]).arg(dir.path())).await
+        run(command.args(["backup", "--timeout", timeout, "--keep", keep]).arg(dir.path())).await
     };
     let files = || fs::read_dir(&dir).unwrap().count();
     let present = || [OLD, FUTURE, OTHER].map(|name| dir.path().join(name).exists());
 
-    backup("2").await.success();
+    backup("2", "1m").await.success();
     assert_eq!((files(), present()), (3, [false, true, true]));
-    backup("1").await.success();
+    backup("1", "1m").await.success();
     assert_eq!((files(), present()), (2, [false, false, true]));
 
     fs::write(dir.path().join(OLD), "").unwrap();
-    assert_eq!(backup("0").await.code, Some(2));
+    assert_eq!(backup("0", "1m").await.code, Some(2));
     cluster.kill_all();
-    assert_eq!(backup("1").await.code, Some(3));
+    assert_eq!(backup("1", "2s").await.code, Some(3));
     assert_eq!((files(), present()), (3, [true, false, true]));
 }

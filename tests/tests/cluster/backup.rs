@@ -74,6 +74,9 @@ async fn a_backup_taken_under_load_restores_with_its_keys_and_ttls_and_higher_to
 async fn a_lone_survivors_directory_restores() {
     let old = Cluster::start(3).await;
     let survivor = old.follower().await;
+    // So that no write is acknowledged before it is in the survivor's log.
+    let leader = old.leader().await;
+    old.others(&survivor).iter().filter(|node| **node != leader).for_each(Node::kill);
     let token = survivor.client().set("gold", "100").await.unwrap();
     old.kill_all();
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nxkv_tests::{Cluster, eventually};
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use crate::calls::*;
 
@@ -61,11 +61,18 @@ async fn a_hundred_thousand_keys_expire_at_once_with_no_election_and_no_outage()
     let (leader, client) = (cluster.leader().await, cluster.client());
     let term = leader.status().await.term;
 
-    // A trial shows how far off the common deadline must be. If the machine then slows down, the last
-    // keys are due as soon as they are written, which is no lighter a load.
+    // A trial shows how far off the common deadline must be, unless the machine then slows down.
     let started = Instant::now();
     fill(&client, "k", KEYS / 10, Some(started + HOUR)).await;
-    fill(&client, "k", KEYS, Some(Instant::now() + started.elapsed() * 12)).await;
+    let mut margin = started.elapsed() * 12;
+    loop {
+        let due = Instant::now() + margin;
+        fill(&client, "k", KEYS, Some(due)).await;
+        if Instant::now() < due {
+            break sleep_until(due.into()).await;
+        }
+        margin *= 2;
+    }
 
     let (mut kv, mut served_meanwhile) = (leader.kv(), 0);
     eventually("every key to be swept", async || {

@@ -66,7 +66,13 @@ async fn a_leader_that_reaches_one_peer_of_four_is_replaced() {
     let new =
         eventually_some("a new leader", async || cluster.leader_among(&others[..3]).await).await;
     new.client().set("led", "again").await.unwrap();
-    eventually("the old leader to give up", async || !old.status().await.ready).await;
+    // If the peer that it still reaches has won, it rightly serves as that one's follower.
+    let reached = others[0].status().await.id;
+    eventually("the old leader to give up", async || {
+        let status = old.status().await;
+        !status.ready || status.leader_id == reached
+    })
+    .await;
 }
 
 #[tokio::test]

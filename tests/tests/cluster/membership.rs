@@ -167,11 +167,8 @@ async fn an_add_that_a_crash_interrupts_is_finished() {
     traffic.progress(50).await;
     let new = cluster.new_node();
     new.start().await;
-    // Slow enough that the node is still a learner when the others die.
-    let founders = cluster.others(&new);
-    founders
-        .iter()
-        .for_each(|node| cluster.delay(node, &new, std::time::Duration::from_millis(200)));
+    // A node that cannot call the leader never becomes ready, and so stays a learner.
+    cluster.others(&new).iter().for_each(|node| cluster.cut_calls(&new, node));
     let request = AddRequest { peer_address: new.peer_address().to_string() };
     let mut progress = cluster.leader().await.admin().add(request).await.unwrap().into_inner();
     assert!(!progress.message().await.unwrap().unwrap().voter);

@@ -35,6 +35,8 @@ async fn restore_over(node: &Node, source: &Path) {
 async fn lost_nodes_that_boot_after_a_recovery_find_their_successor_and_never_serve() {
     let cluster = Cluster::start(3).await;
     let [survivor, second, third] = [1, 2, 3].map(|number| cluster.node(number));
+    // So that no write is acknowledged before it is in the survivor's log.
+    third.kill();
     survivor.client().set("gold", "100").await.unwrap();
     cluster.kill_all();
     let old_dir = cluster.dir().join("old");

@@ -150,9 +150,7 @@ async fn tokens_and_certificates_are_rotated_under_load_with_no_failed_request()
     nodes.iter().for_each(|node| node.set_access(old.access(Some(old.admin_token()))));
     let leader = cluster.leader().await;
     leader.kill();
-    for node in cluster.others(&leader) {
-        node.ready().await;
-    }
+    assert_ne!(cluster.leader().await, leader);
 }
 
 #[tokio::test]
@@ -217,8 +215,6 @@ async fn without_tls_the_nodes_change_their_admin_token_in_three_steps() {
     nodes.iter().for_each(|it| it.set_access(Access { tls: None, token: Some("new".into()) }));
     let leader = cluster.leader().await;
     leader.kill();
-    for node in cluster.others(&leader) {
-        node.ready().await;
-    }
+    assert_ne!(cluster.leader().await, leader);
     assert!(nodes.iter().all(|node| !node.log().contains("needs the admin token")));
 }

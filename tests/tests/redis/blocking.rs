@@ -25,7 +25,7 @@ async fn block(node: &Node, command: &[&str], count: usize) -> Wire {
 }
 
 /// A cluster that has run this command, and its leader. Reads go on, but nothing more commits.
-async fn stalled_after(command: &[&str]) -> (Cluster, Node) {
+pub async fn stalled_after(command: &[&str]) -> (Cluster, Node) {
     let cluster = Cluster::start_shimmed(3, &["--election-timeout", "10s"]).await;
     let leader = cluster.leader().await;
     let reply = Wire::to(leader.redis_address()).send(command);

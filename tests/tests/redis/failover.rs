@@ -2,7 +2,7 @@
 
 use std::{io::Write, net::Shutdown, thread};
 
-use nxkv_tests::{Cluster, eventually};
+use nxkv_tests::{Cluster, eventually, eventually_some};
 use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
 
 use crate::{
@@ -21,10 +21,18 @@ async fn no_lock_is_granted_twice_when_the_leader_is_cut_off_and_killed() {
             .with_expiration(SetExpiry::EX(3600))
     };
 
-    let mut first = followers[0].redis().await;
+    let (mut first, mut stale) = (followers[0].redis().await, leader.redis().await);
     for lock in 0..200 {
         match lock {
-            100 => cluster.isolate(&leader),
+            100 => {
+                cluster.isolate(&leader);
+                eventually_some("a successor", async || cluster.leader_among(&followers).await)
+                    .await;
+            }
+            101 => {
+                let stale = stale.set_options::<_, _, bool>(100, "stale", claim()).await;
+                assert!(stale.is_err(), "the old leader answered {stale:?}");
+            }
             150 => leader.kill(),
             _ => {}
         }

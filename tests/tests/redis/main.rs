@@ -6,6 +6,7 @@ mod clients;
 mod clocks;
 mod commands;
 mod failover;
+mod heavy;
 mod late;
 mod locks;
 #[path = "../../../crates/redis/tests/redis/own.rs"]

@@ -76,11 +76,11 @@ async fn scripts_of_a_token_that_ends_take_none_of_the_new_tokens_with_them() {
     let cluster = cluster_with_tokens(1).await;
     let node = cluster.node(1);
     let old = user(&node, "add app").await;
+    let olds = [(); 4].map(|()| logged_in(&node, &old));
     let new = user(&node, "rotate app --keep 3s").await;
     let script = |name| ["EVAL", "return redis.call('incr', ARGV[1])", "1", "hot", name];
     thread::scope(|scope| {
-        let olds = [(); 4].map(|()| {
-            let mut wire = logged_in(&node, &old);
+        let olds = olds.map(|mut wire| {
             scope.spawn(move || {
                 let request = encode(&script("old"));
                 while std::io::Write::write_all(wire.0.get_mut(), &request).is_ok()

@@ -130,8 +130,8 @@ async fn an_old_token_and_its_connections_last_for_the_stated_time() {
 
     let (mut oldest, old) = (logged_in(&node, &first), logged_in(&node, &second));
     let (mut moved, asked) = (logged_in(&node, &second), std::time::Instant::now());
-    let third = user(&node, "rotate app --keep 3s").await;
-    assert_eq!(moved.send(&["AUTH", "app", &third]), "OK");
+    assert_eq!(moved.send(&["AUTH", "app", &first]), "OK");
+    user(&node, "rotate app --keep 3s").await;
     assert_closes(old);
     assert!(asked.elapsed() >= Duration::from_secs(3), "it ended early");
     assert_eq!(moved.send(&["INCR", "n"]), "2");
