@@ -9,7 +9,6 @@ use crate::{RespVersion, Value, protocol::number};
 
 /// Tables in a result nest at most this deep, which also ends one that contains itself.
 const DEPTH_MAX: usize = 128;
-const STEPS_A_VALUE: usize = 64;
 
 /// What a script gets for a command's reply, in the protocol that it chose with `redis.setresp`.
 pub(super) fn to_lua(
@@ -24,8 +23,7 @@ pub(super) fn to_lua(
     let table = |pairs: &mut dyn Iterator<Item = (Value, Value)>| {
         let table = lua.create_table()?;
         for (key, value) in pairs {
-            // Lua hashes only part of a string, so to make many that are alike can take quadratic time.
-            meter.spend(STEPS_A_VALUE)?;
+            meter.spend_on_value()?;
             table.raw_set(
                 to_lua(lua, meter, key, protocol)?,
                 to_lua(lua, meter, value, protocol)?,

@@ -24,7 +24,7 @@ struct Decoder<'a> {
 
 impl Decoder<'_> {
     fn value(&mut self, depth: usize) -> Result<Value> {
-        self.meter.spend(64)?;
+        self.meter.spend_on_value()?;
         match self.peek() {
             Some(b'[' | b'{') if depth > DEPTH_MAX => Err(Error::runtime(format!(
                 "Found too many nested data structures ({depth}) at character {}",

@@ -91,6 +91,12 @@ impl Meter {
         self.check()
     }
 
+    /// Counts the making of one Lua value. Lua hashes only part of a string, so to make many that are alike
+    /// can take quadratic time.
+    pub fn spend_on_value(&self) -> mlua::Result<()> {
+        self.spend(64)
+    }
+
     pub fn buffer(&self) -> MeteredBuffer<'_> {
         MeteredBuffer { meter: self, bytes: Vec::new() }
     }

@@ -174,7 +174,7 @@ impl Interpreter {
     fn list(&self, items: &[Bytes]) -> mlua::Result<Table> {
         let list = self.lua.create_table_with_capacity(items.len(), 0)?;
         for (index, item) in items.iter().enumerate() {
-            self.run.meter.spend(64)?;
+            self.run.meter.spend_on_value()?;
             list.raw_seti(index + 1, self.lua.create_string(item)?)?;
         }
         Ok(list)

@@ -156,7 +156,7 @@ struct Unpacker<'a> {
 
 impl<'a> Unpacker<'a> {
     fn value(&mut self, depth: usize) -> Result<Value> {
-        self.meter.spend(64)?;
+        self.meter.spend_on_value()?;
         let marker = Marker::from_u8(self.take(1)?[0]);
         // The number that the marker holds, or that follows it.
         let bits = match marker {
